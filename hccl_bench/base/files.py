@@ -4,10 +4,15 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size
+
+
+def open_text(path: Path) -> TextIO:
+    """A user's text file, for reading line by line."""
+    return path.open(encoding="utf-8-sig", errors="replace")
 
 
 def read_text(path: Path, limit: int) -> str:

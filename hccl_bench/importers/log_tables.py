@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import open_text
 from hccl_bench.collectives.records import match_collective
 
 MAX_LINE = 1 << 16  # a longer line is noise
@@ -66,7 +67,7 @@ class Table:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with open_text(path) as file:
             number = 0
             while line := file.readline(MAX_LINE):
                 number += 1
