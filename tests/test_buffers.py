@@ -17,10 +17,10 @@ def test_a_cold_buffer_comes_round_only_after_a_cacheful_of_others(size):
     arena = Arena(SimpleNamespace(device=torch.device("cpu"), vendor=None, release_memory=lambda: None))
     workload = Workload("allreduce", "int8", "sum", 0, 2, size, "native", False, "even", None, 0, None, 0, EVICT)
     membership, rng = Membership(None, [0, 1], [0, 1], (2,), 0), random.Random(size)
-    rounds = [arena.calls(workload, membership, rng.randint(1, 700)) for _ in range(8)]
-    addresses, last_use = [call.args[0].data_ptr() for calls in rounds for call in calls], {}
+    rounds = [arena.rotation(workload, membership, rng.randint(1, 700)) for _ in range(8)]
+    addresses, last_use = [bound.call.args[0].data_ptr() for calls in rounds for bound in calls], {}
     for index, address in enumerate(addresses):
         assert address not in last_use or (index - last_use[address]) * size >= EVICT
         last_use[address] = index
     assert len(last_use) < len(addresses)
-    assert len(set(arena.calls(workload, membership, 100_000))) <= EVICT // size + 1
+    assert len(set(map(id, arena.rotation(workload, membership, 100_000)))) <= EVICT // size + 1

@@ -7,7 +7,7 @@ from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 import torch.distributed as dist
@@ -21,6 +21,16 @@ PATIENCE = timedelta(days=7)
 class Profiler(Protocol):
     def start(self) -> None: ...
     def stop(self) -> None: ...
+
+
+class Graph(Protocol):
+    def replay(self) -> None: ...
+    def reset(self) -> None: ...
+
+
+class Timed(NamedTuple):
+    seconds: float  # for all the calls
+    launch: float | None = None  # the host's seconds for one call, where the host and the device differ
 
 
 class Backend:
@@ -72,7 +82,11 @@ class Backend:
     def scheduling(self) -> str:
         return "default"
 
+    def groups_opened(self) -> None:
+        """This rank's communicators have just been built."""
+
     def barrier(self, group: Any) -> None:
+        """On an accelerator this is only queued."""
         dist.barrier(group)
 
     def synchronize(self) -> None:
@@ -81,12 +95,27 @@ class Backend:
     def release_memory(self) -> None:
         """Hands freed buffers back to the device."""
 
-    def time(self, calls: Sequence[Call]) -> float:
-        """Seconds for these calls, back to back."""
+    def time(self, calls: Sequence[Call]) -> Timed:
+        """Times these calls, issued back to back."""
         start = perf_counter()
         for call in calls:
             call()
-        return perf_counter() - start
+        return Timed(perf_counter() - start)
+
+    def mark(self) -> Any:
+        """The moment at which the device will have done all that is queued so far."""
+        return perf_counter()
+
+    def mark_host(self) -> Any:
+        """The moment, on the same clock, at which all that the host has issued so far has reached the device."""
+        return perf_counter()
+
+    def between(self, first: Any, second: Any) -> float:
+        """Seconds from one mark to another, once the device has been synchronised."""
+        return float(second - first)
+
+    def capture(self, calls: Sequence[Call]) -> Graph:
+        raise NotImplementedError(f"{self.name} has no graphs")
 
     def profiler(self, folder: Path) -> Profiler:
         raise NotImplementedError(f"{self.name} has no kernel profiler")

@@ -1,22 +1,20 @@
 """Chooses the backend and gathers its facts, without importing torch into this process."""
 
-import json
 import os
-import subprocess
-import sys
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from hccl_bench.backends import host
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.processes import describe_exit, die_with_parent
 
 PROBE_SECONDS = 180
 # Used where the system does not report its last-level cache.
 ASSUMED_CACHE_BYTES = {"gloo": 64 << 20, "hccl": 192 << 20, "nccl": 64 << 20}
 
 Facts = dict[str, Any]
+Probe = Callable[[str, int], Facts]  # asks a worker about a backend and a device
 
 
 def torch_environment() -> dict[str, str]:
@@ -44,13 +42,13 @@ def cpu_facts() -> Facts:
     }
 
 
-def survey(backend: str, device: int = 0) -> Facts:
+def survey(backend: str, device: int, probe: Probe) -> Facts:
     """The backend's facts on this host, or {'problem': the cause and its cure}."""
     if problem := might_work(backend):
         return {"problem": problem}
     if backend == "gloo":
         return cpu_facts()
-    facts = _run_probe(backend, device)
+    facts = probe(backend, device)
     if "problem" in facts:
         return {"problem": _with_cure(backend, facts["problem"])}
     from_files = host.ascend_versions() if backend == "hccl" else {}
@@ -58,18 +56,6 @@ def survey(backend: str, device: int = 0) -> Facts:
     facts["cache_bytes"] = facts["cache_bytes"] or ASSUMED_CACHE_BYTES[backend]
     facts["visible"] = host.visible_devices(backend)
     return facts
-
-
-def _run_probe(backend: str, device: int) -> Facts:
-    command = [sys.executable, "-m", "hccl_bench.backends.probe", backend, str(device)]
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", env=torch_environment(),
-            timeout=PROBE_SECONDS, preexec_fn=die_with_parent, stdin=subprocess.DEVNULL, check=False,
-        )  # fmt: skip
-    except subprocess.TimeoutExpired:
-        return {"problem": f"the device did not answer in {PROBE_SECONDS} s"}
-    return json.loads(done.stdout) if done.stdout else {"problem": f"the probe {describe_exit(done.returncode)}"}
 
 
 def _with_cure(backend: str, problem: str) -> str:
@@ -86,20 +72,20 @@ def _with_cure(backend: str, problem: str) -> str:
     return f"{problem}; check the driver and the devices with 'npu-smi info'"
 
 
-def choose(wanted: str, needs_npu: str | None, device: int, launched: bool) -> tuple[str, Facts, str]:
+def choose(wanted: str, needs_npu: str | None, device: int, launched: bool, probe: Probe) -> tuple[str, Facts, str]:
     """The backend, its facts, and why it was chosen. `needs_npu` is a reason not to fall back."""
     if wanted != "auto":
-        if "problem" in (facts := survey(wanted, device)):
+        if "problem" in (facts := survey(wanted, device, probe)):
             raise UserError(f"--backend {wanted}: {facts['problem']}")
         return wanted, facts, "as asked"
-    if "problem" not in (facts := survey("hccl", device)):
+    if "problem" not in (facts := survey("hccl", device, probe)):
         return "hccl", facts, f"found {facts['device_count']} x {facts['chip']}"
     why = facts["problem"]
     if needs_npu := needs_npu or ("this host has NPUs" if host.npu_nodes() else None):
         raise UserError(f"{needs_npu}, but hccl cannot run: {why}. To measure the CPU instead, pass --backend gloo")
-    facts = survey("nccl", device)
+    facts = survey("nccl", device, probe)
     if "problem" not in facts and (facts["device_count"] > 1 or (launched and facts["visible"])):
         return "nccl", facts, f"found {facts['device_count']} x {facts['chip']}"
-    if "problem" in (facts := survey("gloo")):
+    if "problem" in (facts := survey("gloo", 0, probe)):
         raise UserError(facts["problem"])
     return "gloo", facts, f"{why}, and there are not two GPUs"

@@ -1,17 +1,26 @@
-"""The probe process: prints, as JSON, what an accelerator backend finds on this host or why it cannot run."""
+"""The probe: what an accelerator backend finds on this host, or why it cannot run."""
 
-import json
-import os
-import sys
 from typing import Any
 
 from hccl_bench.collectives.records import COLLECTIVES
 
 
 def probe(backend: str, wanted_device: int) -> dict[str, Any]:
+    try:
+        return _facts(backend, wanted_device)
+    except Exception as error:
+        return unusable(error)
+
+
+def unusable(error: Exception) -> dict[str, Any]:
+    cause = error.__cause__ or error
+    return {"problem": f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:300]}"}
+
+
+def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
     import torch
 
-    from hccl_bench.backends.accelerator import Accelerator
+    from hccl_bench.backends.accelerator import open_accelerator
 
     if backend == "hccl":
         import torch_npu
@@ -24,25 +33,8 @@ def probe(backend: str, wanted_device: int) -> dict[str, Any]:
         versions = {"cuda": torch.version.cuda, "nccl": ".".join(map(str, torch.cuda.nccl.version())) if count else ""}
     if not count:
         return {"problem": "no device is visible"}
-    accelerator = Accelerator(backend, wanted_device % count)
+    accelerator = open_accelerator(backend, wanted_device % count)
     offered = [
         c.vendor_call for c in COLLECTIVES.values() if c.vendor_call and hasattr(accelerator.vendor, c.vendor_call)
     ]
     return accelerator.facts() | {"device_count": count, "versions": versions, "vendor_calls": offered}
-
-
-def main() -> None:
-    answer = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # vendor libraries print to stdout
-    try:
-        facts = probe(sys.argv[1], int(sys.argv[2]))
-    except Exception as error:
-        cause = error.__cause__ or error
-        facts = {"problem": f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:300]}"}
-    json.dump(facts, answer)
-    answer.close()
-    os._exit(0)  # torch-npu may crash on the way out
-
-
-if __name__ == "__main__":
-    main()

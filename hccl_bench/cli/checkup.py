@@ -15,24 +15,23 @@ from hccl_bench.base.units import format_size
 from hccl_bench.cli import job
 from hccl_bench.cli.common import emit
 from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.launch.launcher import detect
 from hccl_bench.launch.signals import Interrupted
+from hccl_bench.launch.standby import Standby
 from hccl_bench.measure.loop import units_of
 from hccl_bench.plan import settings
-from hccl_bench.plan.options import TIMINGS
+from hccl_bench.plan.limits import curve_obstacle
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.row import Row
 from hccl_bench.plan.scenario import parse_flags, resolve_request
+from hccl_bench.plan.site import Site
 from hccl_bench.report.text import wrap
 from hccl_bench.store.run_writer import RunWriter
+from hccl_bench.timing.modes import SELECTABLE, TIMINGS
 
 _TRIAL = {"sizes": "12K", "dtype": "fp32", "iters": 2, "rounds": 2, "timeout": 60, "no_db": True, "keep_going": True}
 _PRIVATE = ("_IP", "IFNAME", "_PATH", "_HOME", "_FILE", "_DIR", "ADDR")  # shown as set, without their values
-_CURES = {
-    "hccl": "see HCCL's log in ~/ascend/log, and the links with 'npu-smi info -t topo'",
-    "nccl": "run again with NCCL_DEBUG=INFO",
-    "gloo": "reinstall torch, and unset GLOO_* variables",
-}
 
 
 @dataclass
@@ -78,7 +77,7 @@ def _find_backend(chart: _Chart, wanted: str) -> tuple[str, Facts]:
     expected = {"hccl": bool(host.npu_nodes() or not might_work("hccl")), "nccl": not might_work("nccl")}
     for backend in expected:
         if wanted == backend or (wanted == "auto" and expected[backend]):
-            facts = survey(backend)
+            facts = _survey(backend)
             if "problem" not in facts:
                 memory = f"{format_size(facts['memory'])} of {format_size(facts['total_memory'])} free"
                 chart.say("ok", "devices", f"{facts['device_count']} x {facts['chip']}, {memory}")
@@ -86,7 +85,15 @@ def _find_backend(chart: _Chart, wanted: str) -> tuple[str, Facts]:
             chart.say("FAIL", backend, facts["problem"])
         elif wanted == "auto" and backend == "hccl":
             chart.say("note", "hccl", "no NPU and no torch-npu here, so CANN and the driver are not checked")
-    return "gloo", survey("gloo")
+    return "gloo", _survey("gloo")
+
+
+def _survey(backend: str) -> Facts:
+    standby = Standby()
+    try:
+        return survey(backend, 0, standby.probe)
+    finally:
+        standby.dismiss()
 
 
 def _check_ascend(chart: _Chart, facts: Facts, recorded: dict[str, str]) -> None:
@@ -125,17 +132,14 @@ def _trial(chart: _Chart, flags: dict[str, Any], facts: Facts) -> None:
         try:
             with job.lead(flags, request) as joined:
                 plan = make_plan(request, joined.site, None)
-                timings = [
-                    timing
-                    for timing in TIMINGS[1:]
-                    if timing != "kernel" or (backend == "hccl" and len(plan.seats) > 1)
-                ]
-                batches = [plan.rows, *([replace(plan.rows[0], timing=timing)] for timing in timings)]
+                modes = [TIMINGS[name] for name in SELECTABLE if name != plan.rows[0].timing]
+                timings = [mode.name for mode in modes if mode.needs in ("", *BACKENDS[backend].features)]
+                batches = [plan.rows, *([_retimed(plan.rows[0], timing, joined.site)] for timing in timings)]
                 plan.rows = [row for batch in batches for row in batch]
 
                 def show(rows: list[Row]) -> None:
                     for row in rows:
-                        _show(chart, row, _CURES[backend])
+                        _show(chart, row, plan.rows[0].timing, BACKENDS[backend].cure)
 
                 show([row for row in plan.rows if row.status == "skipped"])
                 with job.Recording(joined, RunWriter.create(plan, "doctor", {}), on_rows=show) as recording:
@@ -146,11 +150,16 @@ def _trial(chart: _Chart, flags: dict[str, Any], facts: Facts) -> None:
         except Stop as error:
             if isinstance(error, Interrupted | UserError):
                 raise
-            chart.say("FAIL", "ranks", f"{error}; {_CURES[backend]}")
+            chart.say("FAIL", "ranks", f"{error}; {BACKENDS[backend].cure}")
 
 
-def _show(chart: _Chart, row: Row, cure: str) -> None:
-    what = row.collective if row.timing == TIMINGS[0] else f"{row.timing} timing"
+def _retimed(case: Row, timing: str, site: Site) -> Row:
+    reason = curve_obstacle(site, replace(case, timing=timing))
+    return replace(case, timing=timing, status="skipped" if reason else case.status, reason=reason or case.reason)
+
+
+def _show(chart: _Chart, row: Row, usual_timing: str, cure: str) -> None:
+    what = row.collective if row.timing == usual_timing else f"{row.timing} timing"
     if row.status == "skipped":
         chart.say("note", what, f"skipped: {row.reason}")
     else:

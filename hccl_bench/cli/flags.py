@@ -29,7 +29,11 @@ FLAGS: dict[str, tuple[str, str | None, str]] = {
     "grid": ("--grid", "N,...", "Topology as a bare grid, outermost first."),
     "tiers": ("--tiers", "all|N,...", "Tiers to span. Default: consecutive ranks."),
     "backend": ("--backend", "NAME", "auto (default), hccl, nccl or gloo."),
-    "timing": ("--timing", "NAME", "pipelined (default), isolated or kernel."),
+    "timing": (
+        "--timing",
+        "NAME",
+        "auto (default: device on accelerators, pipelined on the CPU), pipelined, isolated, device, graph or kernel.",
+    ),
     "onlydevicetime": ("-t --onlydevicetime", "0|1", "1 means --timing kernel."),
     "keep_profile": ("--keep-profile", None, "Keep kernel timing's raw profiles."),
     "iters": ("-n --iters", "N", "Calls in a round. Default: adapts to the case."),

@@ -31,7 +31,8 @@ _BEYOND_TORCH = {"zero_copy": "-z", "symmetric_memory": "-m", "nslb": "-s"}
 @click.option("-z", "--zero_copy", metavar="0", help="Only 0: torch cannot do this.")
 @click.option("-m", "--symmetric_memory", metavar="0", help="Only 0: torch cannot do this.")
 @click.option("-s", "--nslb", metavar="0", help="Only 0: torch cannot do this.")
-@with_flags("root", "check", "npus", "onlydevicetime", "backend", "out", "timeout")
+@click.option("-t", "--onlydevicetime", metavar="0|1", help="1 gives the device's time, without the host's launches.")
+@with_flags("root", "check", "npus", "backend", "out", "timeout")
 @click.option(
     "--install-shims",
     "shims",

@@ -11,7 +11,7 @@ from hccl_bench.base.units import plural
 from hccl_bench.launch.cluster import Cluster, join
 from hccl_bench.launch.signals import Interrupted, ignore_signals
 from hccl_bench.measure.loop import Loop
-from hccl_bench.measure.trial import Round, Unit
+from hccl_bench.measure.trial import Unit
 from hccl_bench.plan.filing import named_ascend_device, requested_topology
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
@@ -21,6 +21,7 @@ from hccl_bench.plan.site import Site
 from hccl_bench.plan.topology import Topology
 from hccl_bench.report.progress import Progress, tell
 from hccl_bench.store.run_writer import RunWriter
+from hccl_bench.timing.rounds import Round
 
 # These concern only the rank that writes, so the ranks need not agree on them.
 _LEAD_ONLY = ("out", "db", "no_db", "format", "description", "timeout", "device_ids")
@@ -128,8 +129,8 @@ class Recording:
         self._cluster.exit_code = self.exit_code
         return self.stopped is not None
 
-    def sampled(self, unit: Unit, calls: int, samples: Round) -> None:
-        self.writer.sampled(unit, calls, samples)
+    def sampled(self, unit: Unit, taken: Round) -> None:
+        self.writer.sampled(unit, taken)
         self._progress.at(unit[0])
 
     def finished(self, rows: list[Row]) -> None:
@@ -144,6 +145,10 @@ class Recording:
     def added(self, rows: list[Row]) -> None:
         self.writer.record(rows)
         self._progress.grow(len(rows))
+
+    def replaced(self, old: list[Row], new: list[Row]) -> None:
+        self.writer.record(new)
+        self.writer.withdraw(old)
 
     def note(self, text: str) -> None:
         tell(f"warning: {text}")

@@ -15,9 +15,10 @@ from hccl_bench.plan import hccl_test
 from hccl_bench.plan.options import parse_device_ids
 from hccl_bench.plan.planner import default_devices, make_plan
 from hccl_bench.plan.row import Row
-from hccl_bench.plan.scenario import Request, resolve_request
+from hccl_bench.plan.scenario import Request, parse_flags, resolve_request
 from hccl_bench.report.progress import tell
 from hccl_bench.store.run_writer import RunWriter
+from hccl_bench.timing.modes import host_bound
 
 _DEFAULTS = {
     "dtype": "fp32",
@@ -34,6 +35,8 @@ def _request(program: str, flags: dict[str, Any]) -> Request:
     if not (collective and collective.hccl_test):
         raise unknown("program", program, filter(None, (each.hccl_test for each in COLLECTIVES.values())))
     flags = _DEFAULTS | flags | {"rounds": 1, "no_db": True}
+    device_time = parse_flags({"onlydevicetime": flags.get("onlydevicetime")}).get("onlydevicetime")
+    flags["timing"] = "device" if device_time else "pipelined"
     if "stepfactor" in flags and flags.pop("stepbytes", None) is not None:
         tell("warning: both -f and -i are given; -f applies, as in hccl_test")
     if devices := os.environ.get("HCCL_TEST_USE_DEVS"):
@@ -93,6 +96,8 @@ def stand_in(program: str, flags: dict[str, Any]) -> int:
 
         with job.Recording(joined, writer, on_rows=show) as recording:
             recording.loop.measure(units_of(planned), again if soak else None)
+        if any(map(host_bound, writer.results())):
+            tell("warning: some of these times are Python's time to launch a call; -t 1 gives the device's time")
         return recording.exit_code
 
 

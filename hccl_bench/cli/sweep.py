@@ -1,6 +1,7 @@
 """What `run` and `resume` share: measure what a run folder lacks, print it, and file it."""
 
 from pathlib import Path
+from typing import Any
 
 from hccl_bench.analysis.refine import Refiner
 from hccl_bench.base.errors import ExitCode, UserError
@@ -16,6 +17,7 @@ from hccl_bench.report.progress import tell
 from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, conflicts, describe_conflicts, exclusion, require_same_kind
 from hccl_bench.store.database.update import merge_into, require_writable
+from hccl_bench.store.rounds import failure_order, rounds_by_case
 from hccl_bench.store.run_writer import RunWriter
 
 
@@ -47,11 +49,16 @@ def complete(job: Job, writer: RunWriter) -> int:
     refiner = Refiner(options.refine / 100, options.refine_points) if options.refine else None
     known = [row.as_case() if _lacking(row) else row for row in writer.rows.values()]
     further = refiner(known) if refiner and writer.info["status"] != "complete" else []
+    untried, *failed = _in_turn(units, failure_order(writer.folder))
     announce(plan, writer, sum(map(len, units)))
     with Recording(job, writer) as recording:
         if further:
             recording.added(further)
-        recording.loop.measure(units + units_of(further), refiner)
+        recording.loop.sampler.earlier_rounds = rounds_by_case(writer.folder, [unit[0] for unit in units])
+        recording.loop.sampler.working_curves |= {row.curve for row in known if row.time_us is not None}
+        recording.loop.measure(untried + units_of(further), refiner)
+        for batch in failed:
+            recording.loop.measure(batch, refiner)
         for outcome in refiner.outcomes() if refiner else ():
             writer.withdraw(outcome.needless)
             spent = "; --refine-points is spent" if outcome.budget_spent else ""
@@ -70,6 +77,17 @@ def complete(job: Job, writer: RunWriter) -> int:
     if job.cluster.exit_code != recording.exit_code:
         writer.end(writer.info["status"], job.cluster.exit_code)
     return job.cluster.exit_code
+
+
+def _in_turn(units: list[list[Row]], failures: dict[tuple[Any, ...], int]) -> list[list[list[Row]]]:
+    """Batches of units: those that have not failed, then those of each fault, with the latest fault last.
+
+    So a case that hangs every time holds up no other.
+    """
+    batches: dict[int, list[list[Row]]] = {-1: []}
+    for unit in units:
+        batches.setdefault(failures.get(unit[0].key, -1), []).append(unit)
+    return [batches[turn] for turn in sorted(batches)]
 
 
 def _lacking(row: Row) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from hccl_bench.collectives.layout import Counts
 
-Call = Callable[[], object]
+Call = Callable[..., object]  # without arguments; some also take async_op
 Transfers = Sequence[tuple[int, Any]]  # (peer, tensor)
 
 

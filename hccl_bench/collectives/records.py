@@ -32,6 +32,7 @@ class Collective:
     vendor_call: str | None = None  # a backend that lacks this function uses `composed`
     composed: Callable[[Operands], Call] | None = None
     least_devices: int = 1
+    takes_async_op: bool = True
     single_kernel: bool = True  # a call is one profiler record on every chip and CANN version
 
     @property
@@ -102,7 +103,7 @@ COLLECTIVES = {c.name: c for c in (
                split="shares", rooted=True),
     Collective("sendrecv", "each rank sends to the next",
                layout.ring_shift, calls.ring_shift, _whole, "hcom_batchSendRecv_", None,
-               least_devices=2, single_kernel=False),
+               least_devices=2, takes_async_op=False, single_kernel=False),
 )}
 # fmt: on
 

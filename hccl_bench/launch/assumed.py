@@ -7,8 +7,9 @@ from hccl_bench.backends import host
 from hccl_bench.backends.choice import ASSUMED_CACHE_BYTES, cpu_facts, might_work
 from hccl_bench.base.units import format_size
 from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.devices import DEVICES, TYPICAL_CHIPS
-from hccl_bench.plan.options import BACKENDS, Options
+from hccl_bench.plan.options import Options
 from hccl_bench.plan.settings import recorded
 from hccl_bench.plan.site import Seat, Site
 

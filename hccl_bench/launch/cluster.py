@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hccl_bench.backends import host
@@ -57,7 +58,8 @@ class Cluster:
             local = seen[hosts[rank]] if hello["local_rank"] is None else hello["local_rank"]
             seen[hosts[rank]] += 1
             wanted[rank] = options.device_ids[local % len(options.device_ids)] if options.device_ids else local
-        backend, own, why = choose(options.backend, needs_npu, wanted[0], launched=bool(self.launcher))
+        probe = partial(self.fleet.probe, expected_workers=1 if self.launcher else _expected_workers(options))
+        backend, own, why = choose(options.backend, needs_npu, wanted[0], bool(self.launcher), probe)
         facts = {0: own} | self.fleet.survey(backend, wanted)
         for rank, found in sorted(facts.items()):
             if "problem" in found:
@@ -112,6 +114,15 @@ class Cluster:
                     )
             seats.append(Seat(rank, name, self.hellos[rank]["machine"], device, physical))
         return tuple(seats)
+
+
+def _expected_workers(options: Options) -> int:
+    """A guess, made before the devices can be counted. A wrong one only costs time."""
+    present = len(host.npu_nodes())
+    asked = (
+        options.npus or len(options.device_ids) or max((n for axes in options.sweeps for n in axes.devices), default=0)
+    )
+    return min(asked or present or 2, present or os.cpu_count() or 2)
 
 
 def _physical(facts: Facts, device: int, who: str) -> int:

@@ -14,6 +14,7 @@ from hccl_bench.backends.choice import PROBE_SECONDS
 from hccl_bench.base.errors import Fault
 from hccl_bench.launch.channel import CLOSED, Channel, Message, encode
 from hccl_bench.launch.local import QUIT_SECONDS, LocalWorkers
+from hccl_bench.launch.standby import Standby
 from hccl_bench.launch.watch import ParentWatch, Step, beat_seconds
 from hccl_bench.plan.plan import Plan
 
@@ -33,6 +34,7 @@ class Fleet:
     def __init__(self, followers: dict[int, Channel], hosts: dict[int, str], address: str, parent: ParentWatch) -> None:
         self.scratch = str(Path(tempfile.gettempdir(), f"hccl-bench-{uuid.uuid4().hex}"))
         self.scheduling = ""
+        self.standby = Standby()
         self._followers, self._hosts, self._address, self._parent = followers, hosts, address, parent
         self._selector = selectors.DefaultSelector()
         self._channels: dict[int, Channel] = {}
@@ -46,6 +48,12 @@ class Fleet:
     def seat(self, plan: Plan) -> None:
         self._plan = plan
         self._hosts = {seat.rank: seat.host for seat in plan.seats}
+
+    def probe(self, backend: str, device: int, expected_workers: int) -> dict[str, Any]:
+        """Probes the lead's own device, while every supervisor's workers import torch."""
+        self._send(list(self._followers), {"do": "stand_by", "backend": backend})
+        self.standby.start(backend, expected_workers)
+        return self.standby.probe(backend, device)
 
     def survey(self, backend: str, devices: Mapping[int, int]) -> dict[int, dict[str, Any]]:
         """Has each follower probe its own host and device."""
@@ -71,7 +79,9 @@ class Fleet:
                 self._send([seat.rank], spec | {"seat": brief, "machine_mates": mates[seat.machine]})
             else:
                 own.append(brief)
-        self._workers = LocalWorkers(spec | {"machine_mates": mates[plan.seats[0].machine]}, own, self._address)
+        self._workers = LocalWorkers(
+            spec | {"machine_mates": mates[plan.seats[0].machine]}, own, self._address, self.standby
+        )
         self._attach(self._workers.channels)
         self._heard = dict.fromkeys(world, time.monotonic())
         self._await([world], "start-up", timeout, starting=True)
@@ -105,6 +115,7 @@ class Fleet:
 
     def finish(self, code: int) -> None:
         """Lets the followers exit, with the lead's code."""
+        self.standby.dismiss()
         self.stop(gently=False)
         self._send(list(self._followers), {"do": "finish", "code": code})
         # Closing with their messages unread would reset the connection, and could lose this one.

@@ -12,6 +12,7 @@ from hccl_bench.launch.channel import CLOSED, Channel, Message
 from hccl_bench.launch.launcher import Launcher
 from hccl_bench.launch.local import LocalWorkers, is_loopback
 from hccl_bench.launch.signals import Interrupted
+from hccl_bench.launch.standby import Standby
 from hccl_bench.launch.watch import ParentWatch
 
 _POLL_SECONDS = 0.25
@@ -25,6 +26,7 @@ class Follower:
         self._lead = Channel(self._connect())
         self._lead.send(hello)
         self._workers: LocalWorkers | None = None
+        self._standby = Standby()
         self._starting = False
         self._patience = timeout + _GRACE_SECONDS
         self._lead_name, self._doing = f"rank 0 at {address}", "starting"
@@ -56,6 +58,7 @@ class Follower:
                 self._relay()
             return signalled.exit_code
         finally:
+            self._standby.dismiss()
             self._stop(gently=False)
 
     def _relay(self) -> int:
@@ -101,8 +104,11 @@ class Follower:
                 self._greeted, self._lead_name = True, message["lead"]
                 self._timeout = message["timeout"]
                 self._patience = self._timeout + 3 * PROBE_SECONDS
+            case "stand_by":
+                self._standby.start(message["backend"], 1)
             case "survey":
-                self._lead.send({"is": "answer", "value": survey(message["backend"], message["device"])})
+                facts = survey(message["backend"], message["device"], self._standby.probe)
+                self._lead.send({"is": "answer", "value": facts})
             case "start":
                 self._start(message)
             case "stop":
@@ -119,7 +125,7 @@ class Follower:
     def _start(self, spec: Message) -> None:
         own = self._lead.socket.getsockname()[0] if self._address.port else "127.0.0.1"
         address = spec["lead_address"] if is_loopback(own) or is_loopback(spec["lead_address"]) else own
-        self._workers, self._starting = LocalWorkers(spec, [spec["seat"]], address), True
+        self._workers, self._starting = LocalWorkers(spec, [spec["seat"]], address, self._standby), True
         self._patience = self._timeout + _GRACE_SECONDS
 
     def _stop(self, gently: bool) -> None:

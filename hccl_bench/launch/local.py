@@ -2,21 +2,19 @@
 
 import contextlib
 import ipaddress
-import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
-import sys
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import psutil
 
-from hccl_bench.backends.choice import torch_environment
-from hccl_bench.base.processes import die_with_parent
-from hccl_bench.launch.channel import Channel, Message
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.launch.channel import Message
+from hccl_bench.launch.standby import Standby, spawn
 
 QUIT_SECONDS = 5.0
 
@@ -32,38 +30,31 @@ def interface_of(address: str) -> str | None:
     )
 
 
+def _network_settings(address: str, given: Mapping[str, str]) -> dict[str, str]:
+    """Points the backends at the interface that is known to reach the other ranks, unless the user has."""
+    interface = interface_of(address)
+    names = ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"] if is_loopback(address) else ["GLOO_SOCKET_IFNAME"]
+    return {name: interface for name in names if interface and not given.get(name)}
+
+
 class LocalWorkers:
     """`spec` is the lead's start message; `address` is this host's, as the other ranks reach it."""
 
-    def __init__(self, spec: dict[str, Any], seats: list[dict[str, Any]], address: str) -> None:
-        self.channels: dict[int, Channel] = {}
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+    def __init__(self, spec: dict[str, Any], seats: list[dict[str, Any]], address: str, standby: Standby) -> None:
         self._scratch = spec["scratch"]
-        environment = torch_environment() | spec["env"]
-        environment = {name: value for name, value in environment.items() if value or name not in spec["env"]}
-        if interface := interface_of(address):
-            environment.setdefault("GLOO_SOCKET_IFNAME", interface)
-            if is_loopback(address):
-                environment.setdefault("NCCL_SOCKET_IFNAME", interface)
-        if spec["backend"] == "gloo":
-            environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        # Forking after the import is safe only where no device runtime has been loaded.
-        for together in [seats] if spec["backend"] == "gloo" else [[seat] for seat in seats]:
-            self._spawn(spec, together, environment)
-
-    def _spawn(self, spec: dict[str, Any], seats: list[dict[str, Any]], environment: dict[str, str]) -> None:
-        pairs = [socket.socketpair() for _ in seats]
-        described = [seat | {"descriptor": theirs.fileno()} for seat, (_, theirs) in zip(seats, pairs, strict=True)]
-        brief = {key: spec[key] for key in ("backend", "tune_scheduling", "beat_seconds", "machine_mates")}
-        process = subprocess.Popen(
-            [sys.executable, "-m", "hccl_bench.launch.worker", json.dumps(brief | {"seats": described})],
-            env=environment, pass_fds=[theirs.fileno() for _, theirs in pairs],
-            stdin=subprocess.DEVNULL, stdout=2,  # stdout is the results' alone
-            start_new_session=True, preexec_fn=die_with_parent,
-        )  # fmt: skip
-        for seat, (ours, theirs) in zip(seats, pairs, strict=True):
-            theirs.close()
-            self.channels[seat["rank"]], self._processes[seat["rank"]] = Channel(ours), process
+        if BACKENDS[spec["backend"]].on_cpu:
+            # Forking after the import is safe only where no device runtime has been loaded.
+            workers = spawn(spec["backend"], len(seats), spec["env"])
+        else:
+            ready = [None if spec["env"] else standby.take(spec["backend"], seat["device"]) for seat in seats]
+            workers = [worker or spawn(spec["backend"], 1, spec["env"])[0] for worker in ready]
+        standby.dismiss()
+        self.channels = {seat["rank"]: worker.channel for seat, worker in zip(seats, workers, strict=True)}
+        self._processes = {seat["rank"]: worker.process for seat, worker in zip(seats, workers, strict=True)}
+        order = {key: spec[key] for key in ("tune_scheduling", "beat_seconds", "machine_mates")}
+        order |= {"do": "attach", "network": _network_settings(address, os.environ | spec["env"])}
+        for seat in seats:
+            self.channels[seat["rank"]].send(order | seat)
 
     def startup_beat(self, rank: int) -> Message | None:
         """A worker that is still importing torch cannot speak, but its use of the CPU and disk shows progress."""

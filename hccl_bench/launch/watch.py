@@ -51,6 +51,7 @@ class Step:
     pending: set[int] = field(init=False)
     answers: dict[int, Any] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
+    error_kinds: set[str] = field(default_factory=set)
     positions: dict[int, list[float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -82,10 +83,11 @@ class Step:
                 self.answers[rank] = message["value"]
             else:
                 self.errors[rank] = message["text"]
+                self.error_kinds.add(message.get("kind", ""))
 
     def result(self) -> dict[int, Any]:
         if self.errors:
-            raise CallError(self._first_error())
+            raise CallError(self._first_error(), min(self.error_kinds) if len(self.error_kinds) == 1 else "")
         return self.answers
 
     def check(self, now: float) -> None:

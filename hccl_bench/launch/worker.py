@@ -4,14 +4,25 @@ import contextlib
 import gc
 import json
 import os
+import re
 import socket
 import sys
 import threading
 import time
-from typing import Any, NoReturn
+from importlib import import_module
+from typing import TYPE_CHECKING, NoReturn
 
+from hccl_bench.backends.probe import probe, unusable
 from hccl_bench.base.processes import die_with_parent
+from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.launch.channel import Message, encode
+from hccl_bench.measure.ranks import NOT_CAPTURABLE, UNSUPPORTED, NotCapturable
+
+if TYPE_CHECKING:
+    from hccl_bench.measure.rank import Commands
+
+# HCCL_E_NOT_SUPPORT is 5, and torch-npu's own code for the same is ERR02007.
+_REFUSAL = re.compile(r"unsupported|not support|error code(?: is)?:? 5\b|ERR\d\d007", re.IGNORECASE)
 
 
 class _Line:
@@ -31,60 +42,82 @@ class _Line:
             os._exit(1)  # the supervisor is gone
 
 
-def _describe(error: BaseException) -> str:
+def _error(error: BaseException) -> Message:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    return f"{type(error).__name__}: {' '.join(lines[:3])[:400]}"
+    kind = NOT_CAPTURABLE if isinstance(error, NotCapturable) else UNSUPPORTED if _REFUSAL.search(str(error)) else ""
+    name = type(error.__cause__ if isinstance(error, NotCapturable) else error).__name__
+    return {"is": "error", "text": f"{name}: {' '.join(lines[:3])[:400]}", "kind": kind}
 
 
-def serve(spec: dict[str, Any], seat: dict[str, Any]) -> NoReturn:
-    line = _Line(seat["descriptor"])
+def _import_stack(backend: str) -> Exception | None:
+    """The error is kept for whoever asks first, since a failed import of torch-npu cannot be repeated."""
     try:
-        from hccl_bench.backends.accelerator import Accelerator
-        from hccl_bench.backends.cpu import Gloo
-        from hccl_bench.measure.rank import Rank
-
-        name = spec["backend"]
-        backend = Gloo(spec["tune_scheduling"]) if name == "gloo" else Accelerator(name, seat["device"])
-        rank = Rank(backend, spec["machine_mates"])
+        import_module("hccl_bench.measure.rank")
+        if BACKENDS[backend].ascend:
+            import_module("torch_npu")
     except Exception as error:
-        line.send({"is": "error", "text": _describe(error)})
+        return error
+    gc.freeze()
+    return None
+
+
+def _attach(backend_name: str, order: Message) -> "Commands":
+    from hccl_bench.backends.accelerator import open_accelerator
+    from hccl_bench.backends.cpu import Gloo
+    from hccl_bench.measure.rank import Commands
+
+    os.environ.update(order["network"])
+    on_cpu = BACKENDS[backend_name].on_cpu
+    backend = Gloo(order["tune_scheduling"]) if on_cpu else open_accelerator(backend_name, order["device"])
+    return Commands(backend, order["rank"], order["machine_mates"])
+
+
+def serve(backend: str, descriptor: int, import_error: Exception | None) -> NoReturn:
+    """A worker may first be asked to probe its device. Then it is attached to a rank, and takes commands."""
+    line = _Line(descriptor)
+    messages = map(json.loads, line.socket.makefile("rb"))
+    while (order := next(messages, {"do": "quit"}))["do"] == "probe":
+        line.send(
+            {"is": "answer", "value": unusable(import_error) if import_error else probe(backend, order["device"])}
+        )
+    if order["do"] != "attach":
+        os._exit(0)
+    try:
+        if import_error:
+            raise import_error
+        commands = _attach(backend, order)
+    except Exception as error:
+        line.send(_error(error))
         line.socket.recv(1)  # an exit now would be reported in place of its cause
         os._exit(1)
 
     def beat() -> None:
         while True:
-            time.sleep(spec["beat_seconds"])
-            line.send({"is": "beat", "position": rank.position()})
+            time.sleep(order["beat_seconds"])
+            line.send({"is": "beat", "position": commands.member.position()})
 
     threading.Thread(target=beat, daemon=True).start()
     line.send({"is": "answer", "value": None})
-    for text in line.socket.makefile("rb"):
-        command = json.loads(text)
-        if command["do"] == "connect":
-            command["with"]["rank"] = seat["rank"]
+    for command in messages:
         try:
-            line.send({"is": "answer", "value": rank.obey(command["do"], command["with"])})
+            line.send({"is": "answer", "value": commands.execute(command["do"], command["with"])})
         except Exception as error:
-            line.send({"is": "error", "text": _describe(error)})
+            line.send(_error(error))
         if command["do"] == "quit":
             break
     sys.stderr.flush()
     os._exit(0)  # skips the interpreter's teardown, where torch-npu is known to crash
 
 
-def fork_ranks(spec: dict[str, Any]) -> NoReturn:
-    with contextlib.suppress(Exception):  # each rank tries again, and reports the error
-        import hccl_bench.measure.rank  # noqa: F401
-    gc.freeze()
+def fork_ranks(backend: str, descriptors: list[int], import_error: Exception | None) -> NoReturn:
     children = {}
-    for seat in spec["seats"]:
+    for descriptor in descriptors:
         if not (pid := os.fork()):
             die_with_parent()
-            for other in spec["seats"]:
-                if other is not seat:
-                    os.close(other["descriptor"])
-            serve(spec, seat)
-        children[pid] = seat["descriptor"]
+            for other in set(descriptors) - {descriptor}:
+                os.close(other)
+            serve(backend, descriptor, import_error)
+        children[pid] = descriptor
     while children:
         pid, status = os.wait()
         descriptor = children.pop(pid)
@@ -96,10 +129,11 @@ def fork_ranks(spec: dict[str, Any]) -> NoReturn:
 
 def main() -> None:
     gc.disable()  # importing torch is a third faster without it
-    spec = json.loads(sys.argv[1])
-    if len(spec["seats"]) > 1:
-        fork_ranks(spec)
-    serve(spec, spec["seats"][0])
+    backend, descriptors = sys.argv[1], list(map(int, sys.argv[2:]))
+    import_error = _import_stack(backend)
+    if len(descriptors) > 1:
+        fork_ranks(backend, descriptors, import_error)
+    serve(backend, descriptors[0], import_error)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """A rank's memory: one block that every case borrows from, and the calls bound to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -40,6 +41,7 @@ class Bound:
     """A call, with its buffers as bytes."""
 
     call: Call
+    post: Callable[[], Any]  # makes the call, and returns its work if the caller must still wait for that
     input: torch.Tensor
     output: torch.Tensor
     whole: torch.Tensor
@@ -79,6 +81,7 @@ class Arena:
             workload.counts, source, target, _OPS.get(workload.op),
         )  # fmt: skip
         collective = workload.collective
+        deferrable = False
         if workload.is_tree:
             steps = _schedule(
                 workload.algorithm, workload.tree, collective.name, membership.level_sizes, workload.slots, rank
@@ -87,17 +90,19 @@ class Arena:
         elif workload.algorithm == "composed" and collective.composed:
             call = collective.composed(operands)
         else:
-            call = collective.call(operands)
-        return Bound(call, raw[0], raw[1], whole)
+            call, deferrable = collective.call(operands), collective.takes_async_op
+        return Bound(call, partial(call, async_op=True) if deferrable else call, raw[0], raw[1], whole)
 
-    def calls(self, workload: Workload, membership: Membership, count: int) -> list[Call]:
+    def rotation(self, workload: Workload, membership: Membership, count: int) -> list[Bound]:
         """A cold case goes round the block, and its next round starts where this one stops."""
+        if not count:
+            return []
         ring = [self.bind(workload, membership)]
         size = ring[0].whole.numel()
         lap = min(count, 1 + workload.evict_bytes // size)
         ring += [self.bind(workload, membership) for _ in range(lap - 1)]
         self._cursor = int(ring[(count - 1) % len(ring)].whole.storage_offset()) + size
-        return [ring[index % len(ring)].call for index in range(count)]
+        return [ring[index % len(ring)] for index in range(count)]
 
 
 @lru_cache(maxsize=32)

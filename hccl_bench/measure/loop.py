@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.units import name_ranks
-from hccl_bench.measure.ranks import CallError, RankFault, Ranks
-from hccl_bench.measure.sampling import Listener, Sampler
+from hccl_bench.measure.gating import NotGated
+from hccl_bench.measure.ranks import NOT_CAPTURABLE, UNSUPPORTED, CallError, RankFault, Ranks
+from hccl_bench.measure.sampling import Listener, NeedsFreshWorkers, Sampler
 from hccl_bench.measure.trial import Unit
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
+from hccl_bench.timing.modes import TIMINGS
 
 # Given the rows just measured on some groups, further cases to measure while these are still open.
 FollowUp = Callable[[list[Row]], list[Row]]
@@ -26,13 +28,19 @@ def units_of(rows: Iterable[Row]) -> list[Unit]:
     return list(units.values())
 
 
+def _kind(case: Row) -> tuple[str, ...]:
+    return case.collective, case.algorithm, case.timing
+
+
 class Loop:
     def __init__(self, plan: Plan, ranks: Ranks, listener: Listener, profile_folder: Path | None = None) -> None:
         self.plan, self.ranks, self.listener = plan, ranks, listener
         self.sampler = Sampler(plan, ranks, listener, self._finish)
         self.sampler.profile_folder = profile_folder
         self._env: str | None = None  # of the workers now running
-        self._open = False
+        self._connected = self._open = False
+        self._cannot_start: dict[str, RankFault] = {}
+        self._noted: set[str] = set()
         self._finished: list[Row] = []
 
     def measure(self, units: Iterable[Unit], follow_up: FollowUp | None = None) -> list[Row]:
@@ -61,37 +69,89 @@ class Loop:
         return list(measured.values())
 
     def _step(self, env: str, groups: tuple[Any, ...], queue: deque[Unit]) -> None:
-        if self._env != env:
-            self._stop()
-            self.ranks.start(env_values(env))
-            self._env = env
         try:
+            self.sampler.in_progress = list(queue)
+            self._start(env)
             if not self._open:
-                self.sampler.at_stake = list(queue)
                 described = [{"ranks": self.plan.in_grid_order(g), "levels": self.plan.level_sizes(g)} for g in groups]
                 doing = f"setting up the group of {name_ranks(groups[0])} for {queue[0][0].title()}"
                 self.ranks.ask([list(self.plan.seat_of)], doing, "open", groups=described)
+                self.sampler.forget_group()
                 self._open = True
-            if queue[0][0].timing == "kernel":
+            if TIMINGS[queue[0][0].timing].profiled:
                 self.sampler.kernel_batch(queue)
                 self._stop()  # a process can be trusted with one profiler window only
             else:
                 self.sampler.window(queue)
+        except NeedsFreshWorkers:
+            self._stop(gently=False)
+        except NotGated as problem:
+            self._fall_back(str(problem), queue)
         except RankFault as fault:
-            self._blame(fault, queue)
-            if not (isinstance(fault, CallError) or self.plan.options.keep_going):
+            # Workers that cannot start under a swept setting say nothing about the other settings.
+            survivable = isinstance(fault, CallError) and (self._connected or bool(env))
+            skipped = self._blame(fault, queue)
+            if not (survivable or self.plan.options.keep_going):
                 raise
-            self.listener.note(f"{fault}; going on with fresh workers")
+            if not skipped:
+                self._note_once(f"{fault}; going on with fresh workers")
             self._stop(gently=False)
 
-    def _blame(self, fault: RankFault, queue: deque[Unit]) -> None:
-        units, status, reason = self.sampler.at_stake, "failed", str(fault)
-        if isinstance(fault, CallError) and self._open and len(units) == 1 and self.plan.in_doubt(case := units[0][0]):
-            units = [unit for unit in queue if unit[0].curve == case.curve and unit[0].size_bytes >= case.size_bytes]
-            status, reason = "skipped", f"tried, as the vendor's documents disagree, and refused: {fault}"
+    def _start(self, env: str) -> None:
+        if self._env == env:
+            return
+        self._stop()
+        if env in self._cannot_start:
+            raise self._cannot_start[env]
+        self._env = env
+        try:
+            self.ranks.start(env_values(env))
+        except RankFault as fault:
+            self._cannot_start[env] = fault
+            raise
+        self._connected = True
+
+    def _fall_back(self, problem: str, queue: deque[Unit]) -> None:
+        """Gives the queue's cases of this kind the mode's fallback, under its own name."""
+        case = self.sampler.in_progress[0][0]
+        fallback = TIMINGS[case.timing].fallback
+        alike = [unit for unit in queue if _kind(unit[0]) == _kind(case)]
+        if not fallback:
+            self._end(alike, queue, "skipped", f"{case.timing} timing needs a gate, but {problem}")
+            self._close()  # which also ends the prepared case
+            return
+        self._note_once(f"{problem}, so {case.collective} gets {fallback} timing, which includes the host's launches")
+        for unit in alike:
+            queue.remove(unit)
+            queue.append([replace(row, timing=fallback) for row in unit])
+            self.listener.replaced(list(unit), list(queue[-1]))
+
+    def _blame(self, fault: RankFault, queue: deque[Unit]) -> bool:
+        """Ends the cases that the fault concerns. True if it was the backend's way of saying that it lacks them."""
+        units = self.sampler.in_progress
+        case, kind = units[0][0], fault.kind if isinstance(fault, CallError) and self._open else ""
+        rest_of_curve = [u for u in queue if u[0].curve == case.curve and u[0].size_bytes >= case.size_bytes]
+        untried = len(units) == 1 and case.curve not in self.sampler.working_curves
+        if kind == NOT_CAPTURABLE:
+            self._end(rest_of_curve if untried else units, queue, "skipped", f"cannot be captured in a graph: {fault}")
+        elif kind == UNSUPPORTED and untried and self.plan.in_doubt(case):
+            self._end(
+                rest_of_curve, queue, "skipped", f"tried, as the vendor's documents disagree, and refused: {fault}"
+            )
+        else:
+            self._end(units, queue, "failed", str(fault))
+            return False
+        return True
+
+    def _end(self, units: list[Unit], queue: deque[Unit], status: str, reason: str) -> None:
         for unit in units:
             queue.remove(unit)
             self._finish([replace(row, status=status, reason=reason) for row in unit])
+
+    def _note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.listener.note(text)
 
     def _finish(self, rows: list[Row]) -> None:
         self._finished += rows
@@ -108,5 +168,5 @@ class Loop:
 
     def _stop(self, gently: bool = True) -> None:
         if self._env is not None:
-            self._env, self._open = None, False
+            self._env, self._connected, self._open = None, False, False
             self.ranks.stop(gently)

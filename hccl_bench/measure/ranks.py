@@ -11,7 +11,18 @@ class RankFault(Fault):
 
 
 class CallError(RankFault):
-    """Every rank answered, and some with an error."""
+    """Every rank answered, and some with an error. `kind` is set if all of those errors are of one known kind."""
+
+    def __init__(self, text: str, kind: str = "") -> None:
+        super().__init__(text)
+        self.kind = kind
+
+
+class NotCapturable(Exception):
+    """Raised on a rank: the call works, but not inside a graph."""
+
+
+UNSUPPORTED, NOT_CAPTURABLE = "unsupported", "not capturable"
 
 
 class Ranks(Protocol):

@@ -1,60 +1,83 @@
 """Takes the samples of the cases that share a set of groups."""
 
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.measure.gating import Gating, NotGated, Reports
 from hccl_bench.measure.kernels import fence_count
-from hccl_bench.measure.ranks import Ranks
-from hccl_bench.measure.trial import ACCELERATOR_PACE, CPU_PACE, Round, Trial, Unit
+from hccl_bench.measure.ranks import CallError, Ranks
+from hccl_bench.measure.trial import Trial, Unit
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
+from hccl_bench.timing.modes import TIMINGS
+from hccl_bench.timing.rounds import Round
 
-# Rounds of different cases take turns within about this long, so that a passing disturbance
-# costs each case one round. It is also the most work that a crash can lose.
+# Rounds of different cases take turns within about this long, so that a passing disturbance costs each case one round.
 WINDOW_SECONDS = 8.0
 FIXED_WINDOW_SECONDS = 2.0  # when the user fixes the counts, and so expects rows to come steadily
 KERNEL_BATCH = 48
 KERNEL_ROUNDS = 6
 KERNEL_WARMUP = 5
 _KERNEL_CALLS = ((1 << 20, 10), (64 << 20, 4), (1 << 62, 2))  # up to this size, this many calls a round
+_PROFILER_SLOWDOWN = 3  # of launching, while the profiler records the host too
+
+
+class NeedsFreshWorkers(Exception):
+    """No case is at fault, but the workers must be started again before the queue goes on."""
 
 
 class Listener(Protocol):
-    def sampled(self, unit: Unit, calls: int, samples: Round) -> None: ...
+    def sampled(self, unit: Unit, taken: Round) -> None: ...
     def finished(self, rows: list[Row]) -> None: ...
     def added(self, rows: list[Row]) -> None: ...
+    def replaced(self, old: list[Row], new: list[Row]) -> None: ...
     def note(self, text: str) -> None: ...
 
 
 class Sampler:
-    """Units stay in the queue until they finish, so a fault loses none of them."""
+    """A unit stays in the queue, and keeps its rounds, until it finishes. So a fault loses nothing."""
 
     def __init__(self, plan: Plan, ranks: Ranks, listener: Listener, finish: Callable[[list[Row]], None]) -> None:
         self.plan, self.ranks, self.listener, self.finish = plan, ranks, listener, finish
-        self.pace = CPU_PACE if plan.backend == "gloo" else ACCELERATOR_PACE
-        self.at_stake: list[Unit] = []  # what the command under way is about
+        self.in_progress: list[Unit] = []  # what the command under way is about
         self.compare_with_lone = True
         self.profile_folder: Path | None = None
-        self._batches = count(1)
+        self.earlier_rounds: Mapping[tuple[Any, ...], list[Round]] = {}  # from the journal, by case
+        self.working_curves: set[tuple[Any, ...]] = set()  # those of which a call has succeeded
+        self._trials: dict[tuple[Any, ...], Trial] = {}
+        self._gatings: dict[tuple[Any, ...], Gating] = defaultdict(Gating)
+        self._prepared: set[int] = set()
+        self._gate_built = False
+        self._no_gate: dict[str, str] = {}  # why, by the workers' settings
+        self._numbers, self._batches = count(), count(1)
+
+    def forget_group(self) -> None:
+        """The ranks' prepared cases have ended with their group."""
+        self._prepared.clear()
+        self._gate_built = False
 
     def window(self, queue: deque[Unit]) -> None:
         """Measures the next few seconds' worth of the queue, with events or the host's clock."""
         trials: list[Trial] = []
-        expected, cache = 0.0, queue[0][0].cache
+        expected, first = 0.0, queue[0][0]
         limit = FIXED_WINDOW_SECONDS if self.plan.options.iters or self.plan.options.rounds else WINDOW_SECONDS
         for unit in list(queue):
-            if expected >= limit or unit[0].cache != cache:
+            if expected >= limit or (unit[0].cache, unit[0].timing) != (first.cache, first.timing):
                 break
-            trial = self._checked(unit)
-            self._calibrate(trial)
+            trial = self._prepare(unit)
+            if not trial.rounds:
+                self._calibrate(trial)
             self._round(trial, first=True)
             expected += trial.expected_seconds()
             if not self._settled(trial, queue):
                 trials.append(trial)
+                if trial.mode.exclusive:
+                    break
         while trials:
             trial = min(trials, key=Trial.progress)  # so that every case's rounds span the whole window
             self._round(trial)
@@ -64,79 +87,126 @@ class Sampler:
     def kernel_batch(self, queue: deque[Unit]) -> None:
         """Measures the next batch of the queue under one profiler window."""
         options = self.plan.options
-        trials = [self._checked(unit) for unit in list(queue)[:KERNEL_BATCH]]
+        trials = [self._prepare(unit) for unit in list(queue)[:KERNEL_BATCH]]
         units, groups = [trial.unit for trial in trials], [queue[0][0].ranks]
         folder = (self.profile_folder or Path(self.ranks.scratch)) / f"batch{next(self._batches)}"
         while self.profile_folder and folder.exists():  # a resumed run has earlier batches
             folder = folder.with_name(f"batch{next(self._batches)}")
-        self.at_stake = units
+        for trial in trials:
+            trial.calls = options.iters or next(n for size, n in _KERNEL_CALLS if trial.unit[0].size_bytes <= size)
+        launches = [self._unprofiled_launch(trial) for trial in trials]
+        self.in_progress = units
         fence = fence_count([self.plan.workload(unit[0]) for unit in units])
         self.ranks.ask(groups, "starting the profiler", "start_profile", folder=str(folder), fence=fence)
-        for index, trial in enumerate(trials):
-            trial.calls = options.iters or next(n for size, n in _KERNEL_CALLS if trial.unit[0].size_bytes <= size)
+        for trial in trials:
             warmup = min(KERNEL_WARMUP, trial.calls) if options.warmup_iters is None else options.warmup_iters
-            self._ask(
-                trial.unit, "profile", case=index, bursts=[warmup] + [trial.calls] * (options.rounds or KERNEL_ROUNDS)
-            )
-        self.at_stake = units
+            gating = self._gating(trial)
+            gate_seconds = 0 if gating.problem else _PROFILER_SLOWDOWN * gating.gate_seconds(trial.calls)
+            bursts = [warmup] + [trial.calls] * (options.rounds or KERNEL_ROUNDS)
+            self._ask(trial, "profile", bursts=bursts, gate_seconds=gate_seconds)
+        self.in_progress = units
         answers = self.ranks.ask(groups, "parsing the profile", "stop_profile")
         for index, trial in enumerate(trials):
             times = {rank: answer[index] for rank, answer in sorted(answers.items())}
             problem = next((f"rank {rank}: {found}" for rank, found in times.items() if isinstance(found, str)), None)
             queue.remove(trial.unit)
+            del self._trials[trial.unit[0].key]
             if problem:
                 self.finish([replace(row, status="failed", reason=problem) for row in trial.unit])
                 continue
-            for bursts in list(zip(*times.values(), strict=True))[1:]:
-                trial.rounds.append(dict(zip(times, bursts, strict=True)))
-                self.listener.sampled(trial.unit, trial.calls, trial.rounds[-1])
+            for bursts_by_rank in list(zip(*times.values(), strict=True))[1:]:
+                trial.rounds.append(
+                    Round(dict(zip(times, bursts_by_rank, strict=True)), trial.calls, 0, launches[index])
+                )
+                self.listener.sampled(trial.unit, trial.rounds[-1])
             self.finish(trial.results())
 
-    def _ask(self, unit: Unit, command: str, lone: bool = False, **arguments: Any) -> dict[int, Any]:
-        self.at_stake = [unit]
-        groups = [row.ranks for row in (unit[:1] if lone else unit)]
-        return self.ranks.ask(
-            groups, unit[0].title(), command, workload=asdict(self.plan.workload(unit[0])), **arguments
-        )
+    def _unprofiled_launch(self, trial: Trial) -> float | None:
+        """The host's time for a call, which the profiler would lengthen."""
+        try:
+            return self._gated_round(trial, trial.calls, warmup=0, lone=False).launch
+        except NotGated:
+            return None
 
-    def _checked(self, unit: Unit) -> Trial:
-        trial = Trial(unit, self.plan.options, self.pace, checked=self.plan.options.check)
-        if trial.checked:
-            trial.wrong = {rank: mismatch for rank, mismatch in self._ask(unit, "check").items() if mismatch}
+    def _ask(self, trial: Trial, command: str, lone: bool = False, **arguments: Any) -> dict[int, Any]:
+        self.in_progress = [trial.unit]
+        groups = [row.ranks for row in (trial.unit[:1] if lone else trial.unit)]
+        return self.ranks.ask(groups, trial.unit[0].title(), command, case=trial.number, **arguments)
+
+    def _prepare(self, unit: Unit) -> Trial:
+        """Checks the case too, unless that has been done."""
+        case, options = unit[0], self.plan.options
+        if case.key not in self._trials:
+            mode = TIMINGS[case.timing]
+            trial = Trial(unit, options, mode, mode.pace(BACKENDS[self.plan.backend].on_cpu), next(self._numbers))
+            trial.rounds = [] if mode.profiled else list(self.earlier_rounds.get(case.key, ()))
+            trial.calls = trial.rounds[-1].calls if trial.rounds else 1
+            self._trials[case.key] = trial
+        trial = self._trials[case.key]
+        if trial.number not in self._prepared:
+            check, workload = options.check and not trial.checked, asdict(self.plan.workload(case))
+            answers = self._ask(trial, "prepare", workload=workload, timer=trial.mode.timer or case.timing, check=check)
+            self._prepared.add(trial.number)
+            if check:
+                trial.checked, trial.wrong = True, {rank: mismatch for rank, mismatch in answers.items() if mismatch}
+                self.working_curves.add(case.curve)
         return trial
 
-    def _time(self, unit: Unit, calls: int, warmup: int, lone: bool = False) -> tuple[Round, float]:
-        answers = self._ask(unit, "time", lone, timing=unit[0].timing, calls=calls, warmup=warmup, alone=lone)
-        elapsed = max(answer["elapsed"] for answer in answers.values())
-        return {rank: answer["samples"] for rank, answer in answers.items()}, elapsed
+    def _gating(self, trial: Trial) -> Gating:
+        case = trial.unit[0]
+        return self._gatings[case.env, case.num_devices, case.collective, case.algorithm]
+
+    def _gated_round(self, trial: Trial, calls: int, warmup: int, lone: bool) -> Round:
+        def ask(calls: int, warmup: int, seconds: float) -> Reports:
+            return self._ask(trial, "time", lone, calls=calls, warmup=warmup, alone=lone, gate_seconds=seconds)
+
+        gating = self._gating(trial)
+        gating.problem = gating.problem or self._no_gate.get(trial.unit[0].env, "")
+        if not self._gate_built and not gating.problem:
+            self._build_gate(trial)
+        return gating.take_round(calls, warmup, ask)
+
+    def _build_gate(self, trial: Trial) -> None:
+        try:
+            self.ranks.ask([row.ranks for row in trial.unit], "building the gate", "build_gate")
+        except CallError as error:
+            self._no_gate[trial.unit[0].env] = f"the gate's matmul cannot run ({error})"
+            raise NeedsFreshWorkers from None  # a failed operator breaks torch-npu's task queue
+        self._gate_built = True
+
+    def _time(self, trial: Trial, calls: int, warmup: int, lone: bool = False) -> Round:
+        if trial.mode.gated:
+            return self._gated_round(trial, calls, warmup, lone)
+        return Round.of(self._ask(trial, "time", lone, calls=calls, warmup=warmup, alone=lone), calls)
 
     def _calibrate(self, trial: Trial) -> None:
         """Finds the calls per round. Its calls are also the default warm-up."""
-        options = self.plan.options
-        if options.iters:
-            trial.calls = options.iters
+        if self.plan.options.iters:
+            trial.calls = self.plan.options.iters
             return
-        trial.calls = trial.fit_calls(self._time(trial.unit, 1, warmup=int(not trial.checked))[1])
-        if trial.calls > self.pace.least_calls:
-            trial.calls = trial.fit_calls(self._time(trial.unit, trial.calls, warmup=0)[1] / trial.calls)
+        trial.calls = trial.fit_calls(self._time(trial, 1, warmup=int(not trial.checked)))
+        if trial.calls > trial.pace.least_calls and not trial.mode.gated:
+            trial.calls = trial.fit_calls(self._time(trial, trial.calls, warmup=0))
 
     def _round(self, trial: Trial, first: bool = False) -> None:
         options = self.plan.options
-        warmup = int(trial.calls > self.pace.least_calls)  # another case has just had the caches
+        warmup = int(trial.calls > trial.pace.least_calls)  # another case has just had the caches
         if first and options.warmup_iters is not None:
             warmup = options.warmup_iters
         elif first and options.iters:
             warmup = min(options.iters, 10)
-        samples, elapsed = self._time(trial.unit, trial.calls, warmup)
-        trial.rounds.append(samples)
-        trial.spent += elapsed
-        self.listener.sampled(trial.unit, trial.calls, samples)
+        trial.rounds.append(self._time(trial, trial.calls, warmup))
+        self.working_curves.add(trial.unit[0].curve)
+        self.listener.sampled(trial.unit, trial.rounds[-1])
         if len(trial.unit) > 1 and self.compare_with_lone:
-            trial.lone_rounds.append(self._time(trial.unit, trial.calls, min(warmup, 1), lone=True)[0])
+            trial.lone_rounds.append(self._time(trial, trial.calls, min(warmup, 1), lone=True))
 
     def _settled(self, trial: Trial, queue: deque[Unit]) -> bool:
         if not trial.finished():
             return False
+        self._ask(trial, "release")
+        self._prepared.remove(trial.number)
+        del self._trials[trial.unit[0].key]
         queue.remove(trial.unit)
         self.finish(trial.results())
         return True

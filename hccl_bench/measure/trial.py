@@ -1,6 +1,6 @@
 """One case being measured: its rounds so far, when to stop, and the rows that result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
@@ -8,43 +8,35 @@ from hccl_bench.base.estimate import estimate, percentile
 from hccl_bench.collectives.records import COLLECTIVES
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.row import Row, significant
+from hccl_bench.timing.modes import TIMINGS, Pace, TimingMode
+from hccl_bench.timing.rounds import Round
 
 FIXED_ROUNDS = 7  # when only -n is given
 ENOUGH_ROUNDS = 9  # before an interval is believed
 FEWEST_ROUNDS = 5  # when the budget is spent; 3, when it is spent ten times over
 MOST_ROUNDS = 200
-MOST_CALLS = 1000
 _CLOCK_STEP = 1e-9
 
 
-@dataclass(frozen=True)
-class Pace:
-    """How a backend is sampled when the user fixes neither calls nor rounds."""
-
-    round_seconds: float
-    budget_seconds: float
-    least_calls: int
-
-
-CPU_PACE = Pace(round_seconds=0.003, budget_seconds=0.06, least_calls=1)
-# A round's first call waits for the host to launch it; more calls thin that out.
-ACCELERATOR_PACE = Pace(round_seconds=0.02, budget_seconds=1.0, least_calls=4)
-
 Unit = Sequence[Row]  # cases that run at the same time, each on its own group
-Round = Mapping[int, Sequence[float]]  # seconds, by rank
 
 
 @dataclass(eq=False)
 class Trial:
     unit: Unit
     options: Options
+    mode: TimingMode
     pace: Pace
+    number: int  # by which the ranks know the prepared case
     calls: int = 1
     checked: bool = False
     wrong: dict[int, str] = field(default_factory=dict)
     rounds: list[Round] = field(default_factory=list)
     lone_rounds: list[Round] = field(default_factory=list)  # the first group, with the others idle
-    spent: float = 0.0
+
+    @property
+    def spent(self) -> float:
+        return sum(taken.elapsed for taken in self.rounds)
 
     @property
     def budget(self) -> float:
@@ -54,10 +46,14 @@ class Trial:
     def fixed_rounds(self) -> int | None:
         return self.options.rounds or (FIXED_ROUNDS if self.options.iters else None)
 
-    def fit_calls(self, seconds_per_call: float) -> int:
-        return min(
-            max(round(self.pace.round_seconds / max(seconds_per_call, _CLOCK_STEP)), self.pace.least_calls), MOST_CALLS
-        )
+    def fit_calls(self, trial_round: Round) -> int:
+        """How many calls fill a round, going by this one."""
+        if self.mode.gated:  # the host's clock also saw the gate
+            per_call = max(samples[0] for samples in trial_round.samples.values())
+        else:
+            per_call = trial_round.elapsed / trial_round.calls
+        fitting = round(self.pace.round_seconds / max(per_call, _CLOCK_STEP))
+        return min(max(fitting, self.pace.least_calls), self.pace.most_calls)
 
     def expected_seconds(self) -> float:
         per_round = self.spent / len(self.rounds)
@@ -91,13 +87,15 @@ class Trial:
         if time.low is not None and time.high is not None:
             row.ci_low_us, row.ci_high_us = significant(time.low), significant(time.high)
             row.noisy = time.error * 100 > self.options.precision
-        if case.timing != "pipelined":
+        if launches := [taken.launch for taken in self.rounds if taken.launch is not None]:
+            row.launch_us = significant(median(launches) * 1e6, 4)
+        if self.mode.per_call:
             ordered = sorted(sample for samples in rounds for sample in samples)
             row.p50_us, row.p90_us, row.p99_us = (significant(percentile(ordered, p)) for p in (50, 90, 99))
         if case.groups == "all" and (lone_us or len(self.unit) == 1):
             row.lone_time_us = significant(lone_us or time.value)
             row.slowdown = round(time.value / (lone_us or time.value), 3)
-        own = (median(sample for by_rank in self.rounds for sample in by_rank[rank]) for rank in case.ranks)
+        own = (median(sample for taken in self.rounds for sample in taken.samples[rank]) for rank in case.ranks)
         row.rank_times_us = tuple(significant(max(seconds, _CLOCK_STEP) * 1e6) for seconds in own)
         if wrong := [rank for rank in case.ranks if rank in self.wrong]:
             others = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
@@ -107,8 +105,11 @@ class Trial:
 
 def _samples(case: Row, rounds: Sequence[Round]) -> list[list[float]]:
     """Microseconds. A sample is the slowest rank's time, but a kernel's includes waiting for the others."""
-    pick = min if case.timing == "kernel" and not COLLECTIVES[case.collective].rooted else max
+    pick = min if TIMINGS[case.timing].profiled and not COLLECTIVES[case.collective].rooted else max
     return [
-        [max(pick(times), _CLOCK_STEP) * 1e6 for times in zip(*(by_rank[rank] for rank in case.ranks), strict=True)]
-        for by_rank in rounds
+        [
+            max(pick(times), _CLOCK_STEP) * 1e6
+            for times in zip(*(taken.samples[rank] for rank in case.ranks), strict=True)
+        ]
+        for taken in rounds
     ]

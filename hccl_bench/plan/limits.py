@@ -10,10 +10,12 @@ from hccl_bench.algorithms.tree import TREE_COLLECTIVES
 from hccl_bench.base.units import format_size
 from hccl_bench.collectives.dtypes import DTYPES
 from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.row import NOT_TREES, Row
 from hccl_bench.plan.site import Seat, Site
 from hccl_bench.plan.support import refusal
 from hccl_bench.plan.workload import Workload
+from hccl_bench.timing.modes import TIMINGS
 
 _USABLE_SHARE = 0.9
 _CPU_RANK_BYTES = 96 << 20  # a forked worker before it has any buffer
@@ -31,12 +33,7 @@ def curve_obstacle(site: Site, row: Row) -> str:
         return reason
     if row.reduce_op != "sum" and _always_sums(site, row):
         return f"before torch 2.9, gloo's reducescatter sums when asked for {row.reduce_op}"
-    if row.timing == "kernel":
-        if row.algorithm not in ("native", "bytes") or not collective.single_kernel:
-            return "kernel timing needs a call that is one HCCL kernel; use --timing isolated"
-        if row.groups == "all" or row.num_devices == 1:
-            return "kernel timing needs one group of two or more devices; use --timing isolated"
-    return ""
+    return TIMINGS[row.timing].obstacle(row, site.family, site.settings | env_values(row.env))
 
 
 def _always_sums(site: Site, row: Row) -> bool:

@@ -8,12 +8,12 @@ from hccl_bench.base.schema import Schema, above, choice, listed, size, text, wh
 from hccl_bench.base.units import parse_size
 from hccl_bench.collectives.dtypes import find_dtype
 from hccl_bench.collectives.records import REDUCE_OPS, find_collective
+from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.env_axis import Settings, parse_settings
+from hccl_bench.timing.modes import SELECTABLE
 
 MAX_RANKS = 1 << 20
 MAX_CALLS = 10**7
-BACKENDS = ("hccl", "nccl", "gloo")  # in the order that `auto` tries them
-TIMINGS = ("pipelined", "isolated", "kernel")
 
 Names = tuple[str, ...]
 Numbers = tuple[int, ...]
@@ -66,7 +66,7 @@ class Options(Axes):
     precision: Annotated[float, Parsed(above(0, 100))] = 5.0
     time_budget: Annotated[float | None, Parsed(above(0))] = None
     check: Annotated[bool, Parsed(lambda value: value == "2" or value)] = True  # hccl_test's 2 is a wordier 1
-    timing: Annotated[str, Parsed(choice("timing", TIMINGS))] = "pipelined"
+    timing: Annotated[str, Parsed(choice("timing", ("auto", *SELECTABLE)))] = "auto"
     onlydevicetime: bool = False
     keep_profile: bool = False
     refine: Annotated[float | None, Parsed(above(0, 100))] = None

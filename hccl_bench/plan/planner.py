@@ -24,6 +24,7 @@ from hccl_bench.plan.settings import DEFAULT_BUFFSIZE_MB, hazards
 from hccl_bench.plan.site import Site
 from hccl_bench.plan.sizes import MAX_CASES, buffer_sizes, names_sizes, sweep_sizes, too_many
 from hccl_bench.plan.support import travels_as_bytes
+from hccl_bench.plan.timing_choice import choose_timing
 from hccl_bench.plan.topology import Topology, format_grid, shape_of
 
 MAX_LOCAL_CPU_RANKS = 256
@@ -84,7 +85,8 @@ class _Planner:
     tree_files: dict[str, str] = field(default_factory=dict)
 
     def fill(self, sweeps: list[Axes]) -> None:
-        plan, timing = self.plan, self.timing()
+        plan = self.plan
+        timing = choose_timing(self.request, self.site, plan.notes)
         self.check_axes_apply(sweeps)
         rows: dict[tuple[object, ...], Row] = {}
         for axes in sweeps:
@@ -101,28 +103,6 @@ class _Planner:
         if self.site.backend == "hccl":
             plan.notes += hazards(self.site.settings)
         self.note_buffer_size()
-
-    def timing(self) -> str:
-        options = self.plan.options
-        if options.onlydevicetime and options.timing != "kernel" and "timing" in self.request.flagged:
-            raise UserError(f"-t 1 means --timing kernel, but --timing {options.timing} is given; give one")
-        if options.timing != "kernel" and not options.onlydevicetime:
-            if options.keep_profile and "keep_profile" in self.request.flagged:
-                raise UserError("--keep-profile keeps the output of --timing kernel, which is not in use")
-            return options.timing
-        if self.site.backend == "hccl":
-            if options.onlydevicetime:
-                self.plan.notes.append(
-                    "-t 1 is measured as the profiler's kernel time, the nearest match to hccl_test's"
-                )
-            return "kernel"
-        if self.request.flagged & {"timing", "onlydevicetime"}:
-            flag = "-t 1" if options.onlydevicetime else "--timing kernel"
-            raise UserError(f"{flag} needs the hccl backend's profiler; on {self.site.backend} use --timing isolated")
-        self.plan.notes.append(
-            f"kernel timing needs hccl, so the scenario runs with isolated timing on {self.site.backend}"
-        )
-        return "isolated"
 
     def check_axes_apply(self, sweeps: list[Axes]) -> None:
         uneven = [name for name, collective in COLLECTIVES.items() if collective.uneven]

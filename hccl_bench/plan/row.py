@@ -55,6 +55,7 @@ class Row:
     slowdown: float | None = None
     refined: bool = False
     rank_times_us: tuple[float, ...] = ()
+    launch_us: float | None = None
 
     @property
     def curve(self) -> tuple[Any, ...]:

@@ -9,8 +9,14 @@ from hccl_bench.base.units import format_number, format_ranks, format_size, plur
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.row import Row, by_curve
 from hccl_bench.report.text import columns, paragraphs, wrap
+from hccl_bench.timing.modes import host_bound
 
 _MOST_COLUMNS = 8  # that fit a terminal
+_SPARE_COLUMNS = ("alg GB/s", "p90 us", "launch us")
+_HOST_BOUND = (
+    "host-bound: the time is mostly the host's time to launch the call, and the device is faster. "
+    "--timing device gives the device's own time."
+)
 
 
 def size_range(first: int, last: int) -> str:
@@ -36,6 +42,7 @@ def measurement_columns(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
             "-" if row.ci_low_us is None else f"{row.uncertainty:.1%}" if row.uncertainty < 1 else ">99%"
             for row in rows
         ],
+        "launch us": [format_number(row.launch_us) for row in rows],
         "p90 us": [format_number(row.p90_us) for row in rows],
         "p99 us": [format_number(row.p99_us) for row in rows],
         "alg GB/s": [format_number(row.algbw_gb_s) for row in rows],
@@ -50,7 +57,7 @@ def measurement_columns(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
 
 def _remark(row: Row) -> str:
     verdict = "WRONG" if row.status == "wrong" else "ok" if row.checked else "off"
-    return ", ".join([verdict, *["noisy"] * row.noisy, *["added"] * row.refined])
+    return ", ".join([verdict, *["noisy"] * row.noisy, *["added"] * row.refined, *["host-bound"] * host_bound(row)])
 
 
 def reasons(curve: list[Row]) -> Iterator[str]:
@@ -75,7 +82,7 @@ def results_table(rows: list[Row]) -> str:
         block = wrap(_title(curve[0]))
         if timed := [row for row in curve if row.time_us is not None]:
             header, cells = measurement_columns(timed)
-            for spare in ("alg GB/s", "p90 us")[: max(len(header) - _MOST_COLUMNS, 0)]:
+            for spare in [name for name in _SPARE_COLUMNS if name in header][: max(len(header) - _MOST_COLUMNS, 0)]:
                 index = header.index(spare)
                 for line in (header, *cells):
                     del line[index]
@@ -85,6 +92,8 @@ def results_table(rows: list[Row]) -> str:
                 f"  {size_range(planned[0].size_bytes, planned[-1].size_bytes)} planned: {plural(len(planned), 'size')}"
             ]
         blocks.append(block + [line for reason in reasons(curve) for line in wrap(reason, "  ")])
+    if any(map(host_bound, rows)):
+        blocks.append(wrap(_HOST_BOUND))
     return paragraphs([*blocks, *winner_blocks(rows), wrap(tally(rows))])
 
 

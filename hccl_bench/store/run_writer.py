@@ -16,6 +16,7 @@ from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
 from hccl_bench.store.journal import Journal
 from hccl_bench.store.results_csv import format_results
+from hccl_bench.store.rounds import round_record
 from hccl_bench.store.run_folder import (
     FORMAT_VERSION,
     JOURNAL_FILE,
@@ -28,6 +29,7 @@ from hccl_bench.store.run_folder import (
     read_plan,
     replay,
 )  # fmt: skip
+from hccl_bench.timing.rounds import Round
 
 DEFAULT_PARENT = Path("results")
 _RESERVE_FILE = ".reserve"
@@ -96,17 +98,8 @@ class RunWriter:
         except OSError:
             (self.folder / _RESERVE_FILE).unlink(missing_ok=True)
 
-    def sampled(self, unit: Sequence[Row], calls: int, samples: Mapping[int, Sequence[float]]) -> None:
-        microseconds = {rank: [round(seconds * 1e6, 3) for seconds in samples[rank]] for rank in sorted(samples)}
-        self._journal.append(
-            {
-                "type": "round",
-                "case": unit[0].title(),
-                "size_bytes": unit[0].size_bytes,
-                "calls": calls,
-                "us": microseconds,
-            }
-        )
+    def sampled(self, unit: Sequence[Row], taken: Round) -> None:
+        self._journal.append(round_record(unit[0], taken))
 
     def record(self, rows: list[Row]) -> None:
         """Results, or further planned cases."""

@@ -52,7 +52,7 @@ class ClockedRanks:
     scratch = ""
 
     def __init__(self, clock):
-        self.clock, self.commands = clock, []
+        self.clock, self.commands, self.prepared = clock, [], {}
 
     def start(self, env):
         self.commands.append("start")
@@ -63,10 +63,13 @@ class ClockedRanks:
     def ask(self, groups, doing, command, /, **arguments):
         self.commands.append(command)
         ranks = [rank for group in groups for rank in group]
+        if command == "prepare":
+            self.prepared[arguments["case"]] = arguments
         if command != "time":
             return dict.fromkeys(ranks)
-        each, calls = 1 if arguments["timing"] == "pipelined" else arguments["calls"], arguments["calls"]
-        samples = {rank: [self.clock(arguments["workload"], rank) / 1e6 for _ in range(each)] for rank in ranks}
+        case = self.prepared[arguments["case"]]
+        each, calls = 1 if case["timer"] == "pipelined" else arguments["calls"], arguments["calls"]
+        samples = {rank: [self.clock(case["workload"], rank) / 1e6 for _ in range(each)] for rank in ranks}
         return {rank: {"samples": times, "elapsed": sum(times) / each * calls} for rank, times in samples.items()}
 
 

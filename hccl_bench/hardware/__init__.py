@@ -1,0 +1,1 @@
+"""Facts about devices, their topology and their backends. No torch."""

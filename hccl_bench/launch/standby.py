@@ -1,0 +1,87 @@
+"""Starts worker processes. On accelerators they start early, so that they import torch while one of them probes."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hccl_bench.backends.choice import PROBE_SECONDS, Facts, torch_environment
+from hccl_bench.base.processes import describe_exit, die_with_parent
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.launch.channel import CLOSED, Channel
+
+
+@dataclass
+class Worker:
+    process: subprocess.Popen[bytes]
+    channel: Channel
+    device: int | None = None  # once it has probed one, it can serve no other
+
+
+def spawn(backend: str, ranks: int, settings: Mapping[str, str]) -> list[Worker]:
+    """One process, which forks if it is to hold several ranks. An empty setting is unset."""
+    environment = {n: v for n, v in (torch_environment() | dict(settings)).items() if v or n not in settings}
+    if BACKENDS[backend].on_cpu:
+        environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    pairs = [socket.socketpair() for _ in range(ranks)]
+    descriptors = [theirs.fileno() for _, theirs in pairs]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "hccl_bench.launch.worker", backend, *map(str, descriptors)],
+        env=environment, pass_fds=descriptors,
+        stdin=subprocess.DEVNULL, stdout=2,  # stdout is the results' alone
+        start_new_session=True, preexec_fn=die_with_parent,
+    )  # fmt: skip
+    for _, theirs in pairs:
+        theirs.close()
+    return [Worker(process, Channel(ours)) for ours, _ in pairs]
+
+
+class Standby:
+    """Workers that have no rank yet."""
+
+    def __init__(self) -> None:
+        self._backend = ""
+        self._workers: list[Worker] = []
+
+    def start(self, backend: str, count: int) -> None:
+        if backend != self._backend:
+            self.dismiss()
+        self._backend = backend
+        while len(self._workers) < count:
+            self._workers += spawn(backend, 1, {})
+
+    def probe(self, backend: str, device: int) -> Facts:
+        self.start(backend, 1)
+        worker = self._workers[0]
+        worker.channel.send({"do": "probe", "device": device})
+        deadline = time.monotonic() + PROBE_SECONDS
+        while select.select([worker.channel], [], [], max(deadline - time.monotonic(), 0))[0]:
+            for message in worker.channel.receive():
+                if message is CLOSED:
+                    return {"problem": f"the probe {describe_exit(worker.process.wait())}"}
+                facts: Facts = message["value"]
+                worker.device = facts.pop("device", None)
+                return facts
+        return {"problem": f"the device did not answer in {PROBE_SECONDS} s"}
+
+    def take(self, backend: str, device: int) -> Worker | None:
+        fitting = [worker for worker in self._workers if backend == self._backend and worker.device in (device, None)]
+        if not fitting:
+            return None
+        self._workers.remove(fitting[0])
+        return fitting[0]
+
+    def dismiss(self) -> None:
+        for worker in self._workers:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(worker.process.pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(2)
+            worker.channel.close()
+        self._workers = []

@@ -1,0 +1,1 @@
+"""What a time means: the timing modes, when sampling stops, and the statistics of the samples."""

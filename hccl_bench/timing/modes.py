@@ -1,0 +1,139 @@
+"""The timing modes. A new mode is a record here and, unless an existing one fits, a timer in worker/timers.py."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.plan.row import NOT_TREES, Row
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long rounds and cases last when the user fixes neither calls nor rounds."""
+
+    round_seconds: float
+    budget_seconds: float
+    least_calls: int
+    most_calls: int = 1000
+
+
+_CPU_PACE = Pace(round_seconds=0.003, budget_seconds=0.06, least_calls=1)
+# A round's first call waits for the host to launch it; more calls thin that out.
+_QUEUED_PACE = Pace(round_seconds=0.02, budget_seconds=1.0, least_calls=4)
+# Behind a gate there is no such wait, so short rounds are as true as long ones.
+_GATED_PACE = Pace(round_seconds=0.001, budget_seconds=1.0, least_calls=2, most_calls=40)
+
+# From a case, its chip's family and its settings, to why a mode cannot time it, or ''.
+Obstacle = Callable[[Row, str, Mapping[str, str]], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimingMode:
+    name: str
+    summary: str
+    timer: str = ""  # its timer's name in worker/timers.py, if that differs from its own
+    fidelity: int = 1  # in the database, a curve gives way to one of higher fidelity
+    needs: str = ""  # a feature of the backend
+    fallback: str = ""  # the mode that a scenario gets where this one cannot run
+    selectable: bool = True
+    per_call: bool = False  # a sample is one call, so there are percentiles
+    gated: bool = False  # rounds are queued behind a gate
+    profiled: bool = False  # samples come from the profiler, after a batch of cases
+    exclusive: bool = False  # only one prepared case may be alive on a rank
+    host_bound_from: float | None = None  # the share of the time from which launching is what was measured
+    obstacle: Obstacle = lambda case, family, settings: ""
+
+    def pace(self, on_cpu: bool) -> Pace:
+        if self.gated:
+            return _GATED_PACE
+        return _CPU_PACE if on_cpu else _QUEUED_PACE
+
+
+def _kernel_obstacle(case: Row, family: str, settings: Mapping[str, str]) -> str:
+    if case.algorithm not in ("native", "bytes") or not COLLECTIVES[case.collective].single_kernel:
+        return "kernel timing needs a call that is one HCCL kernel; use --timing device"
+    if case.groups == "all" or case.num_devices == 1:
+        return "kernel timing needs one group of two or more devices; use --timing device"
+    return ""
+
+
+def _graph_obstacle(case: Row, family: str, settings: Mapping[str, str]) -> str:
+    if case.cache == "cold":
+        return "a graph replays on the same buffers, so its cache cannot be cold; use --timing device"
+    if family in ("gloo", "nccl"):
+        return ""
+    if settings.get("TASK_QUEUE_ENABLE") == "2":
+        return "torch-npu cannot capture a graph with TASK_QUEUE_ENABLE=2; set it to 1"
+    if settings.get("HCCL_OP_EXPANSION_MODE") == "AIV" and family in ("A2", "A3"):
+        lacking = ["reduce", "scatter", "sendrecv"] + (["broadcast"] if family == "A3" else [])
+        if case.collective in lacking:
+            return f"HCCL's AIV mode cannot capture {case.collective} on an {family}"
+        if case.algorithm not in NOT_TREES:
+            return f"HCCL's AIV mode cannot capture a tree's sends and receives on an {family}"
+    return ""
+
+
+TIMINGS = {
+    mode.name: mode
+    for mode in (
+        TimingMode(
+            name="pipelined",
+            summary="the mean of calls that the host issues back to back",
+            host_bound_from=0.75,
+        ),
+        TimingMode(
+            name="isolated",
+            summary="one call at a time, each after a barrier",
+            per_call=True,
+            host_bound_from=0.1,  # nothing hides the launch, so all of it is in the time
+        ),
+        TimingMode(
+            name="device",
+            summary="the mean of calls that wait behind a gate, and then run back to back on the device",
+            fidelity=3,
+            needs="streams",
+            fallback="pipelined",
+            gated=True,
+        ),
+        TimingMode(
+            name="graph",
+            summary="the mean of calls that are captured once, and then replayed",
+            fidelity=2,
+            needs="graphs",
+            gated=True,
+            exclusive=True,  # a device runs at most six graphs at once, and each pins its buffers
+            obstacle=_graph_obstacle,
+        ),
+        TimingMode(
+            name="kernel",
+            summary="each kernel's duration in torch-npu's profiler",
+            timer="device",
+            fidelity=4,
+            needs="profiler",
+            fallback="isolated",
+            per_call=True,
+            profiled=True,
+            obstacle=_kernel_obstacle,
+        ),
+        TimingMode(
+            name="arrival",
+            summary="each rank's wait inside a call, which shows the rank that comes late",
+            selectable=False,
+            per_call=True,
+        ),
+    )
+}
+SELECTABLE = [name for name, mode in TIMINGS.items() if mode.selectable]
+
+
+def host_bound(row: Row) -> bool:
+    """Whether the row's time is the host's time to launch the calls, and not the device's time to run them."""
+    share = TIMINGS[row.timing].host_bound_from if row.timing in TIMINGS else None
+    if share is None or row.launch_us is None or row.time_us is None:
+        return False
+    return row.launch_us >= share * row.time_us
+
+
+def fidelity(timing: str) -> int:
+    """0 for a timing that this release does not know."""
+    return TIMINGS[timing].fidelity if timing in TIMINGS else 0

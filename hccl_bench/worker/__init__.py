@@ -1,0 +1,1 @@
+"""The rank's side of a measurement: commands, buffers, the check, timers and backends."""

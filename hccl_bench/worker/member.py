@@ -1,0 +1,70 @@
+"""A rank as a member of its open group: its buffers, its barriers, and how far it has come."""
+
+from functools import cached_property
+from typing import Any
+
+from hccl_bench.backends.base import Backend
+from hccl_bench.measure.buffers import Arena, Bound, Membership
+from hccl_bench.plan.workload import Workload
+from hccl_bench.worker.gate import Gate
+
+
+class Member:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.phase = 0  # counts the points that every member passes in the same order
+        self._work = 0
+        self._arena = Arena(backend)
+        self._membership: Membership | None = None
+        self._everyone: Any = None  # all groups that run together
+
+    @property
+    def membership(self) -> Membership:
+        assert self._membership
+        return self._membership
+
+    @cached_property
+    def gate(self) -> Gate:
+        return Gate(self.backend)
+
+    def join(self, membership: Membership, everyone: Any) -> None:
+        self._membership, self._everyone = membership, everyone
+        self.meet(alone=True)  # communicators are built at their first collective
+        self.meet(alone=False)
+        self.backend.groups_opened()
+
+    def leave(self) -> None:
+        groups = self._groups()
+        self._membership = self._everyone = None
+        self.backend.synchronize()
+        self._arena.release()
+        for group in groups:
+            self.backend.close_group(group)
+
+    def bind(self, workload: Workload) -> Bound:
+        return self._arena.bind(workload, self.membership)
+
+    def rotation(self, workload: Workload, count: int) -> list[Bound]:
+        return self._arena.rotation(workload, self.membership, count)
+
+    def meet(self, alone: bool) -> None:
+        """A barrier. It returns once this rank's device has also finished everything before it."""
+        self.align(alone)
+        self.backend.synchronize()
+
+    def align(self, alone: bool) -> None:
+        """A barrier for the devices, which does not hold up an accelerator's host."""
+        self.phase += 1
+        self.backend.barrier(self.membership.group if alone or self._everyone is None else self._everyone)
+
+    def pulse(self) -> None:
+        """Shows the supervisor that a long step is moving."""
+        self._work += 1
+
+    def position(self) -> list[int]:
+        """How far this rank has come: comparable within a group, but for the last number."""
+        return [self.phase, sum(map(self.backend.calls_issued, self._groups())), self._work]
+
+    def _groups(self) -> list[Any]:
+        membership = self._membership
+        return [group for group in (self._everyone, membership and membership.group) if group is not None]

@@ -1,0 +1,180 @@
+"""A prepared case on a rank: one timer for each way of taking a round."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+from hccl_bench.backends.base import Graph
+from hccl_bench.collectives.calls import Call
+from hccl_bench.measure.buffers import Bound
+from hccl_bench.measure.ranks import NotCapturable
+from hccl_bench.measure.verify import verify
+from hccl_bench.plan.workload import Workload
+from hccl_bench.worker.member import Member
+
+
+@dataclass(frozen=True)
+class RoundOrder:
+    """What the lead asks of one round."""
+
+    calls: int
+    warmup: int
+    alone: bool = False  # the other groups stay idle
+    gate_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    """All in seconds."""
+
+    samples: list[float]
+    elapsed: float  # by the host's clock
+    launch: float | None = None  # for each call
+    queueing: float = 0.0  # from closing the gate until the last call was on the device
+    in_time: bool = True  # that was before the first timed call began
+
+
+class Timer:
+    """Lives from `prepare` to `release`."""
+
+    def __init__(self, member: Member, workload: Workload) -> None:
+        self.member, self.workload, self.backend = member, workload, member.backend
+
+    def check(self) -> str | None:
+        bound = self.member.bind(self.workload)
+        return self._verify(bound, bound.call)
+
+    def round(self, order: RoundOrder) -> RoundReport:
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Frees what the case holds on the device."""
+
+    def _verify(self, bound: Bound, call: Call) -> str | None:
+        def run() -> None:
+            self.member.phase += 1
+            call()
+            self.backend.synchronize()
+            self.member.phase += 1
+
+        return verify(self.workload, self.member.membership.rank(self.workload), bound, run, self.member.pulse)
+
+    def _warmed_up(self, order: RoundOrder) -> list[Call]:
+        """The round's calls, once the warm-up is over and the ranks have met."""
+        calls = [bound.call for bound in self.member.rotation(self.workload, order.warmup + order.calls)]
+        for call in calls[: order.warmup]:
+            call()
+        self.member.meet(order.alone)
+        return calls[order.warmup :]
+
+
+class Pipelined(Timer):
+    def round(self, order: RoundOrder) -> RoundReport:
+        calls, started = self._warmed_up(order), perf_counter()
+        timed = self.backend.time(calls)
+        return RoundReport([timed.seconds / order.calls], perf_counter() - started, timed.launch)
+
+
+class Isolated(Timer):
+    def round(self, order: RoundOrder) -> RoundReport:
+        calls, started = self._warmed_up(order), perf_counter()
+        timed = []
+        for call in calls:
+            self.member.meet(order.alone)
+            timed.append(self.backend.time([call]))
+        launches = sorted(each.launch for each in timed if each.launch is not None)
+        launch = launches[len(launches) // 2] if launches else None
+        return RoundReport([each.seconds for each in timed], perf_counter() - started, launch)
+
+
+class Arrival(Timer):
+    def round(self, order: RoundOrder) -> RoundReport:
+        calls, started = self._warmed_up(order), perf_counter()
+        return RoundReport([self._waiting_time(call) for call in calls], perf_counter() - started)
+
+    def _waiting_time(self, call: Any) -> float:
+        """From entering the collective to its end. The rank that arrives last waits least."""
+        work = call(async_op=True)
+        entered = perf_counter()
+        work.wait()
+        self.backend.synchronize()
+        return perf_counter() - entered
+
+
+class Device(Timer):
+    def round(self, order: RoundOrder) -> RoundReport:
+        rotation = self.member.rotation(self.workload, order.warmup + order.calls)
+        warmup, timed = rotation[: order.warmup], rotation[order.warmup :]
+        return self._behind_gate(order, warmup, lambda: post_all(timed))
+
+    def _behind_gate(self, order: RoundOrder, warmup: Sequence[Bound], issue: Callable[[], object]) -> RoundReport:
+        backend, started = self.backend, perf_counter()
+        if warmup[:-1]:
+            post_all(warmup[:-1])
+            backend.synchronize()
+        self.member.phase += 1
+        closed = backend.mark_host()
+        self.member.gate.close(order.gate_seconds)
+        post_all(warmup[-1:])  # after the gate, which has had the cache
+        self.member.align(order.alone)  # so that the ranks leave their gates together
+        start, issuing = backend.mark(), backend.mark_host()
+        issue()
+        end, issued = backend.mark(), backend.mark_host()
+        backend.synchronize()
+        queueing = backend.between(closed, issued)
+        return RoundReport(
+            samples=[backend.between(start, end) / order.calls],
+            elapsed=perf_counter() - started,
+            launch=backend.between(issuing, issued) / order.calls,
+            queueing=queueing,
+            in_time=queueing <= backend.between(closed, start),
+        )
+
+
+def post_all(calls: Sequence[Bound]) -> None:
+    """Waits only at the end, so that the device does not hand over between two streams after every call."""
+    for work in [bound.post() for bound in calls]:
+        if work is not None:
+            work.wait()
+
+
+class Replayed(Device):
+    _graph: Graph | None = None
+    _captured_calls = 0
+
+    def check(self) -> str | None:
+        return self._verify(self.member.bind(self.workload), self._graph_of(1).replay)
+
+    def round(self, order: RoundOrder) -> RoundReport:
+        graph = self._graph_of(order.calls)
+        return self._behind_gate(order, self.member.rotation(self.workload, order.warmup), graph.replay)
+
+    def release(self) -> None:
+        if self._graph:
+            self.backend.synchronize()
+            self._graph.reset()
+            self._graph = None
+
+    def _graph_of(self, calls: int) -> Graph:
+        if self._graph is None or calls != self._captured_calls:
+            self.release()
+            call = self.member.bind(self.workload).call
+            call()  # HCCL sets up an algorithm's links at its first call, which a capture cannot hold
+            self.backend.synchronize()
+            try:
+                self._graph, self._captured_calls = self.backend.capture([call] * calls), calls
+            except RuntimeError as error:
+                raise NotCapturable(str(error)) from error
+            self._graph.replay()  # the first replay also loads the graph
+            self.backend.synchronize()
+        return self._graph
+
+
+TIMERS: dict[str, type[Timer]] = {
+    "pipelined": Pipelined,
+    "isolated": Isolated,
+    "arrival": Arrival,
+    "device": Device,
+    "graph": Replayed,
+}
