@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 from collections import Counter
+from dataclasses import asdict
 from time import perf_counter
 
 
@@ -58,9 +59,9 @@ def note(**record):
 def install(mode):
     import torch.distributed as dist
 
-    from hccl_bench.measure.rank import Rank
+    from hccl_bench.measure.rank import Commands
 
-    time, connect, close = Rank.time, Rank.connect, Rank.close
+    time, connect, close = Commands.time, Commands.connect, Commands.close
     calls, rounds = {}, Counter()
 
     def time_bare(call, group, how):
@@ -74,15 +75,16 @@ def install(mode):
         dist.barrier(group)
         return bare
 
-    def time_both(self, workload, **how):
+    def time_both(self, case, **how):
         """Each goes first in turn: the second finds the sockets and the allocator used to the size."""
-        group, key = self._member.group, str(workload)
+        workload = asdict(self._prepared[case].workload)
+        group, key = self.member.membership.group, str(workload)
         call = calls[key] = calls.get(key) or bare_call(workload, group)
         rounds[key] += 1
         if rounds[key] % 2:
-            ours, bare = time(self, workload, **how), time_bare(call, group, how)
+            ours, bare = time(self, case, **how), time_bare(call, group, how)
         else:
-            bare, ours = time_bare(call, group, how), time(self, workload, **how)
+            bare, ours = time_bare(call, group, how), time(self, case, **how)
         note(case=key, rank=group.rank(), ours=ours["samples"][0], bare=bare)
         return ours
 
@@ -95,9 +97,9 @@ def install(mode):
         return noted
 
     if mode == "bare":
-        Rank.time = time_both
+        Commands.time = time_both
     else:
-        Rank.connect, Rank.close = noting_memory(connect), noting_memory(close)
+        Commands.connect, Commands.close = noting_memory(connect), noting_memory(close)
 
 
 if "hccl_bench.launch.worker" in sys.orig_argv:

@@ -32,7 +32,7 @@ FLAGS: dict[str, tuple[str, str | None, str]] = {
     "timing": (
         "--timing",
         "NAME",
-        "auto (default: device on accelerators, pipelined on the CPU), pipelined, isolated, device, graph or kernel.",
+        "pipelined, isolated, device, graph or kernel. Default (auto): device; on the CPU, pipelined.",
     ),
     "onlydevicetime": ("-t --onlydevicetime", "0|1", "1 means --timing kernel."),
     "keep_profile": ("--keep-profile", None, "Keep kernel timing's raw profiles."),

@@ -28,7 +28,9 @@ def resume(folder: Path, **flags: Any) -> int:
 
     from hccl_bench.cli import job, sweep
     from hccl_bench.launch.continuity import reseat
+    from hccl_bench.report.progress import tell
     from hccl_bench.store.run_writer import RunWriter, now
+    from hccl_bench.workflows import filing
 
     flags = given(flags)
     request: Request | UserError
@@ -44,7 +46,7 @@ def resume(folder: Path, **flags: Any) -> int:
             *writer.info.get("resumed", ()),
             {"at": now(), "hosts": job.site_facts(joined, writer.plan)["hosts"]},
         ]
-        sweep.check_database(writer.plan, joined.site)
+        filing.preview(writer.plan, joined.site.settings, tell)
         return sweep.complete(joined, writer)
 
 

@@ -40,11 +40,13 @@ def run(target: str | None, **flags: Any) -> int:
 
     from hccl_bench.cli import job, sweep
     from hccl_bench.plan.planner import make_plan
+    from hccl_bench.report.progress import tell
     from hccl_bench.store.run_writer import RunWriter
+    from hccl_bench.workflows import filing
 
     with job.lead({"target": target, **flags}, request) as joined:
         plan = make_plan(joined.request, joined.site, joined.topology)
-        sweep.check_database(plan, joined.site)
+        filing.preview(plan, joined.site.settings, tell)
         return sweep.complete(joined, RunWriter.create(plan, "run", job.site_facts(joined, plan)))
 
 

@@ -11,36 +11,11 @@ from hccl_bench.cli.printing import print_rows
 from hccl_bench.measure.loop import units_of
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
-from hccl_bench.plan.settings import tuning
 from hccl_bench.plan.site import Site
 from hccl_bench.report.progress import tell
-from hccl_bench.store.database.folder import Origin, folder_for, open_database
-from hccl_bench.store.database.merge import Contribution, conflicts, describe_conflicts, exclusion, require_same_kind
-from hccl_bench.store.database.update import merge_into, require_writable
 from hccl_bench.store.rounds import failure_order, rounds_by_case
 from hccl_bench.store.run_writer import RunWriter
-
-
-def _offer(plan: Plan, site: Site, rows: list[Row], run: str) -> tuple[Path, Contribution] | None:
-    plain = [row for row in rows if not exclusion(row)]
-    if plan.options.no_db or not plan.options.check or not plain:
-        return None
-    origin = Origin(run, plain[0].timing, tuning(site.settings))
-    folder = folder_for(Path(plan.options.db).expanduser(), plan.device, plan.version)
-    return folder, Contribution(plain, origin, plan.topology, plan.device, plan.version)
-
-
-def check_database(plan: Plan, site: Site) -> None:
-    """Says, before any time is spent, what will not reach the database."""
-    if offered := _offer(plan, site, plan.rows, ""):
-        folder, offer = offered
-        require_writable(folder)
-        database = open_database(folder)
-        require_same_kind(database, plan.device)
-        for line in describe_conflicts(folder, conflicts(database, offer)):
-            tell(f"warning: {line}; they stay in the run folder (use another --db, or later 'db add --replace')")
-    elif not plan.options.no_db and not plan.options.check:
-        tell("warning: unchecked rows stay out of the database")
+from hccl_bench.workflows import filing
 
 
 def complete(job: Job, writer: RunWriter) -> int:
@@ -95,18 +70,9 @@ def _lacking(row: Row) -> bool:
 
 
 def _file_rows(plan: Plan, site: Site, rows: list[Row], run: Path) -> bool:
-    if not (offered := _offer(plan, site, rows, str(run.resolve()))):
-        return True
-    folder, offer = offered
     try:
-        merge, _ = merge_into(folder, [offer])
+        filing.file_sweep(plan, rows, run, site.settings, tell)
     except UserError as error:
         tell(f"error: {error}; the run folder is whole, so 'hccl-bench db add {run}' can file it later")
         return False
-    for warning in merge.warnings():
-        tell(f"warning: {warning}")
-    filed = merge.counts["added"] + merge.counts["updated"]
-    tell(
-        f"filed {plural(filed, 'row')} in {folder}" + (f"; {len(offer.rows) - filed} left out" if merge.refused else "")
-    )
     return True

@@ -68,7 +68,7 @@ def _collection_options(database: "Database") -> dict[str, object]:
         "device_name": device,
         "cann_version": database.config.cann_version if database.config else database.folder.name.removeprefix("v"),
         "grid": list(topology.grid) if topology and not topology.by_host else None,
-        "timing": "kernel" if timing == "device" else timing,
+        "timing": timing,
     }
 
 

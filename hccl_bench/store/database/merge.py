@@ -1,6 +1,7 @@
 """Merging a run's rows into a database folder, without mixing what must not be mixed."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from hccl_bench.plan.topology import Tier, Topology, format_grid
 from hccl_bench.store.database.config_text import GENERATED, ConfigText, blank_config
 from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, Origin, Provenance, other_table_names
 from hccl_bench.store.database.table import CurveKey, Point, Table, format_points, point_of, row_of, table_path
+from hccl_bench.timing.modes import fidelity
 
 DTYPE_TOLERANCE = 0.10
 
@@ -32,22 +34,6 @@ class Contribution:
     version: str
 
 
-def exclusion(row: Row, unchecked_too: bool = False) -> str:
-    """Why a row is not for the database, or '' if it is plain. A planned row is judged as if it will be right."""
-    reasons = {
-        "not measured": row.status in ("skipped", "failed"),
-        "wrong": row.status == "wrong",
-        "of a collective that has no table": not COLLECTIVES[row.collective].in_database,
-        "of one device": row.num_devices < 2,
-        "not the native call": row.algorithm not in ("native", "bytes"),
-        "not a sum": row.reduce_op not in ("", "sum"),
-        "on a further axis": bool(row.env or row.root) or (row.groups, row.skew, row.cache) != ("one", "even", "warm"),
-        "not checked": row.status == "ok" and not row.checked and not unchecked_too,
-        "of unknown tier": row.topology_tier is None,
-    }
-    return next((reason for reason, applies in reasons.items() if applies), "")
-
-
 def same_tiers(one: Topology, other: Topology) -> bool:
     return one.by_host == other.by_host and (one.by_host or one.grid[1:] == other.grid[1:])
 
@@ -61,7 +47,7 @@ def grid_conflict(database: Database, topology: Topology) -> str:
 
 
 def conflicts(database: Database, offer: Contribution) -> dict[Curve, str]:
-    """The offered curves that the folder already has in another form, and how it differs."""
+    """The offered curves that the folder already has in a form that stands, and how it differs."""
     offered = dict.fromkeys((row.collective, (row.num_devices, int(row.topology_tier or 0))) for row in offer.rows)
     if reason := grid_conflict(database, offer.topology):
         return dict.fromkeys(offered, reason)
@@ -72,9 +58,26 @@ def conflicts(database: Database, offer: Contribution) -> dict[Curve, str]:
                 origin = database.provenance.origin(table.collective.kernel, point)
                 if origin is None:
                     found[name, point.curve] = "it has rows of unknown origin there"
-                elif origin.method() != offer.origin.method():
+                elif origin.method() != offer.origin.method() and not _truer(offer.origin, origin):
                     found[name, point.curve] = f"its rows there have {origin.method()}, not {offer.origin.method()}"
     return found
+
+
+def _truer(new: Origin, old: Origin) -> bool:
+    return new.tuning == old.tuning and fidelity(new.timing) > fidelity(old.timing) > 0
+
+
+def _superseded(database: Database, offer: Contribution) -> set[Curve]:
+    """The offered curves that the folder has from a less true timing, under the same settings."""
+    offered = {(row.collective, (row.num_devices, row.topology_tier)) for row in offer.rows}
+    return {
+        (name, point.curve)
+        for name, table in database.tables.items()
+        for point in table.points
+        if (name, point.curve) in offered
+        and (origin := database.provenance.origin(table.collective.kernel, point))
+        and _truer(offer.origin, origin)
+    }
 
 
 @dataclass
@@ -85,6 +88,7 @@ class Merge:
     keep_config_absent: bool = False
     counts: Counter[str] = field(default_factory=Counter)  # of rows added, updated and removed
     refused: dict[Curve, str] = field(default_factory=dict)
+    superseded: set[Curve] = field(default_factory=set)
     touched: set[str] = field(default_factory=set)
     to_back_up: set[Path] = field(default_factory=set)
     _stale_names: dict[str, set[str]] = field(default_factory=dict)  # from a config that was replaced
@@ -95,6 +99,9 @@ class Merge:
             self._clear(clashing, everything=bool(grid_conflict(database, offer.topology)))
         else:
             self.refused |= clashing
+        if superseded := _superseded(database, offer) - clashing.keys():
+            self._clear(superseded, everything=False)
+            self.superseded |= superseded
         accepted: dict[str, list[Point]] = {}
         for row in offer.rows:
             point = point_of(row)
@@ -113,7 +120,7 @@ class Merge:
         if accepted:
             self._describe(offer)
 
-    def _clear(self, curves: dict[Curve, str], everything: bool) -> None:
+    def _clear(self, curves: Container[Curve], everything: bool) -> None:
         database = self.database
         for name, table in database.tables.items():
             kept = [point for point in table.points if not everything and (name, point.curve) not in curves]

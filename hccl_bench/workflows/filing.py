@@ -1,0 +1,187 @@
+"""The one policy for putting a run's rows in the database, after a sweep or through `db add`."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.base.units import plural
+from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.importers.filing import imported_plan
+from hccl_bench.plan.plan import Plan
+from hccl_bench.plan.row import Row
+from hccl_bench.plan.settings import spoilers, tuning
+from hccl_bench.store.database.folder import Origin, folder_for, open_database
+from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
+from hccl_bench.store.database.update import merge_into, require_writable
+from hccl_bench.store.run_folder import read_plan, read_run
+from hccl_bench.timing.modes import fidelity, host_bound
+
+Tell = Callable[[str], None]
+_NOT_CHECKED, _UNKNOWN_TIER, _HOST_BOUND = "not checked", "of unknown tier", "bound by the host"
+_CURES = {_NOT_CHECKED: "--unchecked takes those not checked", _UNKNOWN_TIER: "import them with --tier"}
+
+
+@dataclass
+class Filed:
+    """What happened to one database folder."""
+
+    folder: Path
+    merge: Merge
+    backups: list[Path]
+
+
+@dataclass(frozen=True)
+class AddOptions:
+    """What `db add` was asked to do."""
+
+    root: Path
+    into: Path | None = None  # an existing msmodeling folder, in place of the root
+    dtypes: Sequence[str] = field(default_factory=tuple)
+    device_name: str | None = None
+    cann_version: str | None = None
+    replace: bool = False
+    unchecked: bool = False
+    dry_run: bool = False
+
+
+def exclusion(row: Row, unchecked_too: bool = False, host_bound_too: bool = False) -> str:
+    """Why a row is not for the database, or '' if it is plain. A planned row is judged as if it will be right."""
+    reasons = {
+        "not measured": row.status in ("skipped", "failed"),
+        "wrong": row.status == "wrong",
+        "of a collective that has no table": not COLLECTIVES[row.collective].in_database,
+        "of one device": row.num_devices < 2,
+        "not the native call": row.algorithm not in ("native", "bytes"),
+        "not a sum": row.reduce_op not in ("", "sum"),
+        "on a further axis": bool(row.env or row.root) or (row.groups, row.skew, row.cache) != ("one", "even", "warm"),
+        _NOT_CHECKED: row.status == "ok" and not row.checked and not unchecked_too,
+        _UNKNOWN_TIER: row.topology_tier is None,
+        _HOST_BOUND: host_bound(row) and not host_bound_too,
+    }
+    return next((reason for reason, applies in reasons.items() if applies), "")
+
+
+def _contributions(
+    plan: Plan, rows: list[Row], run: str, settings: Mapping[str, str] | None, version: str
+) -> list[Contribution]:
+    """One for each timing among the rows, the truest first. Imported logs have no settings."""
+    timings = sorted({row.timing for row in rows}, key=lambda timing: (-fidelity(timing), timing))
+    return [
+        Contribution(
+            [row for row in rows if row.timing == timing],
+            Origin(run, timing, None if settings is None else tuning(settings)),
+            plan.topology,
+            plan.device,
+            version,
+        )
+        for timing in timings
+    ]
+
+
+def _own_folder(plan: Plan) -> Path:
+    return folder_for(Path(plan.options.db).expanduser(), plan.device, plan.version)
+
+
+def _files_itself(plan: Plan, settings: Mapping[str, str]) -> bool:
+    return not plan.options.no_db and plan.options.check and not spoilers(settings)
+
+
+def preview(plan: Plan, settings: Mapping[str, str], tell: Tell) -> None:
+    """Says, before any time is spent, what will not reach the database."""
+    plain = [row for row in plan.rows if not exclusion(row)]
+    if plan.options.no_db:
+        return
+    if not plan.options.check:
+        tell("warning: unchecked rows stay out of the database")
+    elif plain and not _files_itself(plan, settings):
+        tell(
+            f"warning: with {' and '.join(spoilers(settings))} the rows stay out of the database, unless 'db add' files them"
+        )
+    elif plain:
+        folder = _own_folder(plan)
+        require_writable(folder)
+        database = open_database(folder)
+        require_same_kind(database, plan.device)
+        for contribution in _contributions(plan, plain, "", settings, plan.version):
+            for line in describe_conflicts(folder, conflicts(database, contribution)):
+                tell(f"warning: {line}; they stay in the run folder (use another --db, or later 'db add --replace')")
+
+
+def file_sweep(plan: Plan, rows: list[Row], run: Path, settings: Mapping[str, str], tell: Tell) -> Filed | None:
+    """Files a sweep's plain rows, if it has any that may be filed unasked."""
+    if not _files_itself(plan, settings):
+        return None
+    if doubtful := sum(exclusion(row) == _HOST_BOUND for row in rows):
+        tell(
+            f"warning: {plural(doubtful, 'row')} bound by the host left out of the database; use --timing device, or 'db add'"
+        )
+    plain = [row for row in rows if not exclusion(row)]
+    if not plain:
+        return None
+    folder = _own_folder(plan)
+    filed = Filed(folder, *merge_into(folder, _contributions(plan, plain, str(run.resolve()), settings, plan.version)))
+    for warning in filed.merge.warnings():
+        tell(f"warning: {warning}")
+    count = filed.merge.counts["added"] + filed.merge.counts["updated"]
+    tell(
+        f"filed {plural(count, 'row')} in {folder}"
+        + (f"; {len(plain) - count} left out" if filed.merge.refused else "")
+    )
+    if filed.merge.superseded:
+        tell(
+            f"they replace {plural(len(filed.merge.superseded), 'curve')} of a less true timing; *.bak files keep those"
+        )
+    return filed
+
+
+def add_runs(runs: Sequence[Path], options: AddOptions, tell: Tell) -> list[Filed]:
+    if options.into and not options.into.is_dir():
+        raise UserError(f"--into {options.into}: no such folder; to start a new database use --db")
+    folders: dict[Path, list[Contribution]] = {}
+    for run in runs:
+        for each in _stored_contributions(run, options, tell):
+            folders.setdefault(options.into or folder_for(options.root, each.device, each.version), []).append(each)
+    return [
+        Filed(folder, *merge_into(folder, offered, options.replace, bool(options.into), options.dry_run))
+        for folder, offered in folders.items()
+    ]
+
+
+def _stored_contributions(folder: Path, options: AddOptions, tell: Tell) -> list[Contribution]:
+    run = read_run(folder)
+    plan, rows = read_plan(folder, run.info), run.rows
+    if name := options.device_name:
+        if plan.device and plan.device != name:
+            raise UserError(f"{folder} is a run of {plan.device}, so it cannot be filed under {name}")
+        if not plan.device:
+            plan, rows = imported_plan(
+                rows, plan.options.model_copy(update={"device_name": name}), run.info.get("tier")
+            )
+    if not plan.device:
+        raise UserError(f"{folder} names no device; pass --device-name")
+    version = options.cann_version or plan.version
+    if not version and not options.into:
+        tell(f"warning: {folder} names no version, so it is filed under vunknown; --cann-version names one")
+    rows = [row for row in rows if not options.dtypes or row.dtype in options.dtypes]
+    reasons = [exclusion(row, options.unchecked, host_bound_too=True) for row in rows]
+    counts = Counter(filter(None, reasons))
+    left_out = ", ".join(f"{plural(count, 'row')} {reason}" for reason, count in counts.items())
+    left_out += "".join(f" ({cure})" for reason, cure in _CURES.items() if reason in counts)
+    plain = [row for row, reason in zip(rows, reasons, strict=True) if not reason]
+    if not plain:
+        raise UserError(f"{folder} has no row for the database: {left_out or 'none is of that dtype'}")
+    if left_out:
+        tell(f"note: left out of {folder}: {left_out}")
+    if doubtful := sum(map(host_bound, plain)):
+        tell(f"warning: {folder} has {plural(doubtful, 'row')} bound by the host, whose times are too high")
+    settings = None if run.info.get("kind") == "import" else run.facts("settings")
+    return _contributions(plan, plain, str(folder.resolve()), settings, version or "unknown")
+
+
+def data_reference(folder: Path) -> str:
+    """The line for msmodeling's op_mapping.yaml, which lives in {device}/{engine}/{versions}/."""
+    folder = folder.resolve()
+    path = Path("../..", *folder.parts[-2:]) if folder.parent.name == "hccl" else folder
+    return f'communication_data_ref: "{path}/"'

@@ -1,0 +1,80 @@
+"""Device and graph timing through the real torch-npu, on an emulated device whose true times are known."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.product import bench, column, refused, results, table
+from tests.support.rig import traced, true_us
+
+pytestmark = [pytest.mark.npu, pytest.mark.usefixtures("no_process_left")]
+DEVICE = "--device-name ATLAS_800_A2_313T_64G"
+TABLE = Path("results/db/ATLAS_800_A2_313T_64G/hccl/v8.5.0/hcom_allReduce_.csv")
+FEW = "--devices 2 --rounds 3"
+
+
+def assert_true(rows, timing, within=0.01, **speed):
+    assert rows and {(row["status"], row["checked"], row["timing"]) for row in rows} == {("ok", "true", timing)}
+    for row in rows:
+        assert float(row["time_us"]) == pytest.approx(true_us(row["size_bytes"], **speed), rel=within), row
+        assert float(row["launch_us"]) > 0
+
+
+def test_a_plain_run_reads_and_files_the_true_time(npu):
+    bench(f"run allreduce,allgather,alltoallv,broadcast,sendrecv --sizes 1K,1M --devices 2,3 {DEVICE} --out run", env=npu)
+    assert_true(results(), "device")
+    assert float(table(TABLE.read_text())[0]["Duration(us)"]) == pytest.approx(10.05, abs=0.01)
+
+
+def test_a_slow_host_a_short_queue_and_costly_handovers_change_nothing(npu):
+    harsh = {"CANN_EMU_HOST_US": "400", "CANN_EMU_QUEUE_DEPTH": "64", "CANN_EMU_HANDOVER_US": "1"}
+    fast = {"CANN_EMU_LATENCY_US": "30", "CANN_EMU_GB_S": "150"}
+    bench(f"run allreduce --sizes 1K,256K {FEW} -n 100 --no-db --out run", env=npu | harsh | fast)
+    assert_true(results(), "device", within=0.03, latency_us=30, gb_s=150)
+    assert all(float(row["launch_us"]) > 400 and row["calls"] == "100" for row in results())
+
+
+def test_groups_that_run_together_and_cold_buffers_are_gated_too(npu):
+    bench("run allgather --sizes 4K -p 4 --devices 2 --groups all --cache cold --rounds 2 --no-db --out run", env=npu)
+    assert_true(results(), "device")
+
+
+@pytest.mark.parametrize(
+    ("setting", "why"),
+    [({"CANN_EMU_NO_MATMUL": "1"}, "matmul cannot run"), ({"ASCEND_LAUNCH_BLOCKING": "1"}, "ASCEND_LAUNCH_BLOCKING=1")],
+)
+def test_without_a_gate_the_rows_say_pipelined_and_stay_out_of_the_database(setting, why, npu):
+    done = bench(f"run allreduce --sizes 1K,2K {FEW} -n 8 {DEVICE} --out run", env=npu | setting)
+    assert [(row["status"], row["timing"]) for row in results()] == [("ok", "pipelined")] * 2
+    assert why in done.err and "gets pipelined timing" in done.err and not TABLE.exists()
+    Path("run/results.csv").unlink()
+    assert column(table(bench("report run --format csv").out), "timing") == ["pipelined"] * 2
+
+
+def test_a_pipelined_row_says_when_it_is_bound_by_the_host(npu):
+    slow = {"CANN_EMU_HOST_US": "2000", "CANN_EMU_GB_S": "0.005"}
+    done = bench(f"run allreduce --sizes 2,256K {FEW} -n 6 --timing pipelined {DEVICE}", env=npu | slow)
+    assert ["host-bound" in line for line in done.out.splitlines()[2:4]] == [True, False]
+    assert column(table(TABLE.read_text()), "message_bytes") == ["262144"] and "1 row bound by the host" in done.err
+
+
+def test_a_graph_reads_the_true_time_and_is_freed_before_its_group(npu):
+    env = npu | {"CANN_EMU_TRACE": "trace", "CANN_EMU_NO_CAPTURE": "HcclBroadcast"}
+    bench(f"run broadcast,allreduce,allgather,alltoallv --sizes 1K,8K,1M {FEW} --timing graph --no-db --out run", env=env)
+    rows = results()
+    assert column(rows[:3], "status") == ["skipped"] * 3 and "cannot be captured" in rows[0]["reason"]
+    assert_true(rows[3:], "graph")
+    calls = [call.function for call in traced()[-1]]
+    assert calls.count("Replay") > calls.count("CaptureEnd") >= 2 * 9
+
+
+def test_the_stand_in_and_the_diagnosis_use_device_time(npu):
+    done = bench("hccl-test all_reduce_test -b 1K -e 1K -p 2 -t 1", env=npu)
+    assert done.out.splitlines()[2].split("|")[1].strip() == "10.05"
+    done = bench("diagnose --devices 3 --size 1K --out run", code=1, env=npu | {"CANN_EMU_SLOW_DEVICE": "2"})
+    assert "Rank 2" in done.out and "3.0 times" in " ".join(done.out.split())
+
+
+def test_the_cpu_has_neither_mode():
+    assert "needs the hccl or nccl backend" in refused("run allreduce --timing device")
+    assert "needs the hccl or nccl backend" in refused("run allreduce --timing graph")

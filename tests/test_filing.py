@@ -1,0 +1,73 @@
+"""Which times the database takes, and which give way."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from hccl_bench.store.run_folder import read_info, read_plan, read_run
+from hccl_bench.workflows.filing import AddOptions, add_runs, file_sweep
+from tests.support.made_up import A3, plan_for, write_run
+from tests.support.product import column, table
+
+NAME = "ATLAS_800_A3_752T_128G_DIE"
+FOLDER = Path(f"results/db/{NAME}/hccl/v8.3.RC1")
+TABLE = FOLDER / "hcom_allReduce_.csv"
+
+
+def sweep(out, time_us, timing, sizes="1K", settings=None, **more):
+    """Files a made-up run as `run` does, and returns what it said."""
+    facts = {"settings": settings or {}}
+    run = write_run(out, clock=lambda _: time_us, site=A3, device_name=NAME, timing=timing, sizes=sizes, facts=facts, **more)
+    said = []
+    file_sweep(read_plan(run, read_info(run)), read_run(run).rows, run, settings or {}, said.append)
+    return " ".join(said)
+
+
+def durations():
+    return column(table(TABLE.read_text()), "Duration(us)")
+
+
+def test_a_truer_curve_replaces_a_worse_one_and_never_the_reverse():
+    sweep("a", 90, "pipelined", "1K,2K")
+    before = TABLE.read_text()
+    assert "less true timing" in sweep("b", 12, "device") and durations() == ["12.0"]
+    assert [path.read_text() for path in FOLDER.glob(f"{TABLE.name}.*.bak")] == [before]
+    sweep("c", 10, "kernel")
+    assert "1 left out" in sweep("d", 12, "device") and "1 left out" in sweep("e", 90, "pipelined")
+    assert durations() == ["10.0"]
+
+
+@pytest.mark.parametrize("setting", ["HCCL_ALGO", "NCCL_ALGO"])
+def test_a_truer_curve_under_other_settings_replaces_nothing(setting):
+    sweep("a", 90, "pipelined")
+    assert "1 left out" in sweep("b", 12, "device", settings={setting: "ring"}) and durations() == ["90.0"]
+
+
+def test_spoilt_rows_never_overwrite_good_ones():
+    sweep("a", 20, "pipelined")
+    sweep("b", 900, "pipelined", settings={"ASCEND_LAUNCH_BLOCKING": "1"})
+    (filed,) = add_runs([Path("b")], AddOptions(Path("results/db")), print)
+    assert filed.merge.refused and durations() == ["20.0"]
+    (filed,) = add_runs([Path("b")], AddOptions(Path("other")), print)
+    assert filed.merge.counts["added"] == 1
+
+
+def test_rows_bound_by_the_host_need_an_explicit_add():
+    said = sweep("a", 90, "pipelined", edit=lambda rows: [replace(row, launch_us=85) for row in rows])
+    assert "bound by the host" in said and not TABLE.exists()
+    add_runs([Path("a")], AddOptions(Path("results/db")), print)
+    assert durations() == ["90.0"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ({"cache": "cold"}, "cannot be cold"),
+        ({"env": ["TASK_QUEUE_ENABLE=2"]}, "TASK_QUEUE_ENABLE=2"),
+        ({"env": ["HCCL_OP_EXPANSION_MODE=AIV"]}, "cannot capture broadcast on an A3"),
+    ],
+)
+def test_what_cannot_be_captured_is_skipped_in_the_plan(flags, reason):
+    (row,) = plan_for("broadcast", A3, timing="graph", sizes="1K", no_db=True, **flags).rows
+    assert row.status == "skipped" and reason in row.reason
