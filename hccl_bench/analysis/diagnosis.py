@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, median_high
 
 from hccl_bench.analysis.pairings import Link
 from hccl_bench.plan.row import Row
@@ -10,16 +10,19 @@ from hccl_bench.plan.row import Row
 _MOST_OF = 0.7  # of a rank's or host's links must be slow before it is blamed for them
 _REMEASURED = 8  # links of each suspect
 _REFERENCES = 2  # healthy links of each tier, measured alone beside the suspects
+_STALL_PROBES = 3
+_LEAST_RUNNING = 0.001  # a share of time; keeps the ratio finite for a rank that never ran
 _LATE_RATIO = 1.25  # low, since every wait includes the collective's own time, which can exceed the delay
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str  # rank, host, link or late
+    kind: str  # rank, host, link, late or stall
     ranks: tuple[int, ...]
     ratio: float
     links: tuple[Link, ...] = ()
     late_us: float | None = None
+    stalled_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -130,4 +133,38 @@ def late_ranks(waits_us: Mapping[int, float], least_us: float) -> list[Finding]:
         Finding("late", (rank,), round(usual / wait, 2), late_us=round(usual - wait))
         for rank, wait in waits_us.items()
         if usual - wait >= least_us and usual >= _LATE_RATIO * wait
+    ]
+
+
+def stall_ratios(stalled_shares: Mapping[int, float]) -> dict[int, float]:
+    """How many times as much the usual rank runs as each one. Gaps that most ranks have are nobody's fault."""
+    running = {rank: max(1 - share, _LEAST_RUNNING) for rank, share in stalled_shares.items()}
+    usual = median_high(running.values())
+    return {rank: usual / share for rank, share in running.items()}
+
+
+def diagnose_stalls(
+    hosts: Mapping[int, str], threshold: float, measure: Callable[[], Mapping[int, float]]
+) -> list[Finding]:
+    """The ranks that stall in every one of several probes. A host whose ranks all stall is one finding."""
+    suspects = set(hosts)
+    shares, ratios = [], []
+    for _ in range(_STALL_PROBES):
+        shares.append(measure())
+        ratios.append(stall_ratios(shares[-1]))
+        suspects = {rank for rank in suspects if ratios[-1][rank] >= threshold}
+        if not suspects:
+            return []
+    partly_well = {host for rank, host in hosts.items() if rank not in suspects}
+    culprits: dict[int | str, list[int]] = {}
+    for rank in sorted(suspects):
+        culprits.setdefault(rank if hosts[rank] in partly_well else hosts[rank], []).append(rank)
+    return [
+        Finding(
+            "stall",
+            tuple(ranks),
+            round(median(probe[rank] for probe in ratios for rank in ranks), 2),
+            stalled_share=median(probe[rank] for probe in shares for rank in ranks),
+        )
+        for ranks in culprits.values()
     ]

@@ -1,7 +1,8 @@
-"""Which pairs of ranks a diagnosis measures, as rounds of disjoint pairs."""
+"""Which ranks a diagnosis measures together: rounds of disjoint pairs, and turns on a machine."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 ALL_PAIRS_UP_TO = 32
 _RANDOM_ROUNDS = 3
@@ -13,6 +14,14 @@ def pair_rounds(ranks: Sequence[int], seed: int = 0) -> list[list[Link]]:
     """`ranks` are in grid order. Every pair for a small world; about log N rounds for a large one."""
     rounds = _tournament(len(ranks)) if len(ranks) <= ALL_PAIRS_UP_TO else _sample(len(ranks), seed)
     return [[(min(ranks[a], ranks[b]), max(ranks[a], ranks[b])) for a, b in pairs] for pairs in rounds if pairs]
+
+
+def machine_turns(machines: Mapping[int, str]) -> list[list[int]]:
+    """Every rank once, with one rank of each machine in a turn, so that none takes a core from another."""
+    mates: dict[str, list[int]] = {}
+    for rank, machine in machines.items():
+        mates.setdefault(machine, []).append(rank)
+    return [[rank for rank in turn if rank is not None] for turn in zip_longest(*mates.values())]
 
 
 def _tournament(count: int) -> list[list[Link]]:

@@ -11,7 +11,7 @@ from hccl_bench.cli.flags import given, with_flags
 _DEFAULT_SIZES = {True: 1 << 20, False: 64 << 20}  # on the CPU, and not
 
 
-@click.command(short_help="Name slow ranks, hosts and links, and late ranks.")
+@click.command(short_help="Name slow hosts and links; slow, late or stalling ranks.")
 @click.option("--devices", metavar="N", help="Ranks to start. Default: all devices; 4 on the CPU.")
 @click.option("--size", metavar="SIZE", help="What each pair exchanges. Default 64M; 1M on the CPU.")
 @click.option(

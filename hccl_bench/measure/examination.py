@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from hccl_bench.analysis.diagnosis import Diagnosis, Finding, Network, diagnose_links, late_ranks
-from hccl_bench.analysis.pairings import ALL_PAIRS_UP_TO, Link, pair_rounds
+from hccl_bench.analysis.diagnosis import Diagnosis, Finding, Network, diagnose_links, diagnose_stalls, late_ranks
+from hccl_bench.analysis.pairings import ALL_PAIRS_UP_TO, Link, machine_turns, pair_rounds
 from hccl_bench.base.errors import Fault
+from hccl_bench.base.units import name_ranks
 from hccl_bench.measure.loop import Loop
 from hccl_bench.plan.row import Row
 from hccl_bench.plan.topology import tier_of
@@ -12,6 +13,8 @@ from hccl_bench.plan.topology import tier_of
 # On the CPU and on accelerators. CPU ranks share cores, and so differ more when all is well.
 _SLOW_RATIO = {True: 2.0, False: 1.3}
 _LATE_US = {True: 4000.0, False: 500.0}
+_STALL_RATIO = {True: 1.5, False: 1.25}
+_STALL_PROBE_SECONDS = 0.2  # two periods of a Linux CPU quota
 _ARRIVAL_BYTES = 64
 _CALLS_OF_DELAY = 2  # a late rank may be late for its send and its receive
 
@@ -26,12 +29,20 @@ class Examination:
         plan, on_cpu = self.loop.plan, self.loop.plan.backend == "gloo"
         self.loop.sampler.compare_with_lone = False
         self._wrong: list[Row] = []
-        late = self._late_ranks(_LATE_US[on_cpu])
+        hosts = {seat.rank: seat.host for seat in plan.seats}
+        late = self._late_ranks(self.template.ranks, _LATE_US[on_cpu])  # this also starts the workers
+        stalls = diagnose_stalls(hosts, _STALL_RATIO[on_cpu], self._stalled_shares)
+        # Whatever a stalling rank takes part in is slow by chance, so the others are examined without it.
+        stalling = {rank for finding in stalls for rank in finding.ranks}
+        steady = tuple(rank for rank in self.template.ranks if rank not in stalling)
+        if stalls:
+            late = self._late_ranks(steady, _LATE_US[on_cpu]) if len(steady) > 1 else []
+        paired = steady if len(steady) > 1 else self.template.ranks  # a lone link is never blamed
         self._delays = {finding.ranks[0]: _CALLS_OF_DELAY * (finding.late_us or 0) for finding in late}
-        rounds = pair_rounds(plan.in_grid_order(self.template.ranks))
+        rounds = pair_rounds(plan.in_grid_order(paired))
         times = self._times([[self._case(link, "all") for link in pairs] for pairs in rounds])
         network = Network(
-            {seat.rank: seat.host for seat in plan.seats},
+            {rank: hosts[rank] for rank in paired},
             {link: self._tier(link) for link in times},
             self.threshold or _SLOW_RATIO[on_cpu],
         )
@@ -45,12 +56,23 @@ class Examination:
             notes.append("with two hosts, a slow host cannot be told from a normal network; add a third")
         if len(plan.seats) > ALL_PAIRS_UP_TO:
             notes.append(f"above {ALL_PAIRS_UP_TO} ranks the pairs are a sample, which can miss a single slow link")
-        return Diagnosis(findings + late, ratios, notes, self._wrong)
+        if paired != self.template.ranks:
+            notes.append(f"the links of {name_ranks(stalling)} were not measured; cure the stalls, then diagnose again")
+        return Diagnosis(stalls + findings + late, ratios, notes, self._wrong)
 
-    def _late_ranks(self, least_us: float) -> list[Finding]:
+    def _stalled_shares(self) -> dict[int, float]:
+        shares: dict[int, float] = {}
+        for turn in machine_turns({seat.rank: seat.machine for seat in self.loop.plan.seats}):
+            shares |= self.loop.ranks.ask([turn], "the search for stalls", "time_stalls", seconds=_STALL_PROBE_SECONDS)
+        return shares
+
+    def _late_ranks(self, ranks: tuple[int, ...], least_us: float) -> list[Finding]:
         """Those that are late in two measurements running."""
         case = replace(
             self.template,
+            ranks=ranks,
+            num_devices=len(ranks),
+            topology_tier=self._tier(ranks),
             collective="allreduce",
             reduce_op="sum",
             timing="arrival",
@@ -89,9 +111,9 @@ class Examination:
         self._wrong += [row for row in rows if row.status == "wrong"]
         return rows
 
-    def _tier(self, link: Link) -> int:
+    def _tier(self, ranks: tuple[int, ...]) -> int:
         plan = self.loop.plan
-        return tier_of(plan.topology.grid, [plan.seat_of[rank].place for rank in link]) or 0
+        return tier_of(plan.topology.grid, [plan.seat_of[rank].place for rank in ranks]) or 0
 
     def _case(self, link: Link, groups: str) -> Row:
         return replace(self.template, num_devices=2, ranks=link, topology_tier=self._tier(link), groups=groups)

@@ -10,6 +10,7 @@ from hccl_bench.measure.buffers import Membership
 from hccl_bench.plan.workload import Workload
 from hccl_bench.worker.member import Member
 from hccl_bench.worker.profiling import ProfilerWindow
+from hccl_bench.worker.stalls import stalled_share
 from hccl_bench.worker.timers import TIMERS, RoundOrder, Timer
 
 
@@ -79,6 +80,9 @@ class Commands:
 
     def release(self, case: int) -> None:
         self._prepared.pop(case).release()
+
+    def time_stalls(self, seconds: float) -> float:
+        return stalled_share(seconds)
 
     def start_profile(self, folder: str, fence: int) -> None:
         self._window = ProfilerWindow(self.member, Path(folder, f"rank{self._rank}"), fence)

@@ -12,7 +12,8 @@ def verdict(diagnosis: Diagnosis, seats: Mapping[int, Seat]) -> list[str]:
     sentences += [_sentence(finding, seats) for finding in diagnosis.findings]
     links = plural(len(diagnosis.ratios), "link")
     return sentences or [
-        f"Nothing stands out among {len(seats)} ranks and {links}: no rank, host or link is slow, and no rank is late."
+        f"Nothing stands out among {len(seats)} ranks and {links}: "
+        "no rank, host or link is slow, and no rank is late or stalls."
     ]
 
 
@@ -22,11 +23,17 @@ def _sentence(finding: Finding, seats: Mapping[int, Seat]) -> str:
         return f"rank {rank} (host {seat.host}, {'CPU' if seat.physical is None else f'device {seat.physical}'})"
 
     first, ratio = finding.ranks[0], f"{finding.ratio:.1f} times as long as"
-    if finding.kind == "late":
+    host = f"host {seats[first].host} ({name_ranks(finding.ranks)})"
+    if finding.kind == "stall":
+        text = (
+            f"{host if len(finding.ranks) > 1 else who(first)} stalls: it stands still for "
+            f"{finding.stalled_share:.0%} of the time, with no network involved, and the others run "
+            f"{finding.ratio:.1f} times as much. Look for a CPU quota, or for other work on its cores"
+        )
+    elif finding.kind == "late":
         delay = format_number((finding.late_us or 0) / 1e3)
         text = f"{who(first)} arrives {delay} ms late at collectives: the others wait {ratio} it does"
     elif finding.kind == "host":
-        host = f"host {seats[first].host} ({name_ranks(finding.ranks)})"
         text = f"{host} is slow: its links to other hosts take {ratio} healthy ones"
     elif finding.kind == "rank":
         text = f"{who(first)} is slow: {len(finding.links)} of its links take {ratio} healthy ones"

@@ -2,8 +2,18 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def start_stalling():
+    """STALL_MS=held,free. The holder is in the worker's process group, and so ends with it."""
+    held, free = os.environ.get("STALL_MS", "6,2").split(",")
+    return subprocess.Popen([sys.executable, "-I", Path(__file__).with_name("hold.py"), str(os.getpid()), held, free])
 
 
 def install(kind, victim, nbytes):
@@ -17,6 +27,8 @@ def install(kind, victim, nbytes):
                 os.kill(os.getpid(), signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
             if hit and kind in ("stuck", "late"):
                 time.sleep(600 if kind == "stuck" else 0.01)
+            if hit and kind == "stall":
+                start_stalling()
             if hit and kind == "raise":
                 raise RuntimeError("injected")
             result = None if hit and kind == "idle" else real(tensor, *arguments, **options)
