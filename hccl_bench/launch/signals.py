@@ -3,18 +3,9 @@
 import signal
 from types import FrameType
 
-from hccl_bench.base.errors import ExitCode, Stop
+from hccl_bench.base.interruption import Interrupted
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-class Interrupted(Stop):
-    def __init__(self, number: int, where: str = "") -> None:
-        self.number = number
-        self.exit_code = ExitCode.INTERRUPTED if number == signal.SIGINT else ExitCode.FAULT
-        super().__init__(
-            f"{where}{'interrupted' if number == signal.SIGINT else f'ended by {signal.Signals(number).name}'}"
-        )
 
 
 def raise_on_signals() -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -11,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import write_atomically
+from hccl_bench.base.interruption import interruptible
 from hccl_bench.plan.comm_config import CONFIG_NAME
 from hccl_bench.plan.topology import Tier
 from hccl_bench.store.database.config_text import ConfigText
@@ -21,10 +23,14 @@ LOCK_SECONDS = 120
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, later: str = "try again later") -> Iterator[None]:
+    """Ctrl-C ends the wait for the lock, and `later` then says what to do."""
+    waiting = f" while waiting for the lock of {folder}, which is unchanged; {later}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock", timeout=LOCK_SECONDS):
+        with contextlib.ExitStack() as held:
+            with interruptible(waiting):
+                held.enter_context(FileLock(folder / ".lock", timeout=LOCK_SECONDS))
             yield
     except Timeout:
         raise UserError(f"{folder} has been locked by another hccl-bench for {LOCK_SECONDS} s; try again") from None
@@ -50,12 +56,19 @@ def merge_into(
     folder: Path, offers: list[Contribution], replacing: bool = False, foreign: bool = False, dry_run: bool = False
 ) -> tuple[Merge, list[Path]]:
     """The merge, and its backups. A `foreign` folder that has no config is left without one."""
-    with contextlib.nullcontext() if dry_run else locked(folder):
+    with contextlib.nullcontext() if dry_run else locked(folder, _filing_later(folder, offers, foreign)):
         merge = Merge(open_database(folder), keep_config_absent=foreign and not (folder / CONFIG_NAME).exists())
         for offer in offers:
             require_same_kind(merge.database, offer.device)
             merge.add(offer, replacing)
         return merge, [] if dry_run else commit(merge.files(), merge.to_back_up)
+
+
+def _filing_later(folder: Path, offers: list[Contribution], foreign: bool) -> str:
+    root = folder.parent.parent.parent  # above DEVICE/hccl/VERSION
+    destination = ["--into", str(folder)] if foreign else ["--db", str(root)]
+    command = shlex.join(["hccl-bench", "db", "add", *(offer.origin.run for offer in offers), *destination])
+    return f"the run folder is whole, so file it later with: {command}"
 
 
 def set_fitted_tiers(folder: Path, figures: Mapping[int, tuple[float, float]]) -> Path:
