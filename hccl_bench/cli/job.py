@@ -2,22 +2,26 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.base.units import plural
 from hccl_bench.launch.cluster import Cluster, join
+from hccl_bench.launch.secret_keeper import SecretKeeper
 from hccl_bench.launch.signals import Interrupted, ignore_signals
 from hccl_bench.measure.loop import Loop
 from hccl_bench.measure.trial import Unit
+from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.plan.filing import named_ascend_device, requested_topology
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
 from hccl_bench.plan.scenario import Request
+from hccl_bench.plan.secrets import hide_in_argument
 from hccl_bench.plan.site import Site
+from hccl_bench.plan.swept_secrets import hide_secrets
 from hccl_bench.plan.topology import Topology
 from hccl_bench.report.progress import Progress, tell
 from hccl_bench.store.run_writer import RunWriter
@@ -33,6 +37,7 @@ class Job:
     request: Request
     topology: Topology | None
     site: Site
+    secrets: Secrets
 
 
 @contextlib.contextmanager
@@ -42,10 +47,14 @@ def lead(flags: dict[str, Any], request: Request | UserError, needs_npu: str | N
     Files may exist only on rank 0's host, so another rank that cannot resolve the request joins anyway.
     """
     asked: dict[str, Any] = {"flags": {name: value for name, value in flags.items() if name not in _LEAD_ONLY}}
+    if "env" in flags:
+        asked["flags"]["env"] = [hide_in_argument(argument) for argument in flags["env"]]
     problem = None
     try:
         if isinstance(request, UserError):
             raise request
+        options, secrets = hide_secrets(request.options)
+        request = replace(request, options=options)
         asked["options"] = {name: value for name, value in request.options.as_data().items() if name not in _LEAD_ONLY}
         timeout, topology = request.options.timeout, requested_topology(request)
     except UserError as error:
@@ -57,7 +66,7 @@ def lead(flags: dict[str, Any], request: Request | UserError, needs_npu: str | N
             needs_npu = f"the Ascend device {named} is named"
         site, why = cluster.survey(request.options, needs_npu)
         tell(f"backend {site.backend}{' on the CPU' * site.on_cpu}: {why}")
-        yield Job(cluster, request, topology, site)
+        yield Job(cluster, request, topology, site, secrets)
 
 
 def _timeout_flag(flags: dict[str, Any]) -> float:
@@ -89,7 +98,7 @@ class Recording:
         self.facts: dict[str, Any] = {}
         self.stopped: Stop | None = None
         profiles = writer.folder.resolve() / "profiles" if writer.plan.options.keep_profile else None
-        self.loop = Loop(writer.plan, job.cluster.fleet, self, profiles)
+        self.loop = Loop(writer.plan, SecretKeeper(job.cluster.fleet, job.secrets), self, profiles)
 
     def __enter__(self) -> "Recording":
         self.writer.begin()

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 
 @click.command(short_help="Measure what an unfinished run still lacks.")
 @click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@click.option("--env", metavar="NAME=a,b", multiple=True, help="The secret values of the run's --env, once more.")
 @with_flags("backend", "timeout", "keep_going", "db", "no_db", "format")
 def resume(folder: Path, **flags: Any) -> int:
     """Measure the cases of RUN that are missing or failed.
 
-    Start it as the run was started. It refuses another backend, device, world or HCCL tuning.
+    Start it as the run was started. It refuses another backend, device, world or tuning.
 
     \b
     Example:
@@ -52,6 +53,7 @@ def resume(folder: Path, **flags: Any) -> int:
 
 def _request(folder: Path, flags: dict[str, Any]) -> "Request":
     from hccl_bench.plan.scenario import Request, parse_flags
+    from hccl_bench.plan.swept_secrets import restore_secrets
     from hccl_bench.store.run_folder import read_info, read_plan
 
     info = read_info(folder)
@@ -62,6 +64,7 @@ def _request(folder: Path, flags: dict[str, Any]) -> "Request":
         raise UserError(
             f"{folder} was measured with the backend {plan.backend}, not {changes['backend']}; start a new run"
         )
+    options = restore_secrets(plan.options, changes.pop("env", {}))
     # The plan has the topology, so the config file is no longer needed.
     settled = {
         "backend": plan.backend,
@@ -69,7 +72,7 @@ def _request(folder: Path, flags: dict[str, Any]) -> "Request":
         "no_db": changes.get("no_db", plan.options.no_db and "db" not in changes),
     }
     return Request(
-        plan.options.model_copy(
+        options.model_copy(
             update={"format": "table", "db": info.get("database_root", plan.options.db)} | changes | settled
         )
     )

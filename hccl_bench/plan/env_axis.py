@@ -7,11 +7,46 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.schema import at, listed
+from hccl_bench.plan.secrets import HIDDEN, hide_in_argument, hide_in_urls, suggests_secret
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
+_PLACEHOLDER = re.compile(r"<hidden-\d+>")
+_SHORTEST_SCRUBBED = 4  # a shorter secret would match the numbers in any message
 
 Settings = dict[str, tuple[str, ...]]
+
+
+def is_placeholder(value: str) -> bool:
+    return bool(_PLACEHOLDER.search(value))
+
+
+class Secrets:
+    """Swept secrets, and the numbered placeholders that plans and rows hold in their place."""
+
+    def __init__(self) -> None:
+        self._placeholders: dict[str, dict[str, str]] = {}  # by name, then by value
+        self._values: dict[tuple[str, str], str] = {}
+
+    def hide(self, name: str, value: str) -> str:
+        whole = suggests_secret(name)
+        if not value or is_placeholder(value) or (not whole and hide_in_urls(value) == value):
+            return value
+        known = self._placeholders.setdefault(name, {})
+        if value not in known:
+            mark = f"<hidden-{len(known) + 1}>"
+            known[value] = mark if whole else hide_in_urls(value, mark)
+            self._values[name, known[value]] = value
+        return known[value]
+
+    def reveal(self, name: str, value: str) -> str:
+        return self._values.get((name, value), value)
+
+    def scrub(self, text: str) -> str:
+        for value in sorted(self._values.values(), key=len, reverse=True):
+            if len(value) >= _SHORTEST_SCRUBBED:
+                text = text.replace(value, HIDDEN)
+        return text
 
 
 def parse_settings(value: Any) -> Settings:
@@ -33,18 +68,18 @@ def parse_settings(value: Any) -> Settings:
 def _split(argument: str) -> tuple[str, list[str]]:
     name, equals, values = argument.partition("=")
     if not equals:
-        raise UserError(f"{argument!r} has no values; write NAME=a,b")
+        raise UserError(f"{hide_in_argument(argument)!r} has no values; write NAME=a,b")
     lexer = shlex.shlex(values, posix=True)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = ",", True, ""
     try:
         return name.strip(), list(lexer) or [""]
     except ValueError as error:
-        raise UserError(f"{argument!r}: {str(error).lower()}") from None
+        raise UserError(f"{hide_in_argument(argument)!r}: {str(error).lower()}") from None
 
 
 def env_labels(settings: Settings) -> list[str]:
-    names = sorted(settings)
-    combinations = product(*(settings[name] for name in names))
+    names, secrets = sorted(settings), Secrets()
+    combinations = product(*([secrets.hide(name, value) for value in settings[name]] for name in names))
     return [" ".join(f"{n}={shlex.quote(v)}" for n, v in zip(names, values, strict=True)) for values in combinations]
 
 

@@ -29,6 +29,9 @@ def install(kind, victim, nbytes):
                 time.sleep(600 if kind == "stuck" else 0.01)
             if hit and kind == "stall":
                 start_stalling()
+            if hit and kind == "quote":
+                Path("quoted").write_text(said := f"{os.environ['A_TOKEN']} {os.environ['A_URL']}")
+                raise RuntimeError(f"cannot use {said}")
             if hit and kind == "raise":
                 raise RuntimeError("injected")
             result = None if hit and kind == "idle" else real(tensor, *arguments, **options)
