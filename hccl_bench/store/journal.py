@@ -12,6 +12,14 @@ from hccl_bench.base.errors import Fault, UserError
 Record = dict[str, Any]
 
 
+def damaged_line(path: Path, number: int, problem: str) -> UserError:
+    return UserError(f"{path}:{number}: a damaged line ({problem}); delete it, and 'resume' fills in its case")
+
+
+def _is_whole(line: bytes) -> bool:
+    return line.endswith(b"\n") and not line.isspace()
+
+
 class Journal:
     """Holds a lock while open, so that two processes never write one run."""
 
@@ -25,16 +33,19 @@ class Journal:
         except OSError:
             pass  # some cluster file systems have no locks
         self._end = self._file.seek(0, os.SEEK_END)
-        self._drop_half_line()
 
-    def _drop_half_line(self) -> None:
-        while self._end:
-            start = max(self._end - (1 << 16), 0)
-            newline = os.pread(self._file.fileno(), self._end - start, start).rfind(b"\n")
-            self._end = start + newline + 1
-            if newline >= 0:
-                break
-        self._file.truncate(self._end)
+    def drop_damaged_end(self) -> None:
+        """Cuts off what `read_journal` passes over, which would otherwise end up between new records."""
+        with self._path.open("rb") as file:
+            end, last = 0, b""
+            for line in file:
+                if _is_whole(line):
+                    end, last = file.tell(), line
+        try:
+            json.loads(last)
+        except (ValueError, RecursionError):
+            end -= len(last)
+        self._end = self._file.truncate(end)
 
     def append(self, record: Record) -> None:
         line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
@@ -55,19 +66,17 @@ class Journal:
 
 
 def read_journal(path: Path, skip: str = "") -> Iterator[tuple[int, Record]]:
-    """Numbered records, but those of the type `skip`. A half-written last line is passed over."""
+    """Numbered records, but those of the type `skip`. A half-written or garbled last line is passed over."""
     skipped = f'{{"type":"{skip}"'.encode()
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, start=1):
-                if line.startswith(skipped) or not line.strip() or not line.endswith(b"\n"):
+                if line.startswith(skipped) or not _is_whole(line):
                     continue
                 try:
                     yield number, json.loads(line)
                 except (ValueError, RecursionError):
-                    if file.readline():
-                        raise UserError(
-                            f"{path}:{number}: a damaged line; delete it, and its case is measured again"
-                        ) from None
+                    if any(map(_is_whole, file)):
+                        raise damaged_line(path, number, "it is not JSON") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None

@@ -8,8 +8,10 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
 from hccl_bench.plan.plan import Plan, topology_from_data
 from hccl_bench.plan.row import Row
+from hccl_bench.plan.settings import comparable
 from hccl_bench.plan.topology import Topology
-from hccl_bench.store.journal import read_journal
+from hccl_bench.store.journal import damaged_line, read_journal
+from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.results_csv import read_results
 
 FORMAT_VERSION = 1
@@ -40,7 +42,8 @@ class Dataset:
 
     def facts(self, key: str) -> dict[str, str]:
         found = self.info.get(key)
-        return {name: str(value) for name, value in found.items()} if isinstance(found, dict) else {}
+        facts = {name: str(value) for name, value in found.items()} if isinstance(found, dict) else {}
+        return comparable(facts) if key == "settings" else facts  # older runs hold every value in plain text
 
 
 def read_info(folder: Path) -> dict[str, Any]:
@@ -65,16 +68,45 @@ def read_plan(folder: Path, info: dict[str, Any]) -> Plan:
 def replay(folder: Path, plan: Plan) -> Rows:
     """The plan's rows, as the journal has left them."""
     rows = {row.key: row for row in plan.rows}
+    curves = {row.curve: row for row in plan.rows}
     for number, record in read_journal(folder / JOURNAL_FILE, skip="round"):
         try:
-            for row in map(Row.from_data, record.get("rows", ())):
+            for row in rows_of(record):
+                if curves:  # a diagnosis or an import plans no case
+                    _require_planned(row, rows, curves)
                 if record["type"] == "withdrawn":
                     rows.pop(row.key, None)
                 else:
                     keep(rows, row)
-        except (KeyError, TypeError, AttributeError):
-            raise UserError(f"{folder / JOURNAL_FILE}:{number}: a damaged line; delete it") from None
+        except UserError as error:
+            raise damaged_line(folder / JOURNAL_FILE, number, str(error)) from None
     return rows
+
+
+def _require_planned(row: Row, rows: Rows, curves: dict[tuple[Any, ...], Row]) -> None:
+    """Refining adds sizes to the plan's curves, and nothing else."""
+    case = rows.get(row.key) or (curves.get(row.curve) if row.refined else None)
+    if case is None or (case.ranks, case.backend, case.device) != (row.ranks, row.backend, row.device):
+        raise UserError(f"the plan has no such case as {row.title()[:200]}")
+
+
+def lost_from_journal(folder: Path, info: dict[str, Any], rows: Rows) -> list[Row]:
+    """The finished rows that results.csv has, and the journal's `rows` lack."""
+    if not (folder / RESULTS_FILE).exists():
+        return []
+    lacking = [row.status == "planned" for row in rows.values()]
+    try:
+        written = read_results(folder / RESULTS_FILE)
+    except UserError as error:
+        if all(lacking) or (any(lacking) and info.get("status") == "complete"):
+            raise UserError(f"{error}; the journal lacks these results too, so restore either from a copy") from None
+        return []
+    return [
+        row
+        for row in written
+        if row.status not in ("planned", "failed")
+        and (rows[row.key].status in ("planned", "failed") if row.key in rows else row.refined)
+    ]
 
 
 def keep(rows: Rows, row: Row) -> None:

@@ -14,6 +14,7 @@ from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.files import write_atomically
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
+from hccl_bench.plan.secrets import hide_in_argument
 from hccl_bench.store.journal import Journal
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.rounds import round_record
@@ -25,6 +26,7 @@ from hccl_bench.store.run_folder import (
     Rows,
     in_order,
     keep,
+    lost_from_journal,
     read_info,
     read_plan,
     replay,
@@ -70,7 +72,8 @@ class RunWriter:
     def create(cls, plan: Plan, kind: str, facts: Mapping[str, Any]) -> "RunWriter":
         folder = claim_folder(plan.options.out, kind)
         info = {"format_version": FORMAT_VERSION, "kind": kind, "status": "running", "exit_code": None}
-        info |= {"command": ["hccl-bench", *sys.argv[1:]], "started": now(), **facts, "plan": plan.as_data()}
+        command = ["hccl-bench", *map(hide_in_argument, sys.argv[1:])]
+        info |= {"command": command, "started": now(), **facts, "plan": plan.as_data()}
         return cls(folder, Journal(folder / JOURNAL_FILE), plan, info, {row.key: row for row in plan.rows})
 
     @classmethod
@@ -81,7 +84,17 @@ class RunWriter:
             journal = Journal(folder / JOURNAL_FILE)
         except OSError as error:
             raise UserError(f"cannot write in {folder}: {error.strerror}") from None
-        return cls(folder, journal, plan, info, replay(folder, plan))
+        try:
+            rows = replay(folder, plan)
+            lost = lost_from_journal(folder, info, rows)
+        except UserError:
+            journal.close()
+            raise
+        journal.drop_damaged_end()
+        writer = cls(folder, journal, plan, info, rows)
+        if lost:
+            writer.record(lost)
+        return writer
 
     def begin(self) -> None:
         self.info |= {"status": "running", "exit_code": None}

@@ -1,0 +1,61 @@
+"""The rows in a journal record, checked field by field."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, fields
+from typing import Any, get_args, get_origin, get_type_hints
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.collectives.dtypes import DTYPES
+from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.plan.row import STATUSES, Row
+
+_LARGEST = 2**63
+_REQUIRED = [column.name for column in fields(Row) if column.default is MISSING]
+_CHOICES: dict[str, Collection[str]] = {"collective": COLLECTIVES, "dtype": DTYPES, "status": STATUSES}
+_ABOVE_ZERO = ("num_devices", "size_bytes", "time_us", "ci_low_us", "ci_high_us")
+
+
+def _test_for(hint: Any) -> Callable[[Any], bool]:
+    if get_origin(hint) is tuple:
+        item_fits = _test_for(get_args(hint)[0])
+        return lambda value: isinstance(value, list) and all(map(item_fits, value))
+    types = set(get_args(hint) or [hint])
+    if float in types:
+        types.add(int)
+    # The comparison also refuses NaN and infinity.
+    return lambda value: type(value) in types and (type(value) not in (int, float) or 0 <= value < _LARGEST)
+
+
+_FITS = {name: _test_for(hint) for name, hint in get_type_hints(Row).items()}
+
+
+def rows_of(record: Any) -> list[Row]:
+    if not isinstance(record, dict) or record.get("type") not in ("round", "rows", "withdrawn"):
+        raise UserError("it is no record of a known type")
+    if record["type"] == "round":
+        return []
+    if not isinstance(record.get("rows"), list) or not all(isinstance(data, dict) for data in record["rows"]):
+        raise UserError("it has no list of rows")
+    return [_row(data) for data in record["rows"]]
+
+
+def _row(data: dict[str, Any]) -> Row:
+    def bad(name: str) -> UserError:
+        return UserError(f"{name} cannot be {json.dumps(data.get(name))[:40]}")
+
+    for name in (*_REQUIRED, "status"):
+        if name not in data:
+            raise UserError(f"{name} is missing")
+    for name, fits in _FITS.items():
+        if name in data and not fits(data[name]):
+            raise bad(name)
+    for name, choices in _CHOICES.items():
+        if data[name] not in choices:
+            raise bad(name)
+    for name in _ABOVE_ZERO:
+        if data.get(name) == 0:
+            raise bad(name)
+    if data["status"] == "ok" and data.get("time_us") is None:
+        raise bad("time_us")
+    return Row.from_data(data)
