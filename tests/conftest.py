@@ -2,8 +2,32 @@ import os
 
 import pytest
 
-from tests.support import network
+from tests.support import network, rig
 from tests.support.product import processes_here, wait_until
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-rig", action="store_true", help="fail, and do not skip, where the rig cannot be built")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "npu: runs the real torch-npu over the emulator")
+
+
+def pytest_itemcollected(item):
+    if "npu" in item.fixturenames:
+        item.add_marker("npu")
+
+
+@pytest.fixture(scope="session")
+def npu(request):
+    """The environment in which a process has the real torch-npu and emulated devices. Add settings with `|`."""
+    try:
+        return rig.environment()
+    except rig.Unavailable as reason:
+        if request.config.getoption("--require-rig"):
+            raise
+        pytest.skip(str(reason))
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +35,7 @@ def own_folder(tmp_path, monkeypatch):
     """Each test has a folder and an environment of its own."""
     monkeypatch.chdir(tmp_path)
     for name in os.environ:
-        if name.startswith(("HCCL_", "ASCEND_", "SLURM_", "MASTER_")) or name in ("RANK", "WORLD_SIZE"):
+        if name.startswith(("HCCL_", "ASCEND_", "CANN_EMU_", "SLURM_", "MASTER_")) or name in ("RANK", "WORLD_SIZE"):
             monkeypatch.delenv(name)
 
 
