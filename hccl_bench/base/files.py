@@ -1,6 +1,9 @@
 """Reading users' text files, and replacing files without ever leaving half of one."""
 
+import gzip
+import io
 import json
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,25 +12,45 @@ from typing import Any, TextIO
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size
 
+_ENCODINGS = ("utf_8", "utf_16", "gb18030")  # in order of preference, since most UTF-8 is valid GB18030 too
+_SAMPLE_BYTES = 1 << 16
+
+
+def _encoding(data: bytes) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # Tables and logs are not prose, so no amount of "mess" may rule an encoding out.
+    matches = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    valid = {name for match in matches for name in match.could_be_from_charset}
+    return next((name.replace("utf_8", "utf_8_sig") for name in _ENCODINGS if name in valid), None)
+
 
 def open_text(path: Path) -> TextIO:
-    """A user's text file, for reading line by line."""
-    return path.open(encoding="utf-8-sig", errors="replace")
+    """A user's text file or its .gz, for reading line by line. A byte that does not decode becomes U+FFFD."""
+    raw: Any = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=0)  # noqa: SIM115
+    file = io.BufferedReader(raw, _SAMPLE_BYTES)
+    try:
+        start = file.peek()
+    except BaseException:
+        file.close()
+        raise
+    lines = start[: start.rfind(b"\n") + 1] or start
+    lines += bytes(len(lines) % 2)  # the other half of UTF-16's newline
+    return io.TextIOWrapper(file, _encoding(lines) or "utf_8_sig", errors="replace")
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes."""
+    """The text of a file of at most `limit` bytes."""
     try:
         if path.stat().st_size > limit:
             raise UserError(f"{path}: larger than the limit of {format_size(limit)} for such a file")
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit)
-    except UnicodeDecodeError:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        with path.open("rb") as file:
+            data = file.read(limit)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
-    if "\0" in text:
-        raise UserError(f"{path}: not UTF-8 text; save it as UTF-8")
+    encoding = _encoding(data)
+    if not encoding or "\0" in (text := io.TextIOWrapper(io.BytesIO(data), encoding).read()):
+        raise UserError(f"{path}: not UTF-8, UTF-16 or GBK text; save it as UTF-8")
     return text
 
 
