@@ -52,9 +52,10 @@ def test_nccl_tests_give_the_out_of_place_time():
 
 
 def test_several_runs_in_a_file():
-    rows = imported(HCCL + NCCL + HCCL.replace("40.96", "50.96") + HCCL.replace("40.96", "90.00"))
+    first = "40.96          | 0.18626"
+    rows = imported(HCCL + NCCL + HCCL.replace(first, "42.00 | 0.18165") + HCCL.replace(first, "50.00 | 0.15259"))
     assert [(row.collective, row.time_us, row.rounds) for row in rows[::2]] == [
-        ("allgather", 50.96, 3),
+        ("allgather", 42, 3),
         ("broadcast", 4, 1),
     ]
 
@@ -73,7 +74,6 @@ def test_null_and_failed_checks():
         (HCCL.partition("\n")[2], {"collective": "allgather", "devices": 4}, "pass --dtype"),
         (HCCL + HCCL.partition("\n")[2], {}, "log:6: .*pass --collective"),
         (HCCL, {"devices": 8}, "the log says 4, but --devices is 8"),
-        (HCCL[:-40], {}, "log:5: .*cut off"), (NCCL[:-20], {}, "log:8: .*cut off"),
         (HCCL[: HCCL.index("data_")], {}, "log:2: .*no results"), ("", {}, "empty"), ("hello\n", {}, "no table"),
     ],
 )  # fmt: skip

@@ -16,6 +16,12 @@ from hccl_bench.cli.flags import given, with_flags
 @click.option("--devices", metavar="N", help="The number of ranks, where the log does not give it.")
 @click.option("--op", metavar="NAME", help="The reduce operator, where the log does not give it. Default sum.")
 @click.option(
+    "--timing",
+    metavar="NAME,...",
+    help="pipelined (default) or device (hccl_test's -t 1), where the log does not say. One name, or one a file.",
+)
+@click.option("--merge-repeats", is_flag=True, help="Merge runs of one curve even when their times are far apart.")
+@click.option(
     "--tier",
     metavar="N",
     help="The tier that the ranks spanned. Default: from the log's hosts, else consecutive ranks.",
@@ -23,9 +29,7 @@ from hccl_bench.cli.flags import given, with_flags
 @click.option("--device-name", metavar="NAME", help="The database device, for 'db add'.")
 @click.option("--cann-version", metavar="VERSION", help="The database version, for 'db add'.")
 @with_flags("config", "grid", "out", "format")
-def import_logs(
-    files: tuple[Path, ...], collective: str, dtype: str, devices: str, op: str, tier: str, **flags: Any
-) -> int:
+def import_logs(files: tuple[Path, ...], merge_repeats: bool, **flags: Any) -> int:
     """Read the result tables in saved output of hccl_test or nccl-tests into one run folder.
 
     \b
@@ -44,15 +48,17 @@ def import_logs(
     from hccl_bench.report.progress import tell
     from hccl_bench.store.run_writer import RunWriter
 
-    options = Options.model_construct(**parse_flags(given(flags)))
+    timing = choice("timing", logs.TIMINGS)
     stated = logs.Given(
-        parsed("--collective", collective, lambda name: find_collective(name).name),
-        parsed("--dtype", dtype, lambda name: find_dtype(name).name),
-        parsed("--devices", devices, whole(1, MAX_RANKS)),
-        parsed("--op", op, choice("reduce operator", REDUCE_OPS)),
+        collective=parsed("--collective", flags.pop("collective"), lambda name: find_collective(name).name),
+        dtype=parsed("--dtype", flags.pop("dtype"), lambda name: find_dtype(name).name),
+        devices=parsed("--devices", flags.pop("devices"), whole(1, MAX_RANKS)),
+        op=parsed("--op", flags.pop("op"), choice("reduce operator", REDUCE_OPS)),
+        timings=parsed("--timing", flags.pop("timing"), lambda names: tuple(map(timing, names.split(",")))) or (),
     )
-    stated_tier = parsed("--tier", tier, whole(0, 15))
-    imported = logs.import_logs(list(files), stated)
+    stated_tier = parsed("--tier", flags.pop("tier"), whole(0, 15))
+    options = Options.model_construct(**parse_flags(given(flags)))
+    imported = logs.import_logs(list(files), stated, merge_repeats)
     plan, rows = imported_plan(imported.rows, options, stated_tier)
     facts = {
         "sources": list(map(str, files)),
@@ -67,7 +73,7 @@ def import_logs(
     print_rows(writer.results(), options.format)
     for note in imported.notes + plan.notes:
         tell(f"note: {note}")
-    if wrong := sum(row.status == "wrong" for row in rows):
-        tell(f"warning: the log's check failed in {wrong} of the rows, which are marked wrong")
+    for warning in imported.warnings:
+        tell(f"warning: {warning}")
     tell(f"run folder {writer.folder}")
     return 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.plan.devices import DEVICES, is_ascend_name
-from hccl_bench.plan.filing import requested_topology
+from hccl_bench.plan.filing import CPU_DEVICE, requested_topology
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.placement import host_topology
 from hccl_bench.plan.plan import Plan
@@ -22,6 +22,12 @@ def imported_plan(rows: list[Row], options: Options, tier: int | None) -> tuple[
         topology = topology or DEVICES[device].topology
     if is_ascend_name(device) and any(row.backend == "nccl" for row in rows):
         raise UserError(f"nccl-tests does not measure the Ascend device {device}; name the GPU instead")
+    if on_cpu := [row for row in rows if row.backend == "gloo"]:
+        if len(on_cpu) < len(rows):
+            raise UserError("some of these runs are of the CPU and some are not; import them apart")
+        if device and not device.upper().startswith("CPU"):
+            raise UserError(f"the log is of a run on the CPU, so it cannot be filed under {device}")
+        device = device or CPU_DEVICE
     notes, placed = [], []
     for row in rows:
         spans = row.topology_tier

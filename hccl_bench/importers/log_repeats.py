@@ -1,0 +1,70 @@
+"""Merges repeats of a case, and keeps different experiments apart."""
+
+from dataclasses import dataclass, replace
+from statistics import median
+
+from hccl_bench.base.estimate import estimate
+from hccl_bench.plan.env_axis import env_labels
+from hccl_bench.plan.row import Row, significant
+
+FAR_APART = 1.3
+
+
+@dataclass
+class LoggedCurve:
+    """One curve of one run."""
+
+    rows: list[Row]
+    settings: dict[str, str]
+    place: str
+
+
+def label_experiments(runs: list[LoggedCurve], merge_far_apart: bool) -> bool:
+    """Fills `env` where these runs of one curve are not repeats. Returns whether only their times told so."""
+    names = {name for run in runs for name in run.settings}
+    varied = {name for name in names if len({run.settings.get(name, "") for run in runs}) > 1}
+    alike: dict[str, list[LoggedCurve]] = {}
+    for run in runs:
+        alike.setdefault(env_labels({name: (run.settings.get(name, ""),) for name in varied})[0], []).append(run)
+    split = False
+    for label, repeats in alike.items():
+        experiments = [repeats] if merge_far_apart else _by_times(repeats)
+        split |= len(experiments) > 1
+        for experiment in experiments:
+            place = env_labels({"log": (experiment[0].place,)})[0] if len(experiments) > 1 else ""
+            for row in (row for run in experiment for row in run.rows):
+                row.env = f"{label} {place}".strip()
+    return split
+
+
+def _by_times(runs: list[LoggedCurve]) -> list[list[LoggedCurve]]:
+    """A run joins the first experiment from which at most a quarter of its sizes are far apart."""
+    experiments: list[tuple[dict[int, float], list[LoggedCurve]]] = []
+    for run in runs:
+        times = {row.size_bytes: row.time_us or 0 for row in run.rows}
+        for known, members in experiments:
+            far = [_far_apart([time, known[size]]) for size, time in times.items() if size in known]
+            if sum(far) <= len(far) / 4:
+                known.update({size: time for size, time in times.items() if size not in known})
+                members.append(run)
+                break
+        else:
+            experiments.append((times, [run]))
+    return [members for _, members in experiments]
+
+
+def _far_apart(times: list[float]) -> bool:
+    return max(times) > FAR_APART * min(times)
+
+
+def merged(repeats: list[Row]) -> Row:
+    row = next((row for row in repeats if row.status == "wrong"), repeats[0])
+    if len(repeats) == 1:
+        return row
+    times = [float(each.time_us or 0) for each in repeats]
+    spread = estimate([[time] for time in times])
+    row = replace(row, rounds=len(repeats), checked=row.status == "wrong" or all(each.checked for each in repeats))
+    row.set_time(median(times))
+    row.ci_low_us, row.ci_high_us = significant(spread.low or 0), significant(spread.high or 0)
+    row.noisy = _far_apart(times) and _far_apart([row.ci_low_us, row.ci_high_us])
+    return row
