@@ -59,12 +59,13 @@ def of(imported, name):
         nccl(halves=1),
         nccl(extra=("i_min  i_max  i_p99  i_cv%", "  48.00  56.00  56.00  3.10")),
         nccl().replace("# ", " "),
+        nccl().replace(" ", "\u00a0"),
         nccl().replace("#wrong \n", "#wrong timestamp\n").replace("0\n  ", "0  2026-03-04 10:00:00\n  "),
         nccl().replace("  sum  -1", "  sum"),
         "1" * 60_000 + "x\n" + "1" + " " * 60_000 + "x\n" + "1 " * 30_000 + "x\n" + "x" * 200_000 + "\n" + nccl(),
         nccl() + "1" * 60_000 + "\n" + " " * 60_000 + "\n",
     ],
-    ids=["in place", "per iteration", "no hashes", "time stamps", "blank root", "long lines", "long lines after"],
+    ids=["in place", "per iteration", "no hashes", "pasted", "time stamps", "blank root", "long lines", "long tail"],
 )
 def test_nccl_columns_are_read_by_their_header(text):
     imported = read(text, collective="allreduce")

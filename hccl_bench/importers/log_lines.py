@@ -14,7 +14,7 @@ MAX_LINE = 1 << 16  # the rest of a longer line is noise
 _MESSAGE = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?[NR]CCL |\[(?:DEBUG|INFO|WARN|WARNING|ERROR|EVENT|TRACE)\] ?[A-Z]+\(")
 # The cells after which nccl-tests starts to communicate, so that a host's name can follow with no space.
 _LAST_CELL = re.compile(r"-1|\de[+-]\d\d|0|\d+|N/A|sum|prod|max|min|avg|none|float|half|double|u?int(?:8|32|64)|")
-_WORTH_READING = re.compile(r"\d\s+[-\dN]|\||_test|_perf|CCL_|inbytes|nThread|Rank |size |bounds|backend |reset|\\$")
+_WORTH_READING = re.compile(r"\d\s+[-\dN]|\||_test|_perf|CCL_|inbytes|nThread|Rank\s|size\s|bounds|backend\s|reset|\\$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Tags of mpirun and srun, and time stamps. They come with each write, so also in the middle of a row.
 _TAG = re.compile(
