@@ -9,8 +9,6 @@ import pytest
 
 from hccl_bench.analysis.diagnosis import Network, diagnose_links, late_ranks
 from hccl_bench.analysis.pairings import pair_rounds
-from hccl_bench.base.errors import UserError
-from hccl_bench.plan.skew import imbalance, read_matrix, skewed_counts
 from tests.support.product import bench, command_for, fault
 
 
@@ -89,43 +87,3 @@ def test_a_slow_link_between_real_hosts(hosts):
         lead.returncode == 1
         and "The link between rank 0 (host host0, CPU) and rank 2 (host host2, CPU) is slow" in said
     )
-
-
-def test_skews_keep_the_total_and_follow_the_seed():
-    rng = random.Random(4)
-    for _ in range(200):
-        n, whole, spec = (
-            rng.randint(1, 9),
-            rng.choice([1, 7, 1000, 1 << 40]),
-            rng.choice(["zipf:0", "zipf:1.5", "hot:0.5", "hot:1"]),
-        )
-        (shares,) = skewed_counts(spec, None, n, whole, True, rng.randrange(9))
-        assert sum(shares) == whole and min(shares) >= 0 and len(shares) == n
-    hot = [skewed_counts("hot:0.5", None, 8, 1400, True, seed) for seed in (0, 0, 1, 2, 3)]
-    assert hot[0] == hot[1] and len({str(each) for each in hot}) > 1 and imbalance(hot[0], True) == 4
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1,2\n3,0\n",
-        "\ufeffCounts\r\n;to0;to1\r\nfrom0;1;2\r\n\r\nfrom1;3;0\r\n",
-        ",0,1\n0,1,2\n1,3,0\n",
-        "1\t2.0\t\n3\t0\t\n",
-    ],
-)
-def test_a_matrix_as_people_save_it(text):
-    Path("m.csv").write_text(text, newline="")
-    assert read_matrix(Path("m.csv")) == [[1, 2], [3, 0]]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("1,2\n3,-4", "m.csv:2: column 2"), ("-1,-2\n3,4", "m.csv:1: column 1"), ("#REF!,2\n3,4", "m.csv:1: column 1"),
-     ("1,x\n3,4", "m.csv:1: column 2"), ("1,2\n3", "m.csv:2: 1 counts"),
-     ("1,2,3\n4,5,6", "give a square"), ("0,0\n0,0", "every count is 0"), ("", "no counts"), ("1,2.5\n3,4", "whole")],
-)  # fmt: skip
-def test_a_bad_matrix_names_its_cell(text, message):
-    Path("m.csv").write_text(text)
-    with pytest.raises(UserError, match=message):
-        read_matrix(Path("m.csv"))

@@ -8,6 +8,7 @@ from statistics import fmean
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.plan.topology import tier_of
 from hccl_bench.store.database.folder import Database
+from hccl_bench.store.database.table import Point
 
 Pair = tuple[int, float]  # message bytes, microseconds
 
@@ -72,15 +73,21 @@ def consult(
     database: Database, collective: str, devices: int, tier: int | None, ranks: Sequence[int] = ()
 ) -> tuple[int | None, Curve | None]:
     """The tier and its curve. The default is that of `ranks`, else the only one, else that of consecutive ranks."""
-    curves = database.tables[collective].curves() if collective in database.tables else {}
+    table = database.tables.get(collective)
+    if table and table.tierless:
+        return tier, _curve([point for point in table.tierless if point.num_devices == devices])
+    curves = table.curves() if table else {}
     tiers = [at for n, at in curves if n == devices]
     topology = database.topology
     if tier is None and len(tiers) == 1 and (not ranks or not topology or topology.by_host):
         tier = tiers[0]
     elif tier is None and topology and devices > 1:
         tier = tier_of(topology.grid, ranks or (0, devices - 1)) or 0
-    points = None if tier is None else curves.get((devices, tier))
-    return tier, Curve([(point.message_bytes, point.duration_us) for point in points]) if points else None
+    return tier, None if tier is None else _curve(curves.get((devices, tier), []))
+
+
+def _curve(points: list[Point]) -> Curve | None:
+    return Curve([(point.message_bytes, point.duration_us) for point in points]) if points else None
 
 
 def explain(curve: Curve, answer: Answer) -> str:

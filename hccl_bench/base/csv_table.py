@@ -2,132 +2,173 @@
 
 import csv
 import io
-import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.files import read_text
-from hccl_bench.base.units import fold
+from hccl_bench.base.files import open_text, read_text
+from hccl_bench.base.numbers import NumberFormat
 
 MAX_TABLE_BYTES = 1 << 30
+MAX_COLUMNS = 1 << 16
+MAX_CELLS = 10**8
 SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
 
-csv.field_size_limit(1 << 24)  # a row's `ranks` can list thousands
+Columns = Mapping[str, type]  # the columns that a reader uses, each with int, float or another type
+Record = tuple[int, list[str]]  # a line's number, and its cells
+
+csv.field_size_limit(1 << 24)
+
+
+@dataclass
+class Sheet:
+    """A table's header and number format. Columns go by the names that the reader gave."""
+
+    path: Path
+    header_line: int
+    separator: str
+    titles: list[str]  # as the file spells them
+    places: dict[str, int]
+    numbers: NumberFormat = field(default_factory=NumberFormat)
+    lines: list["Line"] = field(default_factory=list)
+    has_remarks: bool = False  # a title or comments, which are in no row
+
+    def lines_of(self, records: Iterable[Record]) -> Iterator["Line"]:
+        needed = max(self.places.values()) + 1
+        for number, cells in records:
+            # Tables that were joined with cat repeat the header.
+            if any(cells) and not is_comment(cells) and cells[:needed] != self.titles[:needed]:
+                yield Line(self, number, cells + [""] * (len(self.titles) - len(cells)), len(cells) < needed)
 
 
 @dataclass(slots=True)
 class Line:
-    """One line of a table. Cells are keyed by their folded column name."""
+    sheet: Sheet
+    number: int
+    cells: list[str]
+    short: bool
 
-    path: Path
-    line: int
-    cells: dict[str, str]
-    separator: str
-    titles: dict[str, str]  # the columns as the file spells them
-    short: bool  # it has fewer cells than the header
+    def error(self, problem: object, column: str = "") -> UserError:
+        where = f"column {self.sheet.titles[self.sheet.places[column]]}: " if column else ""
+        return UserError(f"{self.sheet.path}:{self.number}: {where}{problem}")
 
-    def error(self, problem: str) -> UserError:
-        return UserError(f"{self.path}:{self.line}: {problem}")
-
-    def cell_error(self, key: str, problem: object) -> UserError:
-        return self.error(f"column {self.titles[key]}: {problem}")
-
-    def text(self, key: str) -> str:
-        cell = self.cells.get(key, "")
-        return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
-
-    def number(self, key: str, whole: bool = False) -> float | None:
-        cell = self.cells.get(key)
-        if not cell:
-            return None
-        try:
-            return parse_number(cell, self.separator, whole)
-        except UserError as error:
-            raise self.cell_error(key, error) from None
-
-    def integer(self, key: str) -> int | None:
-        value = self.number(key, whole=True)
-        return None if value is None else int(value)
-
-
-def parse_number(cell: str, separator: str, whole: bool = False) -> float:
-    """A number in any spreadsheet's spelling. What could be read two ways is refused."""
-    if cell.isascii() and cell.isdigit() and len(cell) < 30:
-        return int(cell)
-    plain = cell
-    if grouped := _GROUPED.fullmatch(cell):
-        mark, single = grouped[1], len(cell) <= 7 and not grouped[2]
-        if single and mark == "," and not whole and separator != ";":
-            raise UserError(f"{cell!r} may have a decimal comma or a thousands separator; write plain digits")
-        if not single or mark not in ".," or (whole and not cell.endswith(".000")):
-            plain = cell.replace(mark, "")
-    try:
-        value = float(plain.replace(",", "."))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value) or (whole and value != int(value)):
-        raise UserError(f"{cell[:40]!r} is not a {'whole ' if whole else ''}number")
-    if whole and re.search(r"[.,]\d+[eE]", cell):
-        raise UserError(f"{cell!r} was rounded by a spreadsheet; format the column as a number and save it again")
-    return value
-
-
-def read_table(path: Path, required: Collection[str]) -> Iterator[Line]:
-    """The rows under the first line that names every required column."""
-    text = read_text(path, MAX_TABLE_BYTES)
-    if text.startswith("version https://git-lfs"):
-        raise UserError(f"{path}:1: a Git LFS pointer, not a table; run 'git lfs pull' in its repository")
-    return read_rows(path, io.StringIO(text), required)
-
-
-def read_rows(path: Path, lines: Iterator[str], required: Collection[str]) -> Iterator[Line]:
-    skipped, separator, spelt = _find_header(path, lines, required)
-    header = [fold(title) for title in spelt]
-    titles = dict(zip(header, spelt, strict=True))
-    named = max(index for index, name in enumerate(header) if name) + 1
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith("# "):
-                continue
-            row = Line(
-                path,
-                skipped + reader.line_num,
-                dict(zip(header, cells, strict=False)),
-                separator,
-                titles,
-                len(cells) < named,
+    def check_width(self) -> None:
+        if self.short:
+            raise self.error("the row has fewer cells than the header; the file may be cut off")
+        if any(self.cells[(width := len(self.sheet.titles)) :]):
+            raise self.error(
+                f"{len(self.cells)} cells under {width} columns; quote those with {self.sheet.separator!r}"
             )
-            if cells[0][:1].isalpha() and fold(cells[0]) == header[0]:  # tables joined with cat repeat the header
-                continue
-            if any(cells[len(header) :]):
-                raise row.error(f"{len(cells)} cells under {len(header)} columns; quote cells that hold '{separator}'")
-            yield row
-    except csv.Error as error:
-        raise UserError(f"{path}:{skipped + reader.line_num}: {error}") from None
+
+    def text(self, column: str) -> str:
+        return unescape(self.cells[self.sheet.places[column]]) if column in self.sheet.places else ""
+
+    def decimal(self, column: str, whole: bool = False) -> float | None:
+        try:
+            return self.sheet.numbers.read(cell, whole) if (cell := self.text(column)) else None
+        except UserError as error:
+            raise self.error(error, column) from None
+
+    def integer(self, column: str) -> int | None:
+        return None if (value := self.decimal(column, whole=True)) is None else int(value)
 
 
-def _find_header(path: Path, lines: Iterator[str], required: Collection[str]) -> tuple[int, str, list[str]]:
-    missing, empty = list(required), True
-    for number, line in zip(range(1, _HEADER_WITHIN + 1), lines, strict=False):
+def is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("# ")
+
+
+def read_lines(path: Path, limit: int) -> list[str]:
+    return io.StringIO(read_text(path, limit), newline=None).readlines()
+
+
+def split_cells(path: Path, lines: list[str], separator: str, first: int = 1) -> Iterator[Record]:
+    """The records of these lines that are not empty. Cells stay text until the number format is known."""
+    widths = [line.count(separator) + 1 for line in lines]
+    width = max(widths, default=1)
+    if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
+        raise UserError(f"{path}: more than the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells")
+    if width * len(lines) > 10**7 + 10 * sum(widths):  # pandas would pad every line to that width
+        raise UserError(f"{path}:{first + widths.index(width)}: {width:,} cells, far more than the other lines have")
+    import pandas  # slow to import, and most commands read no table
+
+    # Under a first line of full width, pandas takes rows of any length.
+    source, at = io.StringIO("".join([separator.join("x" * width), "\n", *lines])), 0
+    try:
+        frame = pandas.read_csv(
+            source, sep=separator, header=None, dtype=object, na_filter=False, skip_blank_lines=False,
+            skipinitialspace=True, low_memory=False,
+        )  # fmt: skip
+    except pandas.errors.ParserError:
+        unclosed = next((number for number, line in enumerate(lines, first) if line.count('"') % 2), first)
+        raise UserError(f"{path}:{unclosed}: a quotation mark is never closed; the file may be cut off") from None
+    for padded in frame.to_numpy()[1:]:
+        # pandas gives neither a row's line nor its own length, so both are counted from the text.
+        inside = "".join(cells := padded.tolist())
+        end = at + inside.count("\n") + 1
+        length = sum(widths[at:end]) - (end - at - 1) - inside.count(separator)
+        if inside.strip():
+            yield first + at, [cell.strip() for cell in cells[:length]]
+        at = end
+
+
+def read_table(path: Path, columns: Columns, required: Collection[str]) -> Sheet:
+    """The rows under the first line that names every required column."""
+    lines = read_lines(path, MAX_TABLE_BYTES)
+    sheet = _find_header(path, lines, columns, required)
+    records = list(split_cells(path, lines[sheet.header_line :], sheet.separator, sheet.header_line + 1))
+    sheet.lines = list(sheet.lines_of(records))
+    sheet.has_remarks = sheet.header_line > 1 or any(is_comment(cells) for _, cells in records)
+    numeric = [(place, columns[name] is int) for name, place in sheet.places.items() if columns[name] in (int, float)]
+    cells = ((line.cells[place], whole) for line in sheet.lines for place, whole in numeric)
+    sheet.numbers = NumberFormat.of(cells, sheet.separator)
+    return sheet
+
+
+def stream_table(path: Path, columns: Columns, required: Collection[str]) -> Iterator[Line]:
+    """A table that a program wrote, with commas and decimal points: in constant memory, and without pandas."""
+    with open_text(path) as file:
+        sheet = _find_header(path, file, columns, required)
+        if sheet.separator != ",":  # a spreadsheet has saved it since
+            yield from read_table(path, columns, required).lines
+            return
+        reader = csv.reader(file, skipinitialspace=True)
+        try:
+            yield from sheet.lines_of((sheet.header_line + reader.line_num, [*map(str.strip, row)]) for row in reader)
+        except csv.Error as error:
+            raise UserError(f"{path}:{sheet.header_line + reader.line_num}: {error}") from None
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower())
+
+
+def _find_header(path: Path, lines: Iterable[str], columns: Columns, required: Collection[str]) -> Sheet:
+    names, missing, empty = {_key(name): name for name in columns}, list(required), True
+    for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
+        if line.startswith("version https://git-lfs"):
+            raise UserError(f"{path}:1: a Git LFS pointer, not a table; run 'git lfs pull' in its repository")
         empty = empty and not line.strip()
         for separator in SEPARATORS:
-            header = [fold(cell) for cell in line.split(separator)]
-            absent = [name for name in required if fold(name) not in header]
-            if not absent:
-                twice = [name for name in header if name and header.count(name) > 1]
-                if twice:
-                    raise UserError(f"{path}:{number}: the column {twice[0]} appears twice; remove one")
-                return number, separator, [title.strip(' "\r\n') for title in line.split(separator)]
-            missing = min(missing, absent, key=len)
+            # No header is longer than this, so a huge line costs nothing.
+            cells = next(csv.reader([line[: 1 << 16]], delimiter=separator, skipinitialspace=True), [])
+            known = [(names[_key(title)], place) for place, title in enumerate(cells) if _key(title) in names]
+            places = dict(known)
+            if absent := [name for name in required if name not in places]:
+                missing = min(missing, absent, key=len)
+            elif twice := [name for name, place in known if places[name] != place]:
+                raise UserError(f"{path}:{number}: the column {twice[0]} appears twice; remove one")
+            else:
+                return Sheet(path, number, separator, [title.strip() for title in cells], places)
     raise UserError(f"{path}:1: " + ("the file is empty" if empty else f"the header lacks {', '.join(missing)}"))
+
+
+def unescape(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def format_cell(value: object) -> str:
@@ -137,7 +178,7 @@ def format_cell(value: object) -> str:
         return str(value).lower()
     if isinstance(value, tuple | list):
         return " ".join(map(str, value))
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS) and not re.fullmatch(r"[-+][\d.,]+%?", value):
         return "'" + value  # or a spreadsheet would run it
     return str(value)
 

@@ -13,7 +13,7 @@ from typing import Any
 import ijson
 import numpy as np
 
-from hccl_bench.base.csv_table import read_rows
+from hccl_bench.base.csv_table import stream_table
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import fold
 from hccl_bench.collectives.records import match_collective
@@ -110,19 +110,20 @@ def _positive(value: object) -> int | None:
 
 
 def _from_csv(path: Path) -> Iterator[Kernel]:
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        for line in read_rows(path, file, ["Op Name" if path.name.startswith("op_summary") else "Name"]):
-            cells = line.cells
-            kernel = _kernel(
-                cells.get("name") or cells.get("opname", ""), cells.get("type") or cells.get("optype", ""), 0, 0
-            )
-            if kernel:
-                start = line.number("starttimeus" if "starttimeus" in cells else "taskstarttimeus")
-                duration = line.number("durationus" if "durationus" in cells else "taskdurationus")
-                if start is None or duration is None:
-                    raise line.error(f"{kernel.name} has no start time or duration; the file may be cut off")
-                kernel.start_us, kernel.duration_us = start, duration
-                yield kernel
+    titles = ("Name", "Type", "Start Time(us)", "Duration(us)")
+    summary_titles = ("Op Name", "OP Type", "Task Start Time(us)", "Task Duration(us)")
+    columns = dict(zip(titles + summary_titles, (str, str, float, float) * 2, strict=True))
+    required = summary_titles[:1] if path.name.startswith("op_summary") else titles[:1]
+    used: list[str] = []
+    for line in stream_table(path, columns, required):
+        used = used or [a if a in line.sheet.places else b for a, b in zip(titles, summary_titles, strict=True)]
+        if kernel := _kernel(line.text(used[0]), line.text(used[1]), 0, 0):
+            line.check_width()
+            start, duration = line.decimal(used[2]), line.decimal(used[3])
+            if start is None or duration is None:
+                raise line.error(f"{kernel.name} has no start time or duration; the file may be cut off")
+            kernel.start_us, kernel.duration_us = start, duration
+            yield kernel
 
 
 def _from_communication_json(path: Path) -> Iterator[Kernel]:

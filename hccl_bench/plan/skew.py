@@ -1,14 +1,15 @@
 """Uneven splits for the V collectives: --skew's specs and matrices, as element counts."""
 
-import csv
 import math
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from hccl_bench.base.csv_table import SEPARATORS, parse_number
+from hccl_bench.base.csv_table import SEPARATORS, is_comment, read_lines, split_cells
 from hccl_bench.base.errors import UserError, unknown
-from hccl_bench.base.files import read_text
+from hccl_bench.base.numbers import NumberFormat
 from hccl_bench.collectives.layout import Matrix
 
 MAX_MATRIX_BYTES = 128 << 20
@@ -16,6 +17,21 @@ _LAWS = {
     "zipf": ("an exponent from 0 to 100, as in zipf:1.2", 100),
     "hot": ("a fraction from 0 to 1, as in hot:0.5", 1),
 }
+
+
+@dataclass(frozen=True)
+class _EvenRow(Sequence[int]):
+    """A sender with one count for every receiver. As lists, a reverse skew would grow with the ranks squared."""
+
+    each: int
+    n: int
+
+    def __len__(self) -> int:
+        return self.n
+
+    def __getitem__(self, index: Any) -> Any:
+        places = range(self.n)[index]
+        return [self.each] * len(places) if isinstance(places, range) else self.each
 
 
 def is_matrix_file(spec: str) -> bool:
@@ -41,14 +57,11 @@ def read_matrix(path: Path) -> list[list[int]]:
     """A square of counts (row = sender), or one row of them. A title and labels are passed over."""
     if not path.exists() and not path.suffix:
         raise unknown("skew", path.name, ("even", "zipf:S", "hot:FRACTION"))
-    lines = read_text(path, MAX_MATRIX_BYTES).splitlines()
-    last = next((line for line in reversed(lines) if any(map(str.isdigit, line))), "")
-    separator = next((s for s in reversed(SEPARATORS) if s in last), ",")
-    try:
-        rows = [(n, [c.strip() for c in row]) for n, row in enumerate(csv.reader(lines, delimiter=separator), 1)]
-    except csv.Error as error:
-        raise UserError(f"{path}: {error}") from None
-    rows = [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith("# ")]
+    lines = read_lines(path, MAX_MATRIX_BYTES)
+    last = next((line for line in reversed(lines) if any(map(str.isdigit, line)) and line[:2] != "# "), "")
+    # Spaces alone separate what numpy.savetxt writes by default.
+    separator = next((s for s in reversed(SEPARATORS) if s in last), " " if "e+" in last else ",")
+    rows = [(number, cells) for number, cells in split_cells(path, lines, separator) if not is_comment(cells)]
     while rows and not any(map(_numeric, rows[0][1])):
         del rows[0]
     if not rows:
@@ -57,11 +70,12 @@ def read_matrix(path: Path) -> list[list[int]]:
     numbered = not _numeric(corner) and len(rows) == len(heads) + 1 and heads == [str(i) for i in range(len(heads))]
     rows = rows[1:] if numbered and heads else rows  # ranks as labels, as pandas writes them
     first = int(numbered or not any(_numeric(cells[0]) for _, cells in rows))
+    numbers = NumberFormat.of(((cell, True) for _, cells in rows for cell in cells[first:]), separator)
     matrix = []
     for number, cells in rows:
         while not cells[-1]:
             cells.pop()
-        matrix.append([_count(path, number, i + 1, cells[i], separator) for i in range(first, len(cells))])
+        matrix.append([_count(path, number, i + 1, cells[i], numbers) for i in range(first, len(cells))])
         if len(matrix[-1]) != len(matrix[0]):
             raise UserError(f"{path}:{number}: {len(matrix[-1])} counts, but the first row has {len(matrix[0])}")
     if len(matrix) not in (1, len(matrix[0])):
@@ -75,9 +89,9 @@ def _numeric(cell: str) -> bool:
     return cell.lstrip("+-")[:1].isdigit()
 
 
-def _count(path: Path, line: int, column: int, cell: str, separator: str) -> int:
+def _count(path: Path, line: int, column: int, cell: str, numbers: NumberFormat) -> int:
     try:
-        count = int(parse_number(cell, separator, whole=True))
+        count = int(numbers.read(cell, whole=True))
         if not 0 <= count < 1 << 60:
             raise UserError(f"{cell} is not a count of elements; write 0 or more")
     except UserError as error:
@@ -110,7 +124,18 @@ def skewed_counts(spec: str, matrix: Matrix | None, n: int, whole: int, pairs: b
     shuffler = random.Random(seed)
     weights.sort(key=lambda _: shuffler.random())  # random() is the one stream that Python keeps stable
     shares = apportion(whole, [round(weight * 2**40) for weight in weights])
-    return [[share] * n for share in shares] if reverse and pairs else [shares]
+    return [_EvenRow(share, n) for share in shares] if reverse and pairs else [shares]
+
+
+def scaled(matrix: Matrix, factor: int) -> Matrix:
+    return [
+        _EvenRow(row.each * factor, row.n) if isinstance(row, _EvenRow) else [count * factor for count in row]
+        for row in matrix
+    ]
+
+
+def _sent(row: Sequence[int]) -> int:
+    return row.each * row.n if isinstance(row, _EvenRow) else sum(row)
 
 
 def apportion(total: int, weights: Sequence[int]) -> list[int]:
@@ -128,12 +153,15 @@ def loads(matrix: Matrix, pairs: bool) -> list[int]:
     if not pairs:
         return list(matrix[0])
     n = len(matrix[0])
-    received = [sum(column) * (n // len(matrix)) for column in zip(*matrix, strict=True)]
-    sent = [sum(row) for row in matrix] * (n // len(matrix))
+    if isinstance(matrix[0], _EvenRow):
+        received = [sum(row[0] for row in matrix)] * n
+    else:
+        received = [sum(column) * (n // len(matrix)) for column in zip(*matrix, strict=True)]
+    sent = [_sent(row) for row in matrix] * (n // len(matrix))
     return list(map(max, sent, received))
 
 
 def imbalance(matrix: Matrix, pairs: bool) -> float:
     """The busiest rank's load over what it would be with even splits."""
-    even = sum(map(sum, matrix)) / (len(matrix) if pairs else len(matrix[0]))
+    even = sum(map(_sent, matrix)) / (len(matrix) if pairs else len(matrix[0]))
     return round(max(loads(matrix, pairs)) / even, 3)

@@ -8,7 +8,7 @@ from hccl_bench.collectives.dtypes import DTYPES, Dtype
 from hccl_bench.collectives.layout import Counts, Matrix
 from hccl_bench.collectives.records import COLLECTIVES, Collective
 from hccl_bench.plan.row import NOT_TREES
-from hccl_bench.plan.skew import loads, skewed_counts
+from hccl_bench.plan.skew import loads, scaled, skewed_counts
 
 ALIGNMENT = 512
 
@@ -47,7 +47,7 @@ class Workload:
         """In elements of the dtype that the backend sees."""
         whole, scale = self.size_bytes // self.dtype.itemsize, self.dtype.itemsize // self.itemsize
         matrix = skewed_counts(self.skew, self.matrix, self.n, whole, self.collective.split == "pairs", self.seed)
-        return Counts(self.n, whole * scale, self.root, matrix and [[count * scale for count in row] for row in matrix])
+        return Counts(self.n, whole * scale, self.root, matrix and scaled(matrix, scale))
 
     @property
     def itemsize(self) -> int:

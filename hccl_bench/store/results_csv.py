@@ -8,7 +8,6 @@ from typing import Any
 
 from hccl_bench.base.csv_table import Line, format_csv, read_table
 from hccl_bench.base.errors import UserError, unknown
-from hccl_bench.base.units import fold
 from hccl_bench.collectives.dtypes import find_dtype
 from hccl_bench.collectives.records import find_collective
 from hccl_bench.plan.row import COLUMNS, STATUSES, Row, column_values
@@ -21,11 +20,11 @@ def format_results(rows: Iterable[Row]) -> str:
     return format_csv([COLUMNS, *map(column_values, rows)])
 
 
-def _flag(line: Line, key: str) -> bool:
-    cell = line.cells[key].lower()
-    if cell not in ("true", "false", "1", "0"):
-        raise line.cell_error(key, f"{line.cells[key][:40]!r} is neither true nor false")
-    return cell in ("true", "1")
+def _flag(line: Line, column: str) -> bool:
+    cell = line.text(column)
+    if cell.lower() not in ("true", "false", "1", "0"):
+        raise line.error(f"{cell[:40]!r} is neither true nor false", column)
+    return cell.lower() in ("true", "1")
 
 
 @lru_cache(maxsize=256)
@@ -34,34 +33,33 @@ def _numbers(cell: str, kind: type) -> tuple[Any, ...]:
 
 
 def _listed(kind: type) -> Callable[[Line, str], tuple[Any, ...]]:
-    def read(line: Line, key: str) -> tuple[Any, ...]:
-        try:
-            return _numbers(line.cells[key].replace(",", "."), kind)
+    def read(line: Line, column: str) -> tuple[Any, ...]:
+        try:  # a list is text to a spreadsheet, so it keeps its own decimal mark and has no thousands
+            return _numbers(line.text(column).replace(",", "."), kind)
         except ValueError:
-            raise line.cell_error(key, "expected numbers separated by spaces") from None
+            raise line.error("expected numbers separated by spaces", column) from None
 
     return read
 
 
 _BY_TYPE: dict[Any, Callable[[Line, str], Any]] = {
-    str: Line.text, bool: _flag, int: Line.integer, int | None: Line.integer, float | None: Line.number,
+    str: Line.text, bool: _flag, int: Line.integer, int | None: Line.integer, float | None: Line.decimal,
     tuple[int, ...]: _listed(int), tuple[float, ...]: _listed(float),
 }  # fmt: skip
-_READERS = [(column.name, fold(column.name), _BY_TYPE[column.type]) for column in fields(Row)]
+_READERS = {column.name: _BY_TYPE[column.type] for column in fields(Row)}
+_COLUMNS = {name: {Line.integer: int, Line.decimal: float}.get(read, str) for name, read in _READERS.items()}
 
 
 def read_results(path: Path) -> list[Row]:
-    rows = [_row(line) for line in read_table(path, _REQUIRED)]
-    if not rows:
-        raise UserError(f"{path}:2: no rows under the header")
-    return rows
+    sheet = read_table(path, _COLUMNS, _REQUIRED)
+    if not sheet.lines:
+        raise UserError(f"{path}:{sheet.header_line + 1}: no rows under the header")
+    return [_row(line) for line in sheet.lines]
 
 
 def _row(line: Line) -> Row:
-    cells = line.cells
-    if line.short:
-        raise line.error("the row has fewer cells than the header; the file may be cut off")
-    values = {name: read(line, key) for name, key, read in _READERS if cells.get(key)}
+    line.check_width()
+    values = {name: _READERS[name](line, name) for name, place in line.sheet.places.items() if line.cells[place]}
     values |= {name: values[name].lower() for name in _LOWER_CASE if name in values}
     try:
         if absent := [
@@ -76,6 +74,6 @@ def _row(line: Line) -> Row:
         collective = find_collective(values["collective"])
         values |= {"collective": collective.name, "dtype": find_dtype(values["dtype"]).name}
     except UserError as error:
-        raise line.error(str(error)) from None
+        raise line.error(error) from None
     values.setdefault("message_bytes", collective.message_bytes(values["size_bytes"], values["num_devices"]))
     return Row(**values)

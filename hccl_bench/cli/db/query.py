@@ -56,11 +56,8 @@ def query(
     records: list[dict[str, Any]] = []
     for message_bytes in wanted:
         answer = curve.look_up(message_bytes, bracket_linear) if curve else None
-        how = (
-            explain(curve, answer)
-            if curve and answer
-            else f"a miss: no {name} rows for {n} devices" + f" at tier {at}" * (at is not None)
-        )
+        where = "" if at is None else f" at tier {at}"
+        how = explain(curve, answer) if curve and answer else f"a miss: no {name} rows for {n} devices{where}"
         found = {"time_us": answer and answer.time_us, "method": answer.how if answer else "miss", "how": how}
         records.append(
             {"collective": name, "message_bytes": message_bytes, "num_devices": n, "topology_tier": at} | found

@@ -78,7 +78,7 @@ class Database:
     def as_dataset(self) -> Dataset:
         rows: dict[tuple[str, str], Row] = {}
         for table in self.tables.values():
-            for point in table.points:
+            for point in table.points or table.tierless:
                 row, origin = row_of(point, table.collective), self.provenance.origin(table.collective.kernel, point)
                 row.device, row.timing, row.checked = self.device, origin.timing if origin else "", origin is not None
                 rows.setdefault((row.collective, point.key), row)

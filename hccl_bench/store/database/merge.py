@@ -15,8 +15,8 @@ from hccl_bench.plan.row import Row, significant
 from hccl_bench.plan.topology import Tier, Topology, format_grid
 from hccl_bench.store.database.config_text import GENERATED, ConfigText, blank_config
 from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, Origin, Provenance, other_table_names
-from hccl_bench.store.database.table import CurveKey, Point, Table, format_points, point_of, row_of, table_path
 from hccl_bench.timing.modes import fidelity
+from hccl_bench.store.database.table import CurveKey, Point, Table, format_table, point_of, row_of, table_path
 
 DTYPE_TOLERANCE = 0.10
 
@@ -53,6 +53,8 @@ def conflicts(database: Database, offer: Contribution) -> dict[Curve, str]:
         return dict.fromkeys(offered, reason)
     found = {}
     for name, table in database.tables.items():
+        if table.tierless:
+            found |= {curve: "its table has no topology_tier column" for curve in offered if curve[0] == name}
         for point in table.points:
             if (name, point.curve) in offered and (name, point.curve) not in found:
                 origin = database.provenance.origin(table.collective.kernel, point)
@@ -112,7 +114,7 @@ class Merge:
             keys = {point.key for point in points}
             updated = len(keys & {point.key for point in table.points})
             self.counts.update(updated=updated, added=len(keys) - updated)
-            table.points = [point for point in table.points if point.key not in keys] + points
+            table.put(points)
             database.provenance.note(table.collective.kernel, points, offer.origin)
             self.touched.add(name)
             if table.foreign:
@@ -124,11 +126,12 @@ class Merge:
         database = self.database
         for name, table in database.tables.items():
             kept = [point for point in table.points if not everything and (name, point.curve) not in curves]
-            if len(kept) < len(table.points):
-                self.counts["removed"] += len(table.points) - len(kept)
+            tierless = table.tierless if everything or any(curve[0] == name for curve in curves) else []
+            if removed := len(table.points) - len(kept) + len(tierless):
+                self.counts["removed"] += removed
                 self.touched.add(name)
                 self.to_back_up.add(table.path)
-                table.points = kept
+                table.points, table.tierless = kept, []
         self.to_back_up.add(database.folder / PROVENANCE_FILE)
         if everything:
             self.to_back_up.add(database.folder / CONFIG_NAME)
@@ -174,7 +177,7 @@ class Merge:
             names = {table.collective.kernel, *aliases.get(name, ()), *self._stale_names.get(name, ())}
             for path in (database.folder / f"{each}.csv" for each in sorted(names)):
                 if name in self.touched or not path.exists():
-                    files[path] = format_points(table.points)
+                    files[path] = format_table(table)
             present = {point.key for point in table.points}
             recorded = database.provenance.rows.get(table.collective.kernel, {})
             for key in recorded.keys() - present:

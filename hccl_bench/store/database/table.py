@@ -1,19 +1,18 @@
 """One table of the database."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hccl_bench.base.csv_table import Line, format_csv, read_table
+from hccl_bench.base.csv_table import Line, format_csv, read_table, unescape
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.units import fold
 from hccl_bench.collectives.dtypes import DTYPES, match_dtype
 from hccl_bench.collectives.records import COLLECTIVES, Collective
 from hccl_bench.plan.row import Row, significant
 
 HEADER = ("message_bytes", "num_devices", "dtype", "topology_tier", "Duration(us)", "bandwidth_gbps")
-_DURATIONS = ("averagedurationus", "durationus")  # the simulator prefers the first
-_KNOWN = {*map(fold, HEADER), *_DURATIONS, ""}
+ANY_TIER = -1  # of the points in `Table.tierless`
+_DURATIONS = ("Average Duration(us)", "Profiling Average Duration(us)", "Duration(us)")  # as the simulator prefers them
+_COLUMNS = dict(zip(HEADER, (int, int, str, int, float, float), strict=True)) | dict.fromkeys(_DURATIONS, float)
 _DTYPE_ORDER = {dtype.database_name: index for index, dtype in enumerate(DTYPES.values())}
 
 CurveKey = tuple[int, int]  # devices and tier: all that the simulator tells rows apart by
@@ -28,6 +27,7 @@ class Point:
     duration_us: float
     bandwidth_gbps: float | None = None
     line: int = field(default=0, compare=False)
+    user_cells: tuple[str, ...] = field(default=(), compare=False)  # under `Table.user_columns`
 
     @property
     def curve(self) -> CurveKey:
@@ -47,7 +47,17 @@ class Table:
     path: Path
     collective: Collective
     points: list[Point] = field(default_factory=list)
-    foreign: bool = False  # it has columns that a rewrite would drop
+    foreign: bool = False  # it has remarks, or a second duration, that a rewrite would drop
+    user_columns: tuple[str, ...] = ()
+    # In place of `points`, if there is no topology_tier column. The simulator then uses the rows at every tier.
+    tierless: list[Point] = field(default_factory=list)
+
+    def put(self, points: list[Point]) -> None:
+        """A point replaces those of its key, and takes over what users wrote beside them."""
+        written = {point.key: point.user_cells for point in reversed(self.points) if any(point.user_cells)}
+        keys = {point.key for point in points}
+        self.points = [point for point in self.points if point.key not in keys]
+        self.points += [replace(point, user_cells=written.get(point.key, ())) for point in points]
 
     def curves(self) -> dict[CurveKey, list[Point]]:
         """In file order, which decides exact hits."""
@@ -67,7 +77,8 @@ def row_of(point: Point, collective: Collective) -> Row:
     row = Row(
         collective=collective.name, dtype=dtype.name if dtype else point.dtype,
         reduce_op="sum" if collective.reduces else "", root=0 if collective.rooted else None,
-        num_devices=point.num_devices, topology_tier=point.tier, message_bytes=point.message_bytes,
+        num_devices=point.num_devices, topology_tier=None if point.tier == ANY_TIER else point.tier,
+        message_bytes=point.message_bytes,
         size_bytes=collective.buffer_bytes(point.message_bytes, point.num_devices), status="ok",
     )  # fmt: skip
     row.set_time(point.duration_us)
@@ -76,11 +87,15 @@ def row_of(point: Point, collective: Collective) -> Row:
 
 def read_points(path: Path, collective: Collective, problems: list[str] | None = None) -> Table:
     """Bad rows raise, or with `problems` are listed there and passed over."""
-    table = Table(path, collective)
-    for line in read_table(path, HEADER[:4]):
-        table.foreign |= not _KNOWN.issuperset(line.cells) or all(name in line.cells for name in _DURATIONS)
+    sheet = read_table(path, _COLUMNS, HEADER[:3])
+    others = [place for place in range(len(sheet.titles)) if place not in sheet.places.values()]
+    added = [place for place in others if sheet.titles[place] or any(line.cells[place] for line in sheet.lines)]
+    foreign = sheet.has_remarks or sum(name in sheet.places for name in _DURATIONS) > 1
+    table = Table(path, collective, foreign=foreign, user_columns=tuple(unescape(sheet.titles[at]) for at in added))
+    points = table.points if "topology_tier" in sheet.places else table.tierless
+    for line in sheet.lines:
         try:
-            table.points.append(_point(line))
+            points.append(_point(line, added))
         except UserError as error:
             if problems is None:
                 raise
@@ -88,30 +103,41 @@ def read_points(path: Path, collective: Collective, problems: list[str] | None =
     return table
 
 
-def _point(line: Line) -> Point:
-    if line.short:
-        raise line.error("the row has fewer cells than the header; the file may be cut off")
-    size, devices, tier = (line.integer(key) for key in ("messagebytes", "numdevices", "topologytier"))
-    duration = next((value for key in _DURATIONS if (value := line.number(key)) is not None), None)
-    if size is None or devices is None or tier is None or size < 1 or devices < 1 or tier < 0:
-        raise line.error("message_bytes and num_devices must be above 0, and topology_tier 0 or more")
+def _point(line: Line, added: list[int]) -> Point:
+    line.check_width()
+    size, devices = _at_least(1, line, "message_bytes"), _at_least(1, line, "num_devices")
+    tier = _at_least(0, line, "topology_tier") if "topology_tier" in line.sheet.places else ANY_TIER
+    duration = next((value for name in _DURATIONS if (value := line.decimal(name)) is not None), None)
     if duration is None or duration <= 0:
         raise line.error("Duration(us) must be a number above 0")
     dtype = match_dtype(line.text("dtype"))
-    name = dtype.database_name if dtype else line.text("dtype")
-    return Point(size, devices, name, tier, duration, line.number("bandwidthgbps"), line.line)
+    return Point(
+        size, devices, dtype.database_name if dtype else line.text("dtype"), tier, duration,
+        bandwidth_gbps=line.decimal("bandwidth_gbps"), line=line.number,
+        user_cells=tuple(unescape(line.cells[place]) for place in added),
+    )  # fmt: skip
 
 
-def format_points(points: Iterable[Point]) -> str:
+def _at_least(least: int, line: Line, column: str) -> int:
+    if (value := line.integer(column)) is None or value < least:
+        raise line.error(f"must be {least} or more", column)
+    return value
+
+
+def format_table(table: Table) -> str:
     """bf16 first, because the simulator takes the first row of a size whatever its dtype."""
     ordered = sorted(
-        points, key=lambda p: (_DTYPE_ORDER.get(p.dtype, len(_DTYPE_ORDER)), p.dtype, p.curve, p.message_bytes)
+        table.points or table.tierless,
+        key=lambda p: (_DTYPE_ORDER.get(p.dtype, len(_DTYPE_ORDER)), p.dtype, p.curve, p.message_bytes),
     )
-    cells = (
-        (p.message_bytes, p.num_devices, p.dtype, p.tier, p.duration_us, p.bandwidth_gbps or p.true_bandwidth)
-        for p in ordered
-    )
-    return format_csv([HEADER, *cells])
+    rows: list[list[object]] = [[*HEADER, *table.user_columns]]
+    for p in ordered:
+        ours = p.message_bytes, p.num_devices, p.dtype, p.tier, p.duration_us, p.bandwidth_gbps or p.true_bandwidth
+        rows.append([*ours, *(p.user_cells or [""] * len(table.user_columns))])
+    if table.tierless:
+        for row in rows:
+            del row[HEADER.index("topology_tier")]
+    return format_csv(rows)
 
 
 def table_path(folder: Path, name: str) -> Path:
