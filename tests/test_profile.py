@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,22 @@ def test_variants_fold_into_one_operator_and_fused_kernels_stand_apart():
     ])  # fmt: skip
     found = [(e.operator, e.fused, e.calls, e.total_us) for e in read_profile(Path("prof")).entries]
     assert found == [("allgather", False, 2, 40), ("allgather", False, 1, 10), ("MatmulAllReduce", True, 1, 70)]
+
+
+def test_one_stall_shows_as_the_longest_call_and_not_in_the_median(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)  # ranks read this file too, and import no pandas
+    for rank, times in enumerate([(20, 20, 9000, 20, 20), (40, 40, 1000, 40, 40)]):
+        write_rank(rank, [(f"hcom_allReduce__1_{index}_1", "N/A", us) for index, us in enumerate(times)])
+    (entry,) = read_profile(Path("prof")).entries
+    assert (entry.mean_us, entry.median_us, entry.longest_us) == (1024, 30, 9000)
+    assert "30.0 9000" in " ".join(bench("profile prof").out.split())
+
+
+def test_kernel_details_saved_by_a_spreadsheet():
+    output = write_rank(0, [])
+    text = "Name;Type;Start Time(us);Duration(us)\nhcom_allReduce__1_0_1;N/A;5,5;1.234\n"
+    (output / "kernel_details.csv").write_text(text)
+    assert [entry.mean_us for entry in read_profile(Path("prof")).entries] == [1234]
 
 
 def test_waiting_sizes_the_scenario_and_the_database():

@@ -37,6 +37,8 @@ class Entry:
     wait_us: float | None
     last_rank: int | None  # the rank that most often arrived last
     database_us: float | None = None
+    median_us: float = 0.0  # over calls, each averaged over its ranks, like the mean
+    longest_us: float = 0.0  # of any call on any rank
 
 
 @dataclass
@@ -149,7 +151,7 @@ def _entries(kinds: list[_Kind], groups: dict[str, _Group], devices: int | None,
     # Where only some ranks' files give a call's size, it is the call's size.
     sized = np.array([(kind.elements is not None) * len(kinds) + i for i, kind in enumerate(kinds)], np.int32)
     call_kind = np.maximum.reduceat(sized[kind_of[order]], starts) % len(kinds)
-    shortest = order[starts]
+    shortest, longest_us = order[starts], durations[order[starts + counts - 1]]
     del order, starts
     merged: dict[tuple[object, ...], list[int]] = {}
     for index in np.unique(call_kind):
@@ -165,6 +167,7 @@ def _entries(kinds: list[_Kind], groups: dict[str, _Group], devices: int | None,
             kind.operator, kind.fused, dtype.name if dtype else "", _message_bytes(kind), group.label,
             kind.group_size or len(group.members) or devices, group.members, len(calls),
             round(float(mean[calls].sum()), 3), round(float(mean[calls].mean()), 3), None, None, None,
+            median_us=round(float(np.median(mean[calls])), 3), longest_us=round(float(longest_us[calls].max()), 3),
         )  # fmt: skip
         collective = COLLECTIVES.get(kind.operator)
         # A root, or a sender, may finish first without having come last.

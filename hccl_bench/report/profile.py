@@ -39,6 +39,10 @@ def profile_table(profile: Profile, with_database: bool) -> str:
             for e in plain
         ]
         blocks.append(columns(header, cells, "<<>>>>><"))
+    if repeated := [entry for entry in plain if entry.calls > 1]:
+        header = ["operator", "dtype", "message", "median us", "longest us", "group"]
+        cells = [[*_named(e), format_number(e.median_us), format_number(e.longest_us), _group(e)] for e in repeated]
+        blocks.append(["The typical call, and the longest one on any rank", *columns(header, cells, "<<>>><")])
     if shared := [entry for entry in plain if entry.wait_us is not None]:
         header = ["operator", "dtype", "message", "transfer us", "waiting us", "last rank", "group"]
         cells = [
@@ -55,11 +59,10 @@ def profile_table(profile: Profile, with_database: bool) -> str:
             ["Transfer, and waiting for the rank that arrives last, per call", *columns(header, cells, "<<>>>><")]
         )
     if fused := [entry for entry in profile.entries if entry.fused]:
-        cells = [[e.calls, format_number(e.mean_us), format_number(e.total_us / 1e3), e.operator] for e in fused]
-        blocks.append(
-            [
-                "Fused MC2 kernels, whose time includes computing",
-                *columns(["calls", "mean us", "total ms", "kernel"], cells, ">>><"),
-            ]
-        )
+        header = ["calls", "mean us", "median us", "longest us", "total ms", "kernel"]
+        cells = [
+            [e.calls, *map(format_number, (e.mean_us, e.median_us, e.longest_us, e.total_us / 1e3)), e.operator]
+            for e in fused
+        ]
+        blocks.append(["Fused MC2 kernels, whose time includes computing", *columns(header, cells, ">>>>><")])
     return paragraphs([*blocks, [line for note in profile.notes for line in wrap(f"Note: {note}.")]])
