@@ -153,12 +153,49 @@ def test_flags_override_a_scenario_and_its_sweeps():
             "aliases expand",
         ),
         ("", "empty"),
+        ("collectives: allreduce\nsize_basis：message\n\nno_db: true\n", "s.yaml:2: .*full-width colon"),
+        ("size_basis：message\ncollectives: allreduce\n", "s.yaml:1: .*full-width colon"),
+        ("description: 说明：解码\ncollectives: allreduce\nsizes：1K", "s.yaml:3: .*full-width colon"),
+        ("# mine\ncollectives：allreduce\n", "s.yaml:2: .*full-width colon"),
+        ("sweeps:\n  - collectives：allreduce\n", "s.yaml:2: .*full-width colon"),
+        ("sweeps:\n  - {collectives：allreduce}\n", "s.yaml:2: .*full-width colon"),
+        ("collectives: allreduce\ndevices: [2，4]\n", "s.yaml:2: .*full-width comma"),
+        ("sweeps:\n  - {collectives: allreduce, stepfactor: 1,5}\n", "s.yaml:2: the comma in '1,5'"),
+        ("collectives: allreduce\nsizes: [1,024]\n", "s.yaml:2: .*a comma separates sizes"),
+        pytest.param("collectives: allreduce\nsizes: " + "9" * 5000, "s.yaml:2: .*not a size", id="long size"),
+        pytest.param(
+            f"description: &a {'x' * 50_000}\ntiers: [{'*a,' * 5000}]", "s.yaml:2: aliases expand", id="long text"
+        ),
     ],
 )
 def test_a_bad_scenario_gives_its_line(text, message):
     Path("s.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         plan_for("s.yaml")
+
+
+def test_too_many_cases_are_refused_before_any_is_made(monkeypatch):
+    monkeypatch.setattr("hccl_bench.plan.planner.Row", None)
+    Path("s.yaml").write_text("sweeps:\n- &s {collectives: allreduce, b: 2, e: 100000, i: 2}\n" + "- *s\n" * 50)
+    with pytest.raises(UserError, match=r"counting repeats, .* 200,000 cases"):
+        plan_for("s.yaml")
+
+
+def test_the_count_of_cases_is_exact(monkeypatch):
+    axes = {"dtype": "int8,fp32", "op": "sum,max", "skew": "even,zipf:1", "sizes": "1,2,1K", "devices": "2,3"}
+    axes |= {"npus": "6", "groups": "one,all", "cache": "warm,cold", "env": ["A=1,2"]}
+    count = len(plan_for("allreduce,alltoallv", **axes).rows)
+    monkeypatch.setattr("hccl_bench.plan.sizes.MAX_CASES", count)
+    plan_for("allreduce,alltoallv", **axes)
+    monkeypatch.setattr("hccl_bench.plan.sizes.MAX_CASES", count - 1)
+    with pytest.raises(UserError, match="limit"):
+        plan_for("allreduce,alltoallv", **axes)
+
+
+def test_a_comma_in_a_configs_number_is_named():
+    Path("c.yaml").write_text("topology:\n  tiers:\n    0: {name: a, bandwidth_gbps: 1,224, latency_us: 5}\n")
+    with pytest.raises(UserError, match=r"c\.yaml:3: the comma in '1,224'"):
+        plan_for("allreduce", config="c.yaml")
 
 
 def test_a_scenario_saved_on_windows_reads_the_same():

@@ -1,6 +1,7 @@
 """Parsers for values that may come from a flag or from YAML, and the base of strict schemas."""
 
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
@@ -76,6 +77,8 @@ def above(least: float, most: float = 1e9) -> Parser:
 
 
 def size(value: Any) -> int:
+    if re.match(r"0\d\d(?!\d)", text(value)):  # the end of 1,024
+        raise UserError(f"{text(value)[:40]!r} looks like the end of a number; a comma separates sizes, not thousands")
     if not (parsed := parse_size(text(value))):
         raise UserError("a size must be at least 1 byte")
     return parsed

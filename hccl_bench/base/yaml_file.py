@@ -4,6 +4,7 @@ Scalars stay text, so that `8.10` and `2026-03-04` arrive as typed and a file's 
 pass through the same parsers as flags.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,9 @@ from hccl_bench.base.files import read_text
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 100
 MAX_VALUES = 500_000
+_CHARACTERS_PER_VALUE = 32
+_FULL_WIDTH = {"\uff1a": ("colon", ":"), "\uff0c": ("comma", ",")}  # what a Chinese input method types
+_KEY_WITH_FULL_WIDTH_COLON = re.compile(r"[ -]*\w[\w -]{0,100}\uff1a", re.ASCII)
 
 Model = TypeVar("Model", bound=BaseModel)
 Place = tuple[str | int, ...]
@@ -56,15 +60,33 @@ def parse_yaml(name: str, text: str) -> Document:
         _Builder(document, iter(YAML(typ="safe", pure=True).parse(text))).build()
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
+        start = getattr(error, "context_mark", None) or mark
+        if mark and start:
+            _check_colons(document, max(min(start.line, mark.line - 1), 0), mark.line + 1)
         problem = str(getattr(error, "problem", None) or error).splitlines()[0]
         near = "".join(text.splitlines()[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
         hint = "; use plain spaces, not tabs or no-break spaces" if {"\t", "\xa0"} & set(near) else ""
         raise UserError(f"{name}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}{hint}") from None
     if not isinstance(document.data, dict):
+        _check_colons(document, 0, None)
         raise UserError(
             f"{name}:1: " + ("the file is empty" if document.data is None else "expected 'key: value' lines")
         )
     return document
+
+
+def _check_colons(document: Document, start: int, end: int | None) -> None:
+    """Only for lines that failed to parse, since a description may hold any character."""
+    for number, line in enumerate(document.text.splitlines()[start:end], start + 1):
+        if key := _KEY_WITH_FULL_WIDTH_COLON.match(line):
+            raise UserError(f"{document.name}:{number}: {_full_width(key[0])}") from None
+
+
+def _full_width(typed: str) -> str:
+    for mark, (name, plain) in _FULL_WIDTH.items():
+        if mark in typed:
+            return f"'{mark}' is a full-width {name}; type '{plain}' and a space instead"
+    return ""
 
 
 class _Builder:
@@ -102,6 +124,8 @@ class _Builder:
             return value
         if isinstance(event, events.ScalarEvent):
             value = None if not event.style and event.value.lower() in ("", "~", "null") else event.value
+            # Text is work too, and may be a list joined by commas.
+            self.values += event.value.count(",") + len(event.value) // _CHARACTERS_PER_VALUE
         elif isinstance(event, events.SequenceStartEvent):
             value = [self.value(item, (*place, index)) for index, item in enumerate(self.children())]
         else:
@@ -119,12 +143,24 @@ class _Builder:
         for key in self.children():
             if not isinstance(key, events.ScalarEvent):
                 raise self.error(key, "a key must be plain text")
+            if found and not key.style:
+                self.check_split_number(key, next(reversed(found.values())))
             inner = (*place, normal_key(key.value))
             if inner in self.document.lines:
                 raise self.error(key, f"the key {key.value!r} appears twice; remove one")
             self.document.lines[inner] = key.start_mark.line + 1
             found[key.value] = self.value(next(self.stream), inner)
         return {**found.pop("<<"), **found} if isinstance(found.get("<<"), dict) else found
+
+    def check_split_number(self, key: Any, before: Any) -> None:
+        """YAML reads {latency_us: 5,5} as 5, and a key '5' without a value."""
+        after = self.document.text[key.end_mark.index : key.end_mark.index + 20] if key.value[:1].isdigit() else ":"
+        if isinstance(before, str) and before[-1:].isdigit() and not after.lstrip().startswith(":"):
+            raise self.error(
+                key,
+                f"the comma in '{before[:40]},{key.value[:40]}' ends the value; "
+                "write a number with a decimal point and no thousands separator, or a list in [ ]",
+            )
 
 
 def validate(model: type[Model], data: Any, describe: Callable[[Place], str]) -> Model:
@@ -143,4 +179,8 @@ def validate(model: type[Model], data: Any, describe: Callable[[Place], str]) ->
         else:
             expected = error["msg"].split(", unable")[0].replace("Input should", "should")
             problem = f"{repr(error['input'])[:60]} {expected}"
+        if hint := _full_width(
+            error["input"] if error["type"] == "model_type" and isinstance(error["input"], str) else problem
+        ):
+            problem = f"{problem.partition(';')[0]}: {hint}"
         raise UserError(f"{describe((*error['loc'], *getattr(cause, 'place', ())))}: {problem}") from None

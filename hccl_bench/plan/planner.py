@@ -22,7 +22,7 @@ from hccl_bench.plan.row import NOT_TREES, Row
 from hccl_bench.plan.scenario import Request
 from hccl_bench.plan.settings import DEFAULT_BUFFSIZE_MB, hazards
 from hccl_bench.plan.site import Site
-from hccl_bench.plan.sizes import MAX_CASES, buffer_sizes, names_sizes, sweep_sizes, too_many
+from hccl_bench.plan.sizes import buffer_sizes, check_case_count, names_sizes, sweep_sizes
 from hccl_bench.plan.support import travels_as_bytes
 from hccl_bench.plan.timing_choice import choose_timing
 from hccl_bench.plan.topology import Topology, format_grid, shape_of
@@ -88,12 +88,11 @@ class _Planner:
         plan = self.plan
         timing = choose_timing(self.request, self.site, plan.notes)
         self.check_axes_apply(sweeps)
+        check_case_count((axes, ((each.n, len(each.groups)) for each in self.seatings(axes))) for axes in sweeps)
         rows: dict[tuple[object, ...], Row] = {}
         for axes in sweeps:
             for row in self.sweep(axes, timing):
                 rows.setdefault(row.key, row)
-                if len(rows) > MAX_CASES:
-                    raise too_many("the sweep has")
         plan.rows = list(rows.values())
         groups = {id(row.ranks): row.ranks for row in plan.rows if row.status == "planned"}
         used = {rank for group in groups.values() for rank in group}
@@ -115,8 +114,6 @@ class _Planner:
         sizes = sweep_sizes(axes)
         algorithms = [self.algorithm(name) for name in axes.algorithm]
         skews = [self.skew(spec) for spec in axes.skew]
-        if prod(map(len, axes.env.values())) > MAX_CASES:
-            raise too_many("--env gives")
         seatings = list(self.seatings(axes))
         for env, seating, name in product(env_labels(axes.env), seatings, axes.collectives):
             collective = COLLECTIVES[name]
@@ -211,7 +208,7 @@ class _Planner:
                 largest[row.env] = max(largest.get(row.env, 0), row.size_bytes)
         exceeded = {}
         for env, size in largest.items():
-            setting = (self.site.settings | env_values(env)).get("HCCL_BUFFSIZE", "")
+            setting = (self.site.settings | env_values(env)).get("HCCL_BUFFSIZE", "")[:30]
             megabytes = (
                 int(setting) if setting.isdecimal() else DEFAULT_BUFFSIZE_MB if self.site.backend == "hccl" else None
             )

@@ -1,11 +1,14 @@
 """The sizes of a sweep."""
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
+from itertools import product
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import exact_size
-from hccl_bench.collectives.records import Collective
+from hccl_bench.collectives.dtypes import DTYPES
+from hccl_bench.collectives.records import COLLECTIVES, Collective
 from hccl_bench.plan.options import Axes
 
 DEFAULT_BEGIN, DEFAULT_END = 1 << 10, 16 << 20
@@ -49,3 +52,19 @@ def buffer_sizes(sizes: list[int], basis: str, collective: Collective, itemsize:
     granule = collective.granule(itemsize, n)
     wanted = (collective.buffer_bytes(size, n) if basis == "message" else size for size in sizes)
     return list(dict.fromkeys(-(-size // granule) * granule for size in wanted))
+
+
+def check_case_count(sweeps: Iterable[tuple[Axes, Iterable[tuple[int, int]]]]) -> None:
+    """Refuses before any case is made. A sweep comes with its groups, as (devices, how many run together)."""
+    total = 0
+    for axes, groups in sweeps:
+        sizes = sweep_sizes(axes)
+        variants = math.prod(map(len, (axes.algorithm, axes.cache, *axes.env.values())))
+        for n, together in groups:
+            for name, dtype in product(axes.collectives, axes.dtype):
+                collective = COLLECTIVES[name]
+                ops, skews = len(axes.op) if collective.reduces else 1, len(axes.skew) if collective.uneven else 1
+                buffers = buffer_sizes(sizes, axes.size_basis, collective, DTYPES[dtype].itemsize, n)
+                total += variants * together * ops * skews * len(buffers)
+                if total > MAX_CASES:
+                    raise too_many("counting repeats, the sweep has")
