@@ -1,3 +1,24 @@
-from hccl_bench.cli.main import main
+"""Where the program starts. It imports next to nothing, so that Ctrl-C is quiet from the first moment."""
 
-main()
+import os
+import signal
+
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+def main() -> None:
+    usual = signal.getsignal(signal.SIGINT)
+    if usual is signal.default_int_handler:  # a background job goes on ignoring it
+        # There is nothing to clean up yet, and an import can swallow an exception or turn it into another.
+        signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
+    from hccl_bench.cli import main as command_line
+
+    try:
+        signal.signal(signal.SIGINT, usual)
+        command_line.main()
+    except KeyboardInterrupt:
+        raise SystemExit(_INTERRUPTED) from None
+
+
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,15 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.cli.common import emit, emit_json, format_option, parsed
 from hccl_bench.cli.flags import FLAGS, given, with_flags
 
-MAX_TRANSFERS = 10_000_000
+MAX_PROOF_WORK = 5_000_000  # steps and transfers, over all ranks and loops
+
+
+def _check_work(work: int) -> None:
+    if work > MAX_PROOF_WORK:
+        raise UserError(
+            f"the proof would take more than the limit of {MAX_PROOF_WORK:,} steps and transfers; "
+            "lower --grid or --size, or raise --ccl-buffer"
+        )
 
 
 @click.command(short_help="Prove and show an algorithm tree.")
@@ -36,7 +44,7 @@ def algorithm(tree: str, collective: str, size: str, dtype: str, output_format: 
     """
     from hccl_bench.algorithms import cost, ownership, proof, schedule, tree_file
     from hccl_bench.algorithms.steps import Slots
-    from hccl_bench.algorithms.tree import DEFAULT_CCL_BYTES, TREE_COLLECTIVES, leaves
+    from hccl_bench.algorithms.tree import DEFAULT_CCL_BYTES, TREE_COLLECTIVES
     from hccl_bench.base import schema
     from hccl_bench.collectives.dtypes import find_dtype
     from hccl_bench.collectives.records import find_collective
@@ -53,16 +61,17 @@ def algorithm(tree: str, collective: str, size: str, dtype: str, output_format: 
     if not (grid := chosen.get("grid") or (topology and topology.grid)):
         raise UserError("give the group's shape with --grid, as in --grid 2,4")
     sizes, ranks = tuple(grid[::-1]), prod(grid)
+    _check_work(ranks * (ranks - 1))  # the least that any tree needs
     name, text = tree_file.find_tree(tree, Path(tree))
     fitted = ownership.fit(tree_file.tree_for(tree if text else name, text, sizes), record.name, sizes, name)
     itemsize = parsed("--dtype", dtype, find_dtype).itemsize
     (size_bytes,) = buffer_sizes([parsed("--size", size, schema.size)], "buffer", record, itemsize, ranks)
     slots = Slots(ranks, size_bytes // itemsize, chosen.get("ccl_buffer", DEFAULT_CCL_BYTES) // itemsize)
-    if not slots.chunk or ranks**2 * len(slots.loops) * len(list(leaves(fitted.root))) > MAX_TRANSFERS:
-        raise UserError(
-            f"ranks squared x loops x leaves is over the proof's limit of {MAX_TRANSFERS:,}; "
-            "lower --grid or --size, or raise --ccl-buffer"
-        )
+    if not slots.chunk:
+        raise UserError(f"--ccl-buffer is below the limit of one element for each of {ranks} ranks; raise it")
+    # Ranks and loops are alike, so the first loop of one rank gives the work.
+    first_loop = schedule.compile_rank(fitted, Slots(ranks, slots.chunk * ranks, slots.ccl_count), 0)
+    _check_work(ranks * len(slots.loops) * sum(1 + len(step.sends) for step in first_loop))
     links = level_links(topology, sizes) if topology else None
     gc.disable()  # millions of small tuples, none in a cycle
     schedules = [schedule.compile_rank(fitted, slots, rank) for rank in range(ranks)]

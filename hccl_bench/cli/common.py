@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from hccl_bench.base.errors import UserError
+from hccl_bench.base.errors import Fault, UserError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,8 +33,10 @@ def emit(content: str | bytes) -> None:
             content if isinstance(content, bytes) else content.encode(sys.stdout.encoding, "backslashreplace")
         )
         sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
+        if not isinstance(error, BrokenPipeError):
+            raise Fault(f"cannot write to stdout: {error.strerror}") from None
 
 
 def emit_records(records: Sequence[Mapping[str, Any]], output_format: str) -> None:

@@ -1,4 +1,4 @@
-"""The entry point. Commands import what they need when they run, which keeps --help quick."""
+"""The command line. Commands import what they need when they run, which keeps --help quick."""
 
 import os
 import sys
@@ -63,11 +63,25 @@ def _dispatch() -> int:
     except BrokenPipeError:  # as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitCode.OK
+    except (ImportError, RuntimeError) as error:  # what some libraries make of Ctrl-C during their import
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            return ExitCode.INTERRUPTED
+        raise
     except OSError as error:
         raise Stop(f"{error.filename or 'cannot go on'}: {error.strerror or error}") from None
 
 
+def _fill_closed_streams() -> None:
+    """After `>&-`, the next file to be opened would become stdout, and get whatever a library prints."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)  # the lowest free one, which is the closed one
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
+
+
 def main() -> NoReturn:
+    _fill_closed_streams()
     try:
         sys.exit(_dispatch())
     except Stop as error:

@@ -1,0 +1,49 @@
+"""Closed streams, an early Ctrl-C, and what starting must not import."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.product import ONCE, bench, column, refused, results
+
+
+def redirected(how):
+    return ["bash", "-c", f'exec "$@" {how}', "bash"]
+
+
+@pytest.mark.parametrize("closed", [">&-", "2>&-", "<&- >&- 2>&-"])
+def test_closed_streams_change_no_exit_code(closed):
+    bench("list dtypes", under=redirected(closed))
+    assert bench("report absent", code=2, under=redirected(closed)).out == ""
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_stdout_is_one_error():
+    (line,) = bench("list dtypes", code=3, under=redirected(">/dev/full")).err.splitlines()
+    assert "cannot write to stdout" in line
+
+
+def test_a_run_needs_neither_streams_nor_pandas():
+    Path("pandas.py").write_text("open('pandas was imported', 'w')\nraise ImportError")
+    env = {"PYTHONPATH": str(Path.cwd())}
+    bench("--help", env=env)
+    bench("run alltoallv --skew zipf:1 --dry-run", env=env)
+    command = f"run alltoallv --skew zipf:1:reverse --devices 3 --sizes 6K --no-db --out run {ONCE}"
+    bench(command, env=env, under=redirected(">&- 2>&-"))
+    assert column(results(), "status") == ["ok"] and not Path("pandas was imported").exists()
+
+
+@pytest.mark.parametrize("module", ["click", "pydantic"])
+def test_ctrl_c_during_an_import_is_quiet(module):
+    Path(f"{module}.py").write_text(
+        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\n"
+        "except KeyboardInterrupt as error:\n    raise ImportError from error\n"
+    )
+    assert bench("run --dry-run", code=130).err.strip() == ""
+
+
+@pytest.mark.parametrize(
+    "arguments", ["ring --grid 3000", "ring --grid 1800", "mesh --grid 2 --size 1T --ccl-buffer 1K"]
+)
+def test_a_proof_past_the_limit_is_refused(arguments):
+    assert "limit of 5,000,000 steps and transfers" in refused(f"algorithm {arguments}")
