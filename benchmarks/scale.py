@@ -9,11 +9,11 @@ import time
 
 from common import state, sweep
 
-from hccl_bench.launch.channel import Channel
-from hccl_bench.launch.fleet import Fleet, allow_many_sockets
+from hccl_bench.base.channel import Channel
+from hccl_bench.hardware.inventory import Inventory, RankLocation
+from hccl_bench.launch.rank_pool import RankPool, allow_many_sockets
 from hccl_bench.launch.watch import ParentWatch
-from hccl_bench.measure.loop import Loop, units_of
-from hccl_bench.plan.site import Seat, Site
+from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.store.run_writer import RunWriter
 from tests.support.made_up import plan_for
 
@@ -43,17 +43,19 @@ def simulate(world: int, folder: str) -> tuple[float, float]:
     if not (followers := os.fork()):
         answer_for_all([theirs for _, theirs in pairs])
     started = time.process_time()
-    seats = tuple(Seat(rank, f"host{rank // 16}", f"host{rank // 16}", rank % 16, rank % 16) for rank in range(world))
-    site = Site("hccl", "Ascend910_9382", 1 << 36, 1, seats=seats, launched=True, device_count=16)
+    locations = tuple(
+        RankLocation(rank, f"host{rank // 16}", f"host{rank // 16}", rank % 16, rank % 16) for rank in range(world)
+    )
+    inventory = Inventory("hccl", "Ascend910_9382", 1 << 36, 1, locations=locations, launched=True, device_count=16)
     plan = plan_for(
-        "allreduce,alltoallv", site, minbytes="1M", maxbytes="512M", iters="1", no_db=True, out=f"{folder}/{world}"
+        "allreduce,alltoallv", inventory, minbytes="1M", maxbytes="512M", iters="1", no_db=True, out=f"{folder}/{world}"
     )
     planned = time.process_time()
     writer = RunWriter.create(plan, "run", {})
     writer.finished = writer.record
-    fleet = Fleet({rank: Channel(ours) for rank, (ours, _) in enumerate(pairs)}, {}, "127.0.0.1", ParentWatch(None))
-    fleet.seat(plan)
-    assert len(Loop(plan, fleet, writer).measure(units_of(plan.rows))) == 20
+    pool = RankPool({rank: Channel(ours) for rank, (ours, _) in enumerate(pairs)}, {}, "127.0.0.1", ParentWatch(None))
+    pool.assign(plan)
+    assert len(Loop(plan, pool, writer).measure(case_sets(plan.rows))) == 20
     writer.end("complete", 0)
     os.kill(followers, 9)
     return planned - started, time.process_time() - planned

@@ -14,7 +14,7 @@ import torch
 from common import state, sweep
 
 from hccl_bench.analysis.lookup import consult
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.folder import find_folder, open_database
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.importers.profile_records import Kernel
-from hccl_bench.measure.kernels import Burst, match
+from hccl_bench.importers.kernel_files import Kernel
+from hccl_bench.importers.kernel_matching import Burst, match
 from tests.support.launchers import by_hand
 from tests.support.product import DOUBLE, ONCE, bench, column, finish, refused, results, table
 

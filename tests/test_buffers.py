@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hccl_bench.measure.buffers import Arena, Membership
-from hccl_bench.plan.workload import Workload
+from hccl_bench.operations.workload import Workload
+from hccl_bench.worker.buffers import Arena, Membership
 
 EVICT = 1 << 20
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hccl_bench.analysis.lookup import Curve, leave_one_out
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.table import HEADER, read_points
 from tests.support.made_up import A3, plan_for, straight, write_run
 from tests.support.product import ONCE, SHARED, bench, column, finish, needs_shared, refused, start, table
@@ -71,7 +71,7 @@ def test_only_plain_rows_are_filed():
 
 def test_a_given_config_keeps_its_comments_and_names_tables_twice():
     Path("c.yaml").write_text(CONFIG)
-    write_run("a", "reducescatter", site=A3, config="c.yaml", sizes="1M")
+    write_run("a", "reducescatter", inventory=A3, config="c.yaml", sizes="1M")
     bench("db add a")
     written = (A3_FOLDER / "comm_config.yaml").read_text()
     assert all(
@@ -110,7 +110,7 @@ def test_into_an_msmodeling_folder():
     folder = Path(NAME, "hccl/v8.5")
     folder.mkdir(parents=True)
     (folder / TABLE).write_text(",".join(HEADER) + "\n1024,16,INT8,1,33.5,0.03\n")
-    write_run("npu", site=A3, device_name=NAME, dtype="bf16,fp16", sizes="1K")
+    write_run("npu", inventory=A3, device_name=NAME, dtype="bf16,fp16", sizes="1K")
     assert 'communication_data_ref: "../../hccl/v8.5/"' in bench(f"db add npu --into {folder} --dtype bf16").out
     assert column(rows(folder), "num_devices") == ["2", "16"] and not (folder / "comm_config.yaml").exists()
     assert "CPU_GLOO" in refused(f"db add {write_run('cpu')} --into {folder}")
@@ -181,7 +181,7 @@ def test_query_says_how():
     ],
 )
 def test_check_finds_each_error_with_its_line(line, error):
-    bench(f"db add {write_run('a', site=A3, device_name=NAME, sizes='1K')}")
+    bench(f"db add {write_run('a', inventory=A3, device_name=NAME, sizes='1K')}")
     with (A3_FOLDER / TABLE).open("a") as file:
         file.write(line + "\n")
     (found,) = json.loads(bench("db check results/db --format json", code=1).out)["errors"]
@@ -198,7 +198,7 @@ def test_checks_scenario_fills_exactly_the_gaps():
     def clock(row):
         return straight(row) * row.num_devices
 
-    bench(f"db add {write_run('a', 'a3-matrix', clock, site=A3, devices='2,16', maxbytes='1M')}")
+    bench(f"db add {write_run('a', 'a3-matrix', clock, inventory=A3, devices='2,16', maxbytes='1M')}")
     missing = json.loads(bench("db check results/db --scenario gaps.yaml --format json").out)["missing"]
     assert len(plan_for("gaps.yaml", A3).rows) == len(missing) > 2000
     assert not any(gap["dtype"] == "fp8e4m3" and gap["collective"] == "allreduce" for gap in missing)
@@ -206,7 +206,7 @@ def test_checks_scenario_fills_exactly_the_gaps():
         gap["num_devices"] == 64 and gap["collective"] == "allgather" and gap["message_bytes"] == 1 << 30
         for gap in missing
     )
-    bench(f"db add {write_run('b', 'gaps.yaml', clock, site=A3)}")
+    bench(f"db add {write_run('b', 'gaps.yaml', clock, inventory=A3)}")
     assert "lacks 0 of" in bench("db check results/db").out
 
 
@@ -216,7 +216,7 @@ def test_fit_recovers_latency_and_bandwidth_and_keeps_comments():
         "a",
         "allgather",
         lambda row: 12 + row.size_bytes * 0.75 / 80e3,
-        site=A3,
+        inventory=A3,
         config="c.yaml",
         devices="4",
         maxbytes="1G",

@@ -21,7 +21,9 @@ def assert_true(rows, timing, within=0.01, **speed):
 
 
 def test_a_plain_run_reads_and_files_the_true_time(npu):
-    bench(f"run allreduce,allgather,alltoallv,broadcast,sendrecv --sizes 1K,1M --devices 2,3 {DEVICE} --out run", env=npu)
+    bench(
+        f"run allreduce,allgather,alltoallv,broadcast,sendrecv --sizes 1K,1M --devices 2,3 {DEVICE} --out run", env=npu
+    )
     assert_true(results(), "device")
     assert float(table(TABLE.read_text())[0]["Duration(us)"]) == pytest.approx(10.05, abs=0.01)
 
@@ -60,7 +62,9 @@ def test_a_pipelined_row_says_when_it_is_bound_by_the_host(npu):
 
 def test_a_graph_reads_the_true_time_and_is_freed_before_its_group(npu):
     env = npu | {"CANN_EMU_TRACE": "trace", "CANN_EMU_NO_CAPTURE": "HcclBroadcast"}
-    bench(f"run broadcast,allreduce,allgather,alltoallv --sizes 1K,8K,1M {FEW} --timing graph --no-db --out run", env=env)
+    bench(
+        f"run broadcast,allreduce,allgather,alltoallv --sizes 1K,8K,1M {FEW} --timing graph --no-db --out run", env=env
+    )
     rows = results()
     assert column(rows[:3], "status") == ["skipped"] * 3 and "cannot be captured" in rows[0]["reason"]
     assert_true(rows[3:], "graph")

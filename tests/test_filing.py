@@ -18,7 +18,9 @@ TABLE = FOLDER / "hcom_allReduce_.csv"
 def sweep(out, time_us, timing, sizes="1K", settings=None, **more):
     """Files a made-up run as `run` does, and returns what it said."""
     facts = {"settings": settings or {}}
-    run = write_run(out, clock=lambda _: time_us, site=A3, device_name=NAME, timing=timing, sizes=sizes, facts=facts, **more)
+    run = write_run(
+        out, clock=lambda _: time_us, inventory=A3, device_name=NAME, timing=timing, sizes=sizes, facts=facts, **more
+    )
     said = []
     file_sweep(read_plan(run, read_info(run)), read_run(run).rows, run, settings or {}, said.append)
     return " ".join(said)

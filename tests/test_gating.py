@@ -13,7 +13,9 @@ class Host:
 
     def __call__(self, calls, warmup, gate):
         self.bursts.append((calls, gate))
-        queueing = calls * self.launch + (self.stalls.pop(0) if self.stalls else 0) + (gate if calls > self.depth else 0)
+        queueing = (
+            calls * self.launch + (self.stalls.pop(0) if self.stalls else 0) + (gate if calls > self.depth else 0)
+        )
         in_time = queueing <= gate
         report = {"samples": [1e-5 if in_time else 9e-5], "elapsed": gate, "launch": self.launch, "queueing": queueing}
         return {0: report | {"in_time": True}, 1: report | {"in_time": in_time}}

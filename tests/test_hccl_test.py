@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.hccl_test import buffer_bytes, expansion_mode, sweep_values
 from tests.support.launchers import launcher_command
 from tests.support.product import DOUBLE, bench, column, fault, finish, refused, results, start

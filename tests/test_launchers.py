@@ -11,7 +11,7 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.launch.address import _first_slurm_host
-from hccl_bench.launch.launcher import detect
+from hccl_bench.launch.detection import detect
 from tests.support.launchers import by_hand, launcher_command
 from tests.support.product import (
     ONCE,

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.measure.loop import Loop, units_of
+from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.measure.ranks import UNSUPPORTED, CallError, RankFault
 from tests.support.made_up import A3, ClockedRanks, Deaf, plan_for
 from tests.support.product import bench, column, fault, results
 
 
 def statuses(plan, ranks):
-    rows = Loop(plan, ranks, Deaf()).measure(units_of(plan.rows))
+    rows = Loop(plan, ranks, Deaf()).measure(case_sets(plan.rows))
     return [row.status for row in sorted(rows, key=lambda row: (row.env, row.size_bytes))]
 
 

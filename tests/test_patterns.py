@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from hccl_bench.collectives.dtypes import DTYPES
-from hccl_bench.measure.patterns import POISON, MovePattern, ReducePattern
+from hccl_bench.operations.dtypes import DTYPES
+from hccl_bench.operations.patterns import POISON, MovePattern, ReducePattern
 
 OPS = {"sum": torch.add, "prod": torch.mul, "max": torch.maximum, "min": torch.minimum}
 

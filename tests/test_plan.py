@@ -9,13 +9,13 @@ import pytest
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import exact_size, parse_size
 from hccl_bench.cli.flags import FLAGS
-from hccl_bench.collectives.dtypes import find_dtype
-from hccl_bench.collectives.records import find_collective
+from hccl_bench.hardware.inventory import Inventory, RankLocation
+from hccl_bench.hardware.topology import groups_at_tier, shape_of, tier_of
+from hccl_bench.operations.collectives import find_collective
+from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.plan.env_axis import env_labels, env_values, parse_settings
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
-from hccl_bench.plan.site import Seat, Site
-from hccl_bench.plan.topology import groups_at_tier, shape_of, tier_of
 from tests.support.made_up import A3, plan_for
 from tests.support.product import SHARED, bench, column, needs_shared, refused, table
 
@@ -68,15 +68,17 @@ def test_groups_are_disjoint_symmetric_and_at_their_tier():
 
 
 def a3_hosts(*devices_by_host):
-    seats = [(f"host{h}", device) for h, devices in enumerate(devices_by_host) for device in devices]
-    seats = tuple(Seat(rank, host, host, device, device) for rank, (host, device) in enumerate(seats))
-    return Site("hccl", A3.chip, A3.memory, 1, seats=seats, launched=True, device_count=16, versions=A3.versions)
+    locations = [(f"host{h}", device) for h, devices in enumerate(devices_by_host) for device in devices]
+    locations = tuple(RankLocation(rank, host, host, device, device) for rank, (host, device) in enumerate(locations))
+    return Inventory(
+        "hccl", A3.chip, A3.memory, 1, locations=locations, launched=True, device_count=16, versions=A3.versions
+    )
 
 
 def test_tiers_follow_the_real_placement():
-    site = a3_hosts(range(8), range(8))
-    assert plan_for("allreduce", site, config=A3_NAME, sizes="1K").rows[0].topology_tier == 0
-    rows = plan_for("allreduce", site, config=A3_NAME, sizes="1K", devices="4,32", tiers="0").rows
+    inventory = a3_hosts(range(8), range(8))
+    assert plan_for("allreduce", inventory, config=A3_NAME, sizes="1K").rows[0].topology_tier == 0
+    rows = plan_for("allreduce", inventory, config=A3_NAME, sizes="1K", devices="4,32", tiers="0").rows
     assert [(row.ranks, row.status) for row in rows] == [((0, 1, 8, 9), "planned"), ((), "skipped")]
     assert plan_for("allreduce", a3_hosts([1, 2]), config=A3_NAME, sizes="1K").rows[0].topology_tier == 1
 
@@ -104,7 +106,7 @@ def test_sizes_beyond_32_bits_survive_planning_and_storing():
 def test_memory_limits_give_the_bytes_needed():
     small, large = plan_for("allgather", sizes="1M,4M", max_memory="2M").rows
     assert (small.status, large.status) == ("planned", "skipped") and f"{6 << 20} bytes" in large.reason
-    host = Site("gloo", "CPU", 8 << 30, 1)
+    host = Inventory("gloo", "CPU", 8 << 30, 1)
     assert [row.status for row in plan_for("allreduce", host, sizes="1G", devices="2,8").rows] == ["planned", "skipped"]
 
 
@@ -118,8 +120,8 @@ def test_what_hccl_cannot_do_is_skipped_or_labelled():
 
 @pytest.mark.parametrize(("torch", "skipped"), [("2.5.1", 1), ("2.8.0+cpu", 1), ("2.9.0a0", 0), ("2.13.0", 0)])
 def test_a_reduction_that_old_gloo_gets_wrong_is_skipped(torch, skipped):
-    site = Site("gloo", "CPU", 8 << 30, 1, versions={"torch": torch})
-    plan = plan_for("allreduce,reducescatter", site, op="sum,max", algorithm="native,mesh", sizes="1K")
+    inventory = Inventory("gloo", "CPU", 8 << 30, 1, versions={"torch": torch})
+    plan = plan_for("allreduce,reducescatter", inventory, op="sum,max", algorithm="native,mesh", sizes="1K")
     found = [(row.collective, row.reduce_op, row.algorithm) for row in plan.rows if row.status == "skipped"]
     assert found == [("reducescatter", "max", "native")] * skipped
 

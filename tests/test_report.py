@@ -20,7 +20,7 @@ def test_the_summarys_figures():
     def clock(row):
         return (10 + row.size_bytes / 112e3) * (3 if row.size_bytes == 1 << 16 else 1)
 
-    write_run("a", clock=clock, site=A3, device_name="ATLAS_800_A3_752T_128G_DIE", maxbytes="1G")
+    write_run("a", clock=clock, inventory=A3, device_name="ATLAS_800_A3_752T_128G_DIE", maxbytes="1G")
     (summary,) = summarise(open_dataset(Path("a")))
     assert summary.share_of_nominal == pytest.approx(0.5, abs=0.001) and summary.latency_us == pytest.approx(
         10, abs=0.01

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.scenario import bundled_scenarios, load_scenario
 from tests.support.product import ONCE, bench, column, fault, finish, journal_has, results, start, table, wait_until
 

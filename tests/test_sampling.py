@@ -10,9 +10,9 @@ import pytest
 
 from hccl_bench.analysis.lookup import Curve
 from hccl_bench.analysis.refine import Refiner
-from hccl_bench.base.estimate import estimate
-from hccl_bench.measure.loop import Loop, units_of
+from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.measure.trial import ENOUGH_ROUNDS
+from hccl_bench.timing.estimate import estimate
 from tests.support.made_up import ClockedRanks, Deaf, measure, plan_for
 from tests.support.product import SHARED, needs_shared
 
@@ -48,7 +48,7 @@ def test_rounds_of_cases_take_turns_and_each_group_opens_once():
     order = []
     plan = plan_for("allreduce,allgather", sizes="6K", devices="2,3", iters="1", rounds="2")
     ranks = ClockedRanks(lambda case, rank: order.append(case["collective_name"]) or 1 if rank == 0 else 1)
-    Loop(plan, ranks, Deaf()).measure(units_of(plan.rows))
+    Loop(plan, ranks, Deaf()).measure(case_sets(plan.rows))
     assert order == ["allreduce", "allgather"] * 4
     assert [ranks.commands.count(command) for command in ("start", "open", "close")] == [1, 2, 2]
 

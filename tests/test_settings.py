@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.launch.continuity import reseat
+from hccl_bench.hardware.secrets import hide_in_argument
+from hccl_bench.hardware.settings import blocks_host, hazards, recorded, shared, spoilers, tuning
+from hccl_bench.launch.continuity import relocate
 from hccl_bench.launch.preflight import require_agreement
 from hccl_bench.plan.env_axis import parse_settings
 from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.plan.secrets import hide_in_argument
-from hccl_bench.plan.settings import blocks_host, hazards, recorded, shared, spoilers, tuning
 from hccl_bench.plan.swept_secrets import hide_secrets, restore_secrets
 from hccl_bench.store.database.folder import Origin
 from hccl_bench.store.run_folder import read_run
@@ -54,9 +54,9 @@ def test_a_hidden_difference_is_noticed_and_plain_older_values_still_match():
     with pytest.raises(UserError, match=r"HCCL_NEW is .*hidden"):
         require_agreement("settings", {0: shared(same), 1: shared(other)}, {0: "a", 1: "b"})
     plan, info = plan_for("allreduce"), {"chip": CPU.chip, "versions": CPU.versions, "settings": old}
-    assert reseat(plan, info, replace(CPU, settings=same))
+    assert relocate(plan, info, replace(CPU, settings=same))
     with pytest.raises(UserError, match="tuning HCCL_NEW=<hidden"):
-        reseat(plan, info, replace(CPU, settings=other))
+        relocate(plan, info, replace(CPU, settings=other))
     methods = [Origin("run", "pipelined", each).method() for each in (old, tuning(same), tuning(other))]
     assert methods[0] == methods[1] != methods[2]
     runs = [write_run(f"run{n}", facts={"settings": each}) for n, each in enumerate((old, same, other))]

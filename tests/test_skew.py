@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.collectives.layout import Counts
-from hccl_bench.plan.skew import imbalance, loads, read_matrix, scaled, skewed_counts
+from hccl_bench.operations.layout import Counts
+from hccl_bench.operations.skew import imbalance, loads, read_matrix, scaled, skewed_counts
 from tests.support.made_up import plan_for
 
 

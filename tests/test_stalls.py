@@ -9,10 +9,10 @@ import pytest
 
 from hccl_bench.analysis.diagnosis import diagnose_stalls
 from hccl_bench.analysis.pairings import machine_turns
-from hccl_bench.measure.examination import Examination
 from hccl_bench.measure.loop import Loop
 from hccl_bench.report.findings import verdict
 from hccl_bench.worker.stalls import stalled_share
+from hccl_bench.workflows.examination import Examination
 from tests.support.made_up import ClockedRanks, Deaf, plan_for
 from tests.support.product import bench, fault
 
@@ -69,7 +69,7 @@ def test_its_delay_is_kept_off_the_others(n, links):
     result = Examination(Loop(plan, StallingRanks(None), Deaf()), plan.rows.pop(), None).run()
     assert [(each.kind, each.ranks, each.ratio) for each in result.findings] == [("stall", (1,), 4)]
     assert sorted(result.ratios) == links
-    assert "stalls: it stands still for 75% of the time" in verdict(result, plan.seat_of)[0]
+    assert "stalls: it stands still for 75% of the time" in verdict(result, plan.location_of)[0]
 
 
 def test_a_worker_that_is_really_held(no_process_left):

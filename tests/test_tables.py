@@ -10,7 +10,7 @@ import pytest
 
 from hccl_bench.base.csv_table import format_csv, split_cells
 from hccl_bench.base.errors import UserError
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.table import format_table, read_points
 from hccl_bench.store.datasets import open_dataset
 from tests.support.made_up import write_run

@@ -9,7 +9,7 @@ from functools import cache
 
 import pytest
 
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from tests.support.product import ONCE, ROOT, bench
 
 SOURCES = ["backends/accelerator.py", "backends/probe.py", "collectives/calls.py"]

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.algorithms import planners
-from hccl_bench.algorithms.cost import traffic
-from hccl_bench.algorithms.ownership import fit
-from hccl_bench.algorithms.proof import ProofError, prove
-from hccl_bench.algorithms.schedule import compile_rank
-from hccl_bench.algorithms.steps import CCL, Slots
-from hccl_bench.algorithms.tree import BUILT_IN, TREE_COLLECTIVES, Leaf, Parallel, Sequence
-from hccl_bench.algorithms.tree_file import tree_for
 from hccl_bench.base.errors import UserError
+from hccl_bench.operations.trees import peer_orders
+from hccl_bench.operations.trees.cost import traffic
+from hccl_bench.operations.trees.ownership import fit
+from hccl_bench.operations.trees.proof import ProofError, prove
+from hccl_bench.operations.trees.schedule import compile_rank
+from hccl_bench.operations.trees.steps import CCL, Slots
+from hccl_bench.operations.trees.tree import BUILT_IN, TREE_COLLECTIVES, Leaf, Parallel, Sequence
+from hccl_bench.operations.trees.tree_file import tree_for
 from tests.support.product import ONCE, bench, column, refused, results
 
 OUTER_FIRST = """sequence:
@@ -40,7 +40,7 @@ def random_tree(rng, levels, depth=0):
     if shape == "parallel":
         return Parallel(over(levels, levels), ratio)
     if shape == "leaf" or len(levels) == 1:
-        return Leaf(rng.choice(list(planners.PLANNERS)), tuple(sorted(levels)))
+        return Leaf(rng.choice(list(peer_orders.PLANNERS)), tuple(sorted(levels)))
     cut = rng.randrange(1, len(levels))
     a, b = levels[:cut], levels[cut:]
     return Sequence(over(a, b) if shape == "sequence" else (Parallel(over(a, b), ratio), Parallel(over(b, a))))
@@ -90,7 +90,7 @@ BREAKAGES = {
 @pytest.mark.parametrize("message", BREAKAGES)
 @pytest.mark.parametrize("collective", ["reducescatter", "allreduce"])
 def test_the_proof_rejects_broken_planners(message, collective, monkeypatch):
-    monkeypatch.setitem(planners.PLANNERS, "ring", lambda me, size: BREAKAGES[message](planners.ring(me, size)))
+    monkeypatch.setitem(peer_orders.PLANNERS, "ring", lambda me, size: BREAKAGES[message](peer_orders.ring(me, size)))
     with pytest.raises(ProofError, match=message):
         prove(collective, *schedules(Leaf("ring"), collective, (4,), 16))
 

@@ -7,10 +7,10 @@ from statistics import fmean
 
 from hccl_bench.analysis.lookup import leave_one_out
 from hccl_bench.base.units import format_number, plural
-from hccl_bench.collectives.dtypes import DTYPES, match_dtype
-from hccl_bench.plan.devices import DEVICES
+from hccl_bench.hardware.devices import DEVICES
+from hccl_bench.hardware.topology import Topology, format_grid, tier_capacity
+from hccl_bench.operations.dtypes import DTYPES, match_dtype
 from hccl_bench.plan.row import Row
-from hccl_bench.plan.topology import Topology, format_grid, tier_capacity
 from hccl_bench.store.database.folder import Database, open_database, other_table_names
 from hccl_bench.store.database.merge import dtype_disagreement
 from hccl_bench.store.database.table import HEADER, Point, Table, row_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from hccl_bench.base.units import format_number, format_size
-from hccl_bench.plan.topology import tier_of
+from hccl_bench.hardware.topology import tier_of
 from hccl_bench.store.database.folder import Database
 from hccl_bench.store.database.table import Point
 

@@ -25,12 +25,12 @@ def machine_turns(machines: Mapping[int, str]) -> list[list[int]]:
 
 
 def _tournament(count: int) -> list[list[Link]]:
-    seats = count + count % 2
+    locations = count + count % 2
     rounds = []
-    for turn in range(seats - 1):
+    for turn in range(locations - 1):
         pairs = [
-            (turn, seats - 1),
-            *(((turn + k) % (seats - 1), (turn - k) % (seats - 1)) for k in range(1, seats // 2)),
+            (turn, locations - 1),
+            *(((turn + k) % (locations - 1), (turn - k) % (locations - 1)) for k in range(1, locations // 2)),
         ]
         rounds.append([(a, b) for a, b in pairs if max(a, b) < count])
     return rounds

@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import Any
 
 from hccl_bench.analysis.lookup import Curve
-from hccl_bench.collectives.dtypes import DTYPES
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.plan.row import Row
 
 _AT_ONCE = 12  # sizes per curve and pass

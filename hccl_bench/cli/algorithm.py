@@ -42,12 +42,12 @@ def algorithm(tree: str, collective: str, size: str, dtype: str, output_format: 
     Example:
       hccl-bench algorithm parallel --collective allreduce --grid 2,4
     """
-    from hccl_bench.algorithms import cost, ownership, proof, schedule, tree_file
-    from hccl_bench.algorithms.steps import Slots
-    from hccl_bench.algorithms.tree import DEFAULT_CCL_BYTES, TREE_COLLECTIVES
     from hccl_bench.base import schema
-    from hccl_bench.collectives.dtypes import find_dtype
-    from hccl_bench.collectives.records import find_collective
+    from hccl_bench.operations.collectives import find_collective
+    from hccl_bench.operations.dtypes import find_dtype
+    from hccl_bench.operations.trees import cost, ownership, proof, schedule, tree_file
+    from hccl_bench.operations.trees.steps import Slots
+    from hccl_bench.operations.trees.tree import DEFAULT_CCL_BYTES, TREE_COLLECTIVES
     from hccl_bench.plan.comm_config import find_topology
     from hccl_bench.plan.scenario import parse_flags
     from hccl_bench.plan.sizes import buffer_sizes

@@ -30,14 +30,14 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
     from dataclasses import replace
 
     from hccl_bench.base import schema
-    from hccl_bench.cli import job
-    from hccl_bench.measure.examination import Examination
     from hccl_bench.plan.planner import make_plan
     from hccl_bench.plan.scenario import resolve_request
     from hccl_bench.report.findings import verdict
     from hccl_bench.report.progress import tell
     from hccl_bench.report.text import paragraphs, wrap
     from hccl_bench.store.run_writer import RunWriter
+    from hccl_bench.workflows import job
+    from hccl_bench.workflows.examination import Examination
 
     flags = given(flags)
     size_bytes, ratio = parsed("--size", size, schema.size), parsed("--threshold", threshold, schema.above(1))
@@ -45,22 +45,24 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
         "sendrecv", flags | {"dtype": "int8", "no_db": True, "precision": 10, "time_budget": 0.03}
     )
     with job.lead(flags | {"size": size, "threshold": threshold}, request) as joined:
-        site, axes = joined.site, request.options.sweeps[0]
-        counts = axes.devices or (len(site.seats) if site.seats else 4,)
-        if len(counts) > 1 or counts[0] < 2 or (site.launched and counts[0] != len(site.seats or ())):
+        inventory, axes = joined.inventory, request.options.sweeps[0]
+        counts = axes.devices or (len(inventory.locations) if inventory.locations else 4,)
+        if len(counts) > 1 or counts[0] < 2 or (inventory.launched and counts[0] != len(inventory.locations or ())):
             raise UserError("--devices must be one number, 2 or more; under a launcher, leave it out")
-        exact = axes.model_copy(update={"devices": counts, "sizes": (size_bytes or _DEFAULT_SIZES[site.on_cpu],)})
+        exact = axes.model_copy(update={"devices": counts, "sizes": (size_bytes or _DEFAULT_SIZES[inventory.on_cpu],)})
         plan = make_plan(
-            replace(request, options=request.options.model_copy(update={"sweeps": (exact,)})), site, joined.topology
+            replace(request, options=request.options.model_copy(update={"sweeps": (exact,)})),
+            inventory,
+            joined.topology,
         )
         template = plan.rows.pop()
         if template.status == "skipped":
             raise UserError(f"cannot diagnose: {template.reason}")
-        writer = RunWriter.create(plan, "diagnose", job.site_facts(joined, plan))
-        tell(f"examining {len(plan.seats)} ranks; run folder {writer.folder}")
+        writer = RunWriter.create(plan, "diagnose", job.machine_facts(joined, plan))
+        tell(f"examining {len(plan.locations)} ranks; run folder {writer.folder}")
         with job.Recording(joined, writer) as recording:
             result = Examination(recording.loop, template, ratio).run()
-            sentences = verdict(result, plan.seat_of)
+            sentences = verdict(result, plan.location_of)
             findings = [{"kind": f.kind, "ranks": f.ranks, "ratio": f.ratio} for f in result.findings]
             links = [[*link, round(each, 3)] for link, each in result.ratios.items()]
             outcome = {"findings": findings, "verdict": sentences, "notes": result.notes}

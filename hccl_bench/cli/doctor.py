@@ -20,6 +20,6 @@ def doctor(**flags: Any) -> int:
     Example:
       hccl-bench doctor
     """
-    from hccl_bench.cli.checkup import checkup
+    from hccl_bench.workflows.doctor import checkup
 
     return checkup(given(flags))

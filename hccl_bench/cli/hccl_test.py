@@ -63,14 +63,14 @@ def hccl_test(program: str | None, shims: Path | None, **flags: Any) -> int:
             "HCCL_TEST_PROFILING cannot be honoured; unset it, and use 'run --timing kernel --keep-profile'"
         )
 
-    from hccl_bench.cli.stand_in import stand_in
+    from hccl_bench.workflows.hccl_test import stand_in
 
     return stand_in(Path(program).name, flags)
 
 
 def _install_shims(folder: Path, flags: dict[str, Any]) -> int:
     from hccl_bench.base.files import write_output
-    from hccl_bench.collectives.records import COLLECTIVES
+    from hccl_bench.operations.collectives import COLLECTIVES
     from hccl_bench.report.progress import tell
 
     if extra := flags.keys() - {"backend", "timeout"}:

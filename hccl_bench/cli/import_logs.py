@@ -39,10 +39,10 @@ def import_logs(files: tuple[Path, ...], merge_repeats: bool, **flags: Any) -> i
     """
     from hccl_bench.base.schema import choice, whole
     from hccl_bench.cli.printing import print_rows
-    from hccl_bench.collectives.dtypes import find_dtype
-    from hccl_bench.collectives.records import REDUCE_OPS, find_collective
     from hccl_bench.importers import logs
-    from hccl_bench.importers.filing import imported_plan
+    from hccl_bench.importers.placing import imported_plan
+    from hccl_bench.operations.collectives import REDUCE_OPS, find_collective
+    from hccl_bench.operations.dtypes import find_dtype
     from hccl_bench.plan.options import MAX_RANKS, Options
     from hccl_bench.plan.scenario import parse_flags
     from hccl_bench.report.progress import tell

@@ -11,7 +11,7 @@ Records = list[dict[str, Any]]
 
 
 def _collectives() -> Records:
-    from hccl_bench.collectives.records import COLLECTIVES
+    from hccl_bench.operations.collectives import COLLECTIVES
 
     return [
         {
@@ -33,7 +33,7 @@ def _scenarios() -> Records:
 
 
 def _devices() -> Records:
-    from hccl_bench.plan.devices import DEVICES
+    from hccl_bench.hardware.devices import DEVICES
 
     return [
         {
@@ -46,14 +46,14 @@ def _devices() -> Records:
 
 
 def _algorithms() -> Records:
-    from hccl_bench.algorithms.tree import BUILT_IN
+    from hccl_bench.operations.trees.tree import BUILT_IN
 
     trees = [{"algorithm": name, "summary": shape.summary} for name, shape in BUILT_IN.items()]
     return [{"algorithm": "native", "summary": "the backend's own call"}, *trees]
 
 
 def _support() -> Records:
-    from hccl_bench.plan.support import support_table
+    from hccl_bench.hardware.support import support_table
 
     return support_table()
 

@@ -68,7 +68,7 @@ def _add_database_times(found: "Profile", folder: Path) -> None:
 def _write_scenario(found: "Profile", folder: Path, path: Path) -> None:
     from hccl_bench.base.files import write_output
     from hccl_bench.base.units import plural
-    from hccl_bench.collectives.records import COLLECTIVES
+    from hccl_bench.operations.collectives import COLLECTIVES
     from hccl_bench.plan.scenario_writer import Wanted, scenario_text
     from hccl_bench.report.progress import tell
 

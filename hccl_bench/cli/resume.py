@@ -27,11 +27,10 @@ def resume(folder: Path, **flags: Any) -> int:
     """
     from dataclasses import replace
 
-    from hccl_bench.cli import job, sweep
-    from hccl_bench.launch.continuity import reseat
+    from hccl_bench.launch.continuity import relocate
     from hccl_bench.report.progress import tell
     from hccl_bench.store.run_writer import RunWriter, now
-    from hccl_bench.workflows import filing
+    from hccl_bench.workflows import filing, job, sweep
 
     flags = given(flags)
     request: Request | UserError
@@ -41,13 +40,13 @@ def resume(folder: Path, **flags: Any) -> int:
         request = error  # only rank 0 needs the folder
     with job.lead(flags, request) as joined:
         writer = RunWriter.reopen(folder)
-        seats = reseat(writer.plan, writer.info, joined.site)
-        writer.plan = replace(writer.plan, options=joined.request.options, seats=seats, notes=[])
+        locations = relocate(writer.plan, writer.info, joined.inventory)
+        writer.plan = replace(writer.plan, options=joined.request.options, locations=locations, notes=[])
         writer.info["resumed"] = [
             *writer.info.get("resumed", ()),
-            {"at": now(), "hosts": job.site_facts(joined, writer.plan)["hosts"]},
+            {"at": now(), "hosts": job.machine_facts(joined, writer.plan)["hosts"]},
         ]
-        filing.preview(writer.plan, joined.site.settings, tell)
+        filing.preview(writer.plan, joined.inventory.settings, tell)
         return sweep.complete(joined, writer)
 
 

@@ -38,33 +38,32 @@ def run(target: str | None, **flags: Any) -> int:
     if not isinstance(request, UserError) and request.options.dry_run:
         return _dry_run(request)
 
-    from hccl_bench.cli import job, sweep
     from hccl_bench.plan.planner import make_plan
     from hccl_bench.report.progress import tell
     from hccl_bench.store.run_writer import RunWriter
-    from hccl_bench.workflows import filing
+    from hccl_bench.workflows import filing, job, sweep
 
     with job.lead({"target": target, **flags}, request) as joined:
-        plan = make_plan(joined.request, joined.site, joined.topology)
-        filing.preview(plan, joined.site.settings, tell)
-        return sweep.complete(joined, RunWriter.create(plan, "run", job.site_facts(joined, plan)))
+        plan = make_plan(joined.request, joined.inventory, joined.topology)
+        filing.preview(plan, joined.inventory.settings, tell)
+        return sweep.complete(joined, RunWriter.create(plan, "run", job.machine_facts(joined, plan)))
 
 
 def _dry_run(request: "Request") -> int:
     from hccl_bench.cli.printing import print_rows
-    from hccl_bench.launch.assumed import assumed_site
-    from hccl_bench.launch.launcher import detect
-    from hccl_bench.plan.filing import named_ascend_device, requested_topology
+    from hccl_bench.launch.assumed import assumed_inventory
+    from hccl_bench.launch.detection import detect
+    from hccl_bench.plan.device_naming import named_ascend_device, requested_topology
     from hccl_bench.plan.planner import make_plan
     from hccl_bench.report.progress import tell
 
     if (launcher := detect()) and launcher.rank:
         return 0
     topology = requested_topology(request)
-    site, assumption = assumed_site(
+    inventory, assumption = assumed_inventory(
         request.options, named_ascend_device(request.options, topology), launcher.world if launcher else None
     )
-    plan = make_plan(request, site, topology)
+    plan = make_plan(request, inventory, topology)
     tell(f"dry run, {assumption}")
     for note in plan.notes:
         tell(f"warning: {note}")

@@ -5,8 +5,8 @@ import re
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-from hccl_bench.collectives.records import Collective
 from hccl_bench.importers.log_tables import Measurement
+from hccl_bench.operations.collectives import Collective
 from hccl_bench.plan.options import MAX_RANKS
 
 _NUMBER = re.compile(r"\d{1,12}(?:\.(\d{1,20}))?(?:[eE]([+-]?0?\d))?")

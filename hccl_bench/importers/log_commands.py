@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise, takewhile
 
-from hccl_bench.collectives.records import match_collective
+from hccl_bench.operations.collectives import match_collective
 
 _PROGRAM = re.compile(r"(?<![a-z_])([a-z_]+_(?:test|perf))(?:_mpi)?(?![\w/.\]-])")
 _LAUNCHER = re.compile(r"mpirun|mpiexec|srun")

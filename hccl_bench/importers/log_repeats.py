@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
-from hccl_bench.base.estimate import estimate
 from hccl_bench.plan.env_axis import env_labels
 from hccl_bench.plan.row import Row, significant
+from hccl_bench.timing.estimate import estimate
 
 FAR_APART = 1.3
 

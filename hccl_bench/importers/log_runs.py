@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.collectives.dtypes import Dtype, find_dtype
-from hccl_bench.collectives.records import find_collective
 from hccl_bench.importers.log_bandwidth import confirmed_time, rank_counts
 from hccl_bench.importers.log_commands import is_variable
 from hccl_bench.importers.log_tables import Measurement, Table
+from hccl_bench.operations.collectives import find_collective
+from hccl_bench.operations.dtypes import Dtype, find_dtype
 from hccl_bench.plan.hccl_test import ACCELERATORS, EXPANSION_MODE, buffer_bytes
 from hccl_bench.plan.options import MAX_RANKS
 from hccl_bench.plan.row import Row

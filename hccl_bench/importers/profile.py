@@ -12,9 +12,9 @@ import numpy as np
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
 from hccl_bench.base.units import name_ranks
-from hccl_bench.collectives.dtypes import match_dtype
-from hccl_bench.collectives.records import COLLECTIVES
-from hccl_bench.importers.profile_records import communicator_id, output_folders, stream_kernels
+from hccl_bench.importers.kernel_files import communicator_id, output_folders, stream_kernels
+from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.operations.dtypes import match_dtype
 
 MAX_METADATA_BYTES = 64 << 20
 

@@ -9,10 +9,10 @@ import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from hccl_bench.backends.choice import torch_environment
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.processes import die_with_parent
-from hccl_bench.launch.launcher import Launcher
+from hccl_bench.hardware.survey import torch_environment
+from hccl_bench.launch.detection import Launcher
 
 DEFAULT_PORT = 29500
 _EXCHANGE_SECONDS = 60  # at least, for importing torch on a busy host

@@ -1,16 +1,16 @@
-"""The supervisor of any rank but 0 under an external launcher. It obeys the lead and writes nothing."""
+"""The supervisor of any rank but 0 under an external launcher. It passes on the lead's commands."""
 
 import contextlib
 import select
 import socket
 import time
 
-from hccl_bench.backends.choice import PROBE_SECONDS, survey
+from hccl_bench.base.channel import CLOSED, Channel, Message
 from hccl_bench.base.errors import Fault
+from hccl_bench.hardware.survey import PROBE_SECONDS, survey
 from hccl_bench.launch.address import Address
-from hccl_bench.launch.channel import CLOSED, Channel, Message
-from hccl_bench.launch.launcher import Launcher
-from hccl_bench.launch.local import LocalWorkers, is_loopback
+from hccl_bench.launch.detection import Launcher
+from hccl_bench.launch.local_workers import LocalWorkers, is_loopback
 from hccl_bench.launch.signals import Interrupted
 from hccl_bench.launch.standby import Standby
 from hccl_bench.launch.watch import ParentWatch
@@ -77,7 +77,7 @@ class Follower:
                 for message in self._lead.receive():
                     if message.get("do") == "finish":
                         return int(message["code"])
-                    self._obey(message)
+                    self._handle(message)
                 heard = time.monotonic()
             if (now := time.monotonic()) - looked >= _POLL_SECONDS:
                 looked = now
@@ -94,7 +94,7 @@ class Follower:
             )
         return Fault(f"{self._lead_name} {how} during {self._doing}; 'hccl-bench resume' measures the rest")
 
-    def _obey(self, message: Message) -> None:
+    def _handle(self, message: Message) -> None:
         self._doing = message.get("doing", self._doing)
         match message.get("do"):
             case None:
@@ -125,7 +125,7 @@ class Follower:
     def _start(self, spec: Message) -> None:
         own = self._lead.socket.getsockname()[0] if self._address.port else "127.0.0.1"
         address = spec["lead_address"] if is_loopback(own) or is_loopback(spec["lead_address"]) else own
-        self._workers, self._starting = LocalWorkers(spec, [spec["seat"]], address, self._standby), True
+        self._workers, self._starting = LocalWorkers(spec, [spec["location"]], address, self._standby), True
         self._patience = self._timeout + _GRACE_SECONDS
 
     def _stop(self, gently: bool) -> None:

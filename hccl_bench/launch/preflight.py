@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from hccl_bench.base.channel import CLOSED, Channel, Message
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.units import name_ranks
-from hccl_bench.launch.channel import CLOSED, Channel, Message
 from hccl_bench.launch.signals import Interrupted
 from hccl_bench.launch.watch import ParentWatch
 

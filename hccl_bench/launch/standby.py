@@ -11,10 +11,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hccl_bench.backends.choice import PROBE_SECONDS, Facts, torch_environment
+from hccl_bench.base.channel import CLOSED, Channel
 from hccl_bench.base.processes import describe_exit, die_with_parent
+from hccl_bench.hardware.survey import PROBE_SECONDS, Facts, torch_environment
 from hccl_bench.hardware.traits import BACKENDS
-from hccl_bench.launch.channel import CLOSED, Channel
 
 
 @dataclass
@@ -32,7 +32,7 @@ def spawn(backend: str, ranks: int, settings: Mapping[str, str]) -> list[Worker]
     pairs = [socket.socketpair() for _ in range(ranks)]
     descriptors = [theirs.fileno() for _, theirs in pairs]
     process = subprocess.Popen(
-        [sys.executable, "-m", "hccl_bench.launch.worker", backend, *map(str, descriptors)],
+        [sys.executable, "-m", "hccl_bench.worker.main", backend, *map(str, descriptors)],
         env=environment, pass_fds=descriptors,
         stdin=subprocess.DEVNULL, stdout=2,  # stdout is the results' alone
         start_new_session=True, preexec_fn=die_with_parent,

@@ -7,11 +7,11 @@ from typing import Any
 
 import psutil
 
+from hccl_bench.base.channel import Message
 from hccl_bench.base.errors import Fault
 from hccl_bench.base.processes import describe_exit
 from hccl_bench.base.units import name_ranks
-from hccl_bench.launch.channel import Message
-from hccl_bench.launch.launcher import Launcher
+from hccl_bench.launch.detection import Launcher
 from hccl_bench.launch.signals import Interrupted
 from hccl_bench.measure.ranks import CallError, RankFault
 

@@ -1,1 +1,1 @@
-"""The measuring loop, its stopping rule, and what a rank does for each step of it."""
+"""The lead's side of a measurement: the loop, the sampler and the stopping rule. It needs no torch."""

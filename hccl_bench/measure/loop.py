@@ -10,7 +10,7 @@ from hccl_bench.base.units import name_ranks
 from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.ranks import NOT_CAPTURABLE, UNSUPPORTED, CallError, RankFault, Ranks
 from hccl_bench.measure.sampling import Listener, NeedsFreshWorkers, Sampler
-from hccl_bench.measure.trial import Unit
+from hccl_bench.measure.trial import CaseSet
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
@@ -20,12 +20,12 @@ from hccl_bench.timing.modes import TIMINGS
 FollowUp = Callable[[list[Row]], list[Row]]
 
 
-def units_of(rows: Iterable[Row]) -> list[Unit]:
+def case_sets(rows: Iterable[Row]) -> list[CaseSet]:
     """Under `--groups all`, the rows that differ only in their group run together."""
-    units: dict[tuple[Any, ...], list[Row]] = {}
+    sets: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
-        units.setdefault((row.curve[:-1], row.size_bytes), []).append(row)
-    return list(units.values())
+        sets.setdefault((row.curve[:-1], row.size_bytes), []).append(row)
+    return list(sets.values())
 
 
 def _kind(case: Row) -> tuple[str, ...]:
@@ -43,19 +43,23 @@ class Loop:
         self._noted: set[str] = set()
         self._finished: list[Row] = []
 
-    def measure(self, units: Iterable[Unit], follow_up: FollowUp | None = None) -> list[Row]:
-        sessions: dict[str, dict[tuple[Any, ...], list[Unit]]] = {}
-        for unit in units:
-            sessions.setdefault(unit[0].env, {}).setdefault(tuple(row.ranks for row in unit), []).append(unit)
+    def measure(self, sets: Iterable[CaseSet], follow_up: FollowUp | None = None) -> list[Row]:
+        sessions: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
+        for case_set in sets:
+            sessions.setdefault(case_set[0].env, {}).setdefault(tuple(row.ranks for row in case_set), []).append(
+                case_set
+            )
         measured = []
         for env, by_groups in sessions.items():
             for groups, members in by_groups.items():
                 # Cold cases first, before a warm one has pulled the buffers into the cache.
-                queue = deque(sorted(members, key=lambda unit: unit[0].cache != "cold"))
+                queue = deque(sorted(members, key=lambda case_set: case_set[0].cache != "cold"))
                 measured += self._session(env, groups, queue, follow_up)
         return measured
 
-    def _session(self, env: str, groups: tuple[Any, ...], queue: deque[Unit], follow_up: FollowUp | None) -> list[Row]:
+    def _session(
+        self, env: str, groups: tuple[Any, ...], queue: deque[CaseSet], follow_up: FollowUp | None
+    ) -> list[Row]:
         measured: dict[tuple[Any, ...], Row] = {}
         while queue:
             self._finished = []
@@ -64,18 +68,18 @@ class Loop:
             measured |= {row.key: row for row in self._finished}
             if follow_up and (further := follow_up(self._finished)):
                 self.listener.added(further)
-                queue.extend(units_of(further))
+                queue.extend(case_sets(further))
         self._close()
         return list(measured.values())
 
-    def _step(self, env: str, groups: tuple[Any, ...], queue: deque[Unit]) -> None:
+    def _step(self, env: str, groups: tuple[Any, ...], queue: deque[CaseSet]) -> None:
         try:
             self.sampler.in_progress = list(queue)
             self._start(env)
             if not self._open:
                 described = [{"ranks": self.plan.in_grid_order(g), "levels": self.plan.level_sizes(g)} for g in groups]
                 doing = f"setting up the group of {name_ranks(groups[0])} for {queue[0][0].title()}"
-                self.ranks.ask([list(self.plan.seat_of)], doing, "open", groups=described)
+                self.ranks.ask([list(self.plan.location_of)], doing, "open", groups=described)
                 self.sampler.forget_group()
                 self._open = True
             if TIMINGS[queue[0][0].timing].profiled:
@@ -111,42 +115,42 @@ class Loop:
             raise
         self._connected = True
 
-    def _fall_back(self, problem: str, queue: deque[Unit]) -> None:
+    def _fall_back(self, problem: str, queue: deque[CaseSet]) -> None:
         """Gives the queue's cases of this kind the mode's fallback, under its own name."""
         case = self.sampler.in_progress[0][0]
         fallback = TIMINGS[case.timing].fallback
-        alike = [unit for unit in queue if _kind(unit[0]) == _kind(case)]
+        alike = [case_set for case_set in queue if _kind(case_set[0]) == _kind(case)]
         if not fallback:
             self._end(alike, queue, "skipped", f"{case.timing} timing needs a gate, but {problem}")
             self._close()  # which also ends the prepared case
             return
         self._note_once(f"{problem}, so {case.collective} gets {fallback} timing, which includes the host's launches")
-        for unit in alike:
-            queue.remove(unit)
-            queue.append([replace(row, timing=fallback) for row in unit])
-            self.listener.replaced(list(unit), list(queue[-1]))
+        for case_set in alike:
+            queue.remove(case_set)
+            queue.append([replace(row, timing=fallback) for row in case_set])
+            self.listener.replaced(list(case_set), list(queue[-1]))
 
-    def _blame(self, fault: RankFault, queue: deque[Unit]) -> bool:
+    def _blame(self, fault: RankFault, queue: deque[CaseSet]) -> bool:
         """Ends the cases that the fault concerns. True if it was the backend's way of saying that it lacks them."""
-        units = self.sampler.in_progress
-        case, kind = units[0][0], fault.kind if isinstance(fault, CallError) and self._open else ""
+        sets = self.sampler.in_progress
+        case, kind = sets[0][0], fault.kind if isinstance(fault, CallError) and self._open else ""
         rest_of_curve = [u for u in queue if u[0].curve == case.curve and u[0].size_bytes >= case.size_bytes]
-        untried = len(units) == 1 and case.curve not in self.sampler.working_curves
+        untried = len(sets) == 1 and case.curve not in self.sampler.working_curves
         if kind == NOT_CAPTURABLE:
-            self._end(rest_of_curve if untried else units, queue, "skipped", f"cannot be captured in a graph: {fault}")
+            self._end(rest_of_curve if untried else sets, queue, "skipped", f"cannot be captured in a graph: {fault}")
         elif kind == UNSUPPORTED and untried and self.plan.in_doubt(case):
             self._end(
                 rest_of_curve, queue, "skipped", f"tried, as the vendor's documents disagree, and refused: {fault}"
             )
         else:
-            self._end(units, queue, "failed", str(fault))
+            self._end(sets, queue, "failed", str(fault))
             return False
         return True
 
-    def _end(self, units: list[Unit], queue: deque[Unit], status: str, reason: str) -> None:
-        for unit in units:
-            queue.remove(unit)
-            self._finish([replace(row, status=status, reason=reason) for row in unit])
+    def _end(self, sets: list[CaseSet], queue: deque[CaseSet], status: str, reason: str) -> None:
+        for case_set in sets:
+            queue.remove(case_set)
+            self._finish([replace(row, status=status, reason=reason) for row in case_set])
 
     def _note_once(self, text: str) -> None:
         if text not in self._noted:
@@ -161,7 +165,7 @@ class Loop:
         if self._open:
             self._open = False
             try:
-                self.ranks.ask([list(self.plan.seat_of)], "freeing a communicator", "close")
+                self.ranks.ask([list(self.plan.location_of)], "freeing a communicator", "close")
             except RankFault as fault:
                 self.listener.note(f"{fault}; nothing measured is lost")
                 self._stop(gently=False)

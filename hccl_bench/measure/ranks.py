@@ -34,4 +34,4 @@ class Ranks(Protocol):
     def stop(self, gently: bool = True) -> None: ...
 
     def ask(self, groups: Sequence[Sequence[int]], doing: str, command: str, /, **arguments: Any) -> dict[int, Any]:
-        """Have the groups' ranks obey one command; their answers, by rank."""
+        """Sends one command to the groups' ranks, and returns their answers by rank."""

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.importers.kernel_matching import fence_count
 from hccl_bench.measure.gating import Gating, NotGated, Reports
-from hccl_bench.measure.kernels import fence_count
 from hccl_bench.measure.ranks import CallError, Ranks
-from hccl_bench.measure.trial import Trial, Unit
+from hccl_bench.measure.trial import CaseSet, Trial
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
 from hccl_bench.timing.modes import TIMINGS
@@ -32,7 +32,7 @@ class NeedsFreshWorkers(Exception):
 
 
 class Listener(Protocol):
-    def sampled(self, unit: Unit, taken: Round) -> None: ...
+    def sampled(self, case_set: CaseSet, taken: Round) -> None: ...
     def finished(self, rows: list[Row]) -> None: ...
     def added(self, rows: list[Row]) -> None: ...
     def replaced(self, old: list[Row], new: list[Row]) -> None: ...
@@ -40,11 +40,11 @@ class Listener(Protocol):
 
 
 class Sampler:
-    """A unit stays in the queue, and keeps its rounds, until it finishes. So a fault loses nothing."""
+    """A case_set stays in the queue, and keeps its rounds, until it finishes. So a fault loses nothing."""
 
     def __init__(self, plan: Plan, ranks: Ranks, listener: Listener, finish: Callable[[list[Row]], None]) -> None:
         self.plan, self.ranks, self.listener, self.finish = plan, ranks, listener, finish
-        self.in_progress: list[Unit] = []  # what the command under way is about
+        self.in_progress: list[CaseSet] = []  # what the command under way is about
         self.compare_with_lone = True
         self.profile_folder: Path | None = None
         self.earlier_rounds: Mapping[tuple[Any, ...], list[Round]] = {}  # from the journal, by case
@@ -61,15 +61,15 @@ class Sampler:
         self._prepared.clear()
         self._gate_built = False
 
-    def window(self, queue: deque[Unit]) -> None:
+    def window(self, queue: deque[CaseSet]) -> None:
         """Measures the next few seconds' worth of the queue, with events or the host's clock."""
         trials: list[Trial] = []
         expected, first = 0.0, queue[0][0]
         limit = FIXED_WINDOW_SECONDS if self.plan.options.iters or self.plan.options.rounds else WINDOW_SECONDS
-        for unit in list(queue):
-            if expected >= limit or (unit[0].cache, unit[0].timing) != (first.cache, first.timing):
+        for case_set in list(queue):
+            if expected >= limit or (case_set[0].cache, case_set[0].timing) != (first.cache, first.timing):
                 break
-            trial = self._prepare(unit)
+            trial = self._prepare(case_set)
             if not trial.rounds:
                 self._calibrate(trial)
             self._round(trial, first=True)
@@ -84,19 +84,19 @@ class Sampler:
             if self._settled(trial, queue):
                 trials.remove(trial)
 
-    def kernel_batch(self, queue: deque[Unit]) -> None:
+    def kernel_batch(self, queue: deque[CaseSet]) -> None:
         """Measures the next batch of the queue under one profiler window."""
         options = self.plan.options
-        trials = [self._prepare(unit) for unit in list(queue)[:KERNEL_BATCH]]
-        units, groups = [trial.unit for trial in trials], [queue[0][0].ranks]
+        trials = [self._prepare(case_set) for case_set in list(queue)[:KERNEL_BATCH]]
+        sets, groups = [trial.case_set for trial in trials], [queue[0][0].ranks]
         folder = (self.profile_folder or Path(self.ranks.scratch)) / f"batch{next(self._batches)}"
         while self.profile_folder and folder.exists():  # a resumed run has earlier batches
             folder = folder.with_name(f"batch{next(self._batches)}")
         for trial in trials:
-            trial.calls = options.iters or next(n for size, n in _KERNEL_CALLS if trial.unit[0].size_bytes <= size)
+            trial.calls = options.iters or next(n for size, n in _KERNEL_CALLS if trial.case_set[0].size_bytes <= size)
         launches = [self._unprofiled_launch(trial) for trial in trials]
-        self.in_progress = units
-        fence = fence_count([self.plan.workload(unit[0]) for unit in units])
+        self.in_progress = sets
+        fence = fence_count([self.plan.workload(case_set[0]) for case_set in sets])
         self.ranks.ask(groups, "starting the profiler", "start_profile", folder=str(folder), fence=fence)
         for trial in trials:
             warmup = min(KERNEL_WARMUP, trial.calls) if options.warmup_iters is None else options.warmup_iters
@@ -104,21 +104,21 @@ class Sampler:
             gate_seconds = 0 if gating.problem else _PROFILER_SLOWDOWN * gating.gate_seconds(trial.calls)
             bursts = [warmup] + [trial.calls] * (options.rounds or KERNEL_ROUNDS)
             self._ask(trial, "profile", bursts=bursts, gate_seconds=gate_seconds)
-        self.in_progress = units
+        self.in_progress = sets
         answers = self.ranks.ask(groups, "parsing the profile", "stop_profile")
         for index, trial in enumerate(trials):
             times = {rank: answer[index] for rank, answer in sorted(answers.items())}
             problem = next((f"rank {rank}: {found}" for rank, found in times.items() if isinstance(found, str)), None)
-            queue.remove(trial.unit)
-            del self._trials[trial.unit[0].key]
+            queue.remove(trial.case_set)
+            del self._trials[trial.case_set[0].key]
             if problem:
-                self.finish([replace(row, status="failed", reason=problem) for row in trial.unit])
+                self.finish([replace(row, status="failed", reason=problem) for row in trial.case_set])
                 continue
             for bursts_by_rank in list(zip(*times.values(), strict=True))[1:]:
                 trial.rounds.append(
                     Round(dict(zip(times, bursts_by_rank, strict=True)), trial.calls, 0, launches[index])
                 )
-                self.listener.sampled(trial.unit, trial.rounds[-1])
+                self.listener.sampled(trial.case_set, trial.rounds[-1])
             self.finish(trial.results())
 
     def _unprofiled_launch(self, trial: Trial) -> float | None:
@@ -129,16 +129,16 @@ class Sampler:
             return None
 
     def _ask(self, trial: Trial, command: str, lone: bool = False, **arguments: Any) -> dict[int, Any]:
-        self.in_progress = [trial.unit]
-        groups = [row.ranks for row in (trial.unit[:1] if lone else trial.unit)]
-        return self.ranks.ask(groups, trial.unit[0].title(), command, case=trial.number, **arguments)
+        self.in_progress = [trial.case_set]
+        groups = [row.ranks for row in (trial.case_set[:1] if lone else trial.case_set)]
+        return self.ranks.ask(groups, trial.case_set[0].title(), command, case=trial.number, **arguments)
 
-    def _prepare(self, unit: Unit) -> Trial:
+    def _prepare(self, case_set: CaseSet) -> Trial:
         """Checks the case too, unless that has been done."""
-        case, options = unit[0], self.plan.options
+        case, options = case_set[0], self.plan.options
         if case.key not in self._trials:
             mode = TIMINGS[case.timing]
-            trial = Trial(unit, options, mode, mode.pace(BACKENDS[self.plan.backend].on_cpu), next(self._numbers))
+            trial = Trial(case_set, options, mode, mode.limits(BACKENDS[self.plan.backend].on_cpu), next(self._numbers))
             trial.rounds = [] if mode.profiled else list(self.earlier_rounds.get(case.key, ()))
             trial.calls = trial.rounds[-1].calls if trial.rounds else 1
             self._trials[case.key] = trial
@@ -153,7 +153,7 @@ class Sampler:
         return trial
 
     def _gating(self, trial: Trial) -> Gating:
-        case = trial.unit[0]
+        case = trial.case_set[0]
         return self._gatings[case.env, case.num_devices, case.collective, case.algorithm]
 
     def _gated_round(self, trial: Trial, calls: int, warmup: int, lone: bool) -> Round:
@@ -161,16 +161,16 @@ class Sampler:
             return self._ask(trial, "time", lone, calls=calls, warmup=warmup, alone=lone, gate_seconds=seconds)
 
         gating = self._gating(trial)
-        gating.problem = gating.problem or self._no_gate.get(trial.unit[0].env, "")
+        gating.problem = gating.problem or self._no_gate.get(trial.case_set[0].env, "")
         if not self._gate_built and not gating.problem:
             self._build_gate(trial)
         return gating.take_round(calls, warmup, ask)
 
     def _build_gate(self, trial: Trial) -> None:
         try:
-            self.ranks.ask([row.ranks for row in trial.unit], "building the gate", "build_gate")
+            self.ranks.ask([row.ranks for row in trial.case_set], "building the gate", "build_gate")
         except CallError as error:
-            self._no_gate[trial.unit[0].env] = f"the gate's matmul cannot run ({error})"
+            self._no_gate[trial.case_set[0].env] = f"the gate's matmul cannot run ({error})"
             raise NeedsFreshWorkers from None  # a failed operator breaks torch-npu's task queue
         self._gate_built = True
 
@@ -185,28 +185,28 @@ class Sampler:
             trial.calls = self.plan.options.iters
             return
         trial.calls = trial.fit_calls(self._time(trial, 1, warmup=int(not trial.checked)))
-        if trial.calls > trial.pace.least_calls and not trial.mode.gated:
+        if trial.calls > trial.limits.least_calls and not trial.mode.gated:
             trial.calls = trial.fit_calls(self._time(trial, trial.calls, warmup=0))
 
     def _round(self, trial: Trial, first: bool = False) -> None:
         options = self.plan.options
-        warmup = int(trial.calls > trial.pace.least_calls)  # another case has just had the caches
+        warmup = int(trial.calls > trial.limits.least_calls)  # another case has just had the caches
         if first and options.warmup_iters is not None:
             warmup = options.warmup_iters
         elif first and options.iters:
             warmup = min(options.iters, 10)
         trial.rounds.append(self._time(trial, trial.calls, warmup))
-        self.working_curves.add(trial.unit[0].curve)
-        self.listener.sampled(trial.unit, trial.rounds[-1])
-        if len(trial.unit) > 1 and self.compare_with_lone:
+        self.working_curves.add(trial.case_set[0].curve)
+        self.listener.sampled(trial.case_set, trial.rounds[-1])
+        if len(trial.case_set) > 1 and self.compare_with_lone:
             trial.lone_rounds.append(self._time(trial, trial.calls, min(warmup, 1), lone=True))
 
-    def _settled(self, trial: Trial, queue: deque[Unit]) -> bool:
+    def _settled(self, trial: Trial, queue: deque[CaseSet]) -> bool:
         if not trial.finished():
             return False
         self._ask(trial, "release")
         self._prepared.remove(trial.number)
-        del self._trials[trial.unit[0].key]
-        queue.remove(trial.unit)
+        del self._trials[trial.case_set[0].key]
+        queue.remove(trial.case_set)
         self.finish(trial.results())
         return True

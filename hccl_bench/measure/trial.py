@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from hccl_bench.base.estimate import estimate, percentile
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.row import Row, significant
-from hccl_bench.timing.modes import TIMINGS, Pace, TimingMode
+from hccl_bench.timing.estimate import estimate, percentile
+from hccl_bench.timing.modes import TIMINGS, RoundLimits, TimingMode
 from hccl_bench.timing.rounds import Round
 
 FIXED_ROUNDS = 7  # when only -n is given
@@ -18,15 +18,15 @@ MOST_ROUNDS = 200
 _CLOCK_STEP = 1e-9
 
 
-Unit = Sequence[Row]  # cases that run at the same time, each on its own group
+CaseSet = Sequence[Row]  # cases that run at the same time, each on its own group
 
 
 @dataclass(eq=False)
 class Trial:
-    unit: Unit
+    case_set: CaseSet
     options: Options
     mode: TimingMode
-    pace: Pace
+    limits: RoundLimits
     number: int  # by which the ranks know the prepared case
     calls: int = 1
     checked: bool = False
@@ -40,7 +40,7 @@ class Trial:
 
     @property
     def budget(self) -> float:
-        return self.options.time_budget or self.pace.budget_seconds
+        return self.options.time_budget or self.limits.budget_seconds
 
     @property
     def fixed_rounds(self) -> int | None:
@@ -52,8 +52,8 @@ class Trial:
             per_call = max(samples[0] for samples in trial_round.samples.values())
         else:
             per_call = trial_round.elapsed / trial_round.calls
-        fitting = round(self.pace.round_seconds / max(per_call, _CLOCK_STEP))
-        return min(max(fitting, self.pace.least_calls), self.pace.most_calls)
+        fitting = round(self.limits.round_seconds / max(per_call, _CLOCK_STEP))
+        return min(max(fitting, self.limits.least_calls), self.limits.most_calls)
 
     def expected_seconds(self) -> float:
         per_round = self.spent / len(self.rounds)
@@ -72,12 +72,12 @@ class Trial:
             return True
         if self.spent >= 10 * self.budget and count >= 3:
             return True
-        precise = (estimate(_samples(row, self.rounds)).error * 100 <= self.options.precision for row in self.unit)
+        precise = (estimate(_samples(row, self.rounds)).error * 100 <= self.options.precision for row in self.case_set)
         return count >= ENOUGH_ROUNDS and all(precise)
 
     def results(self) -> list[Row]:
-        lone = estimate(_samples(self.unit[0], self.lone_rounds)).value if self.lone_rounds else None
-        return [self._result(case, lone) for case in self.unit]
+        lone = estimate(_samples(self.case_set[0], self.lone_rounds)).value if self.lone_rounds else None
+        return [self._result(case, lone) for case in self.case_set]
 
     def _result(self, case: Row, lone_us: float | None) -> Row:
         rounds = _samples(case, self.rounds)
@@ -92,7 +92,7 @@ class Trial:
         if self.mode.per_call:
             ordered = sorted(sample for samples in rounds for sample in samples)
             row.p50_us, row.p90_us, row.p99_us = (significant(percentile(ordered, p)) for p in (50, 90, 99))
-        if case.groups == "all" and (lone_us or len(self.unit) == 1):
+        if case.groups == "all" and (lone_us or len(self.case_set) == 1):
             row.lone_time_us = significant(lone_us or time.value)
             row.slowdown = round(time.value / (lone_us or time.value), 3)
         own = (median(sample for taken in self.rounds for sample in taken.samples[rank]) for rank in case.ranks)

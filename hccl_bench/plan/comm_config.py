@@ -8,9 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from hccl_bench.base.errors import UserError, unknown
 from hccl_bench.base.schema import at, whole
 from hccl_bench.base.yaml_file import Document, normal_key, read_yaml, validate
-from hccl_bench.plan.devices import DEVICES
+from hccl_bench.hardware.devices import DEVICES
+from hccl_bench.hardware.topology import Tier, Topology, format_grid
 from hccl_bench.plan.options import parse_grid
-from hccl_bench.plan.topology import Tier, Topology, format_grid
 
 CONFIG_NAME = "comm_config.yaml"
 

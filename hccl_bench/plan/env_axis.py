@@ -7,7 +7,7 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.schema import at, listed
-from hccl_bench.plan.secrets import HIDDEN, hide_in_argument, hide_in_urls, suggests_secret
+from hccl_bench.hardware.secrets import HIDDEN, hide_in_argument, hide_in_urls, suggests_secret
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")

@@ -6,9 +6,9 @@ from pydantic import BeforeValidator as Parsed
 
 from hccl_bench.base.schema import Schema, above, choice, listed, size, text, whole
 from hccl_bench.base.units import parse_size
-from hccl_bench.collectives.dtypes import find_dtype
-from hccl_bench.collectives.records import REDUCE_OPS, find_collective
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.operations.collectives import REDUCE_OPS, find_collective
+from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.plan.env_axis import Settings, parse_settings
 from hccl_bench.timing.modes import SELECTABLE
 

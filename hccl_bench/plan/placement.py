@@ -8,10 +8,10 @@ from math import prod
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
-from hccl_bench.plan.devices import DEVICES, SERVER_GRIDS
+from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS
+from hccl_bench.hardware.inventory import Inventory, RankLocation
+from hccl_bench.hardware.topology import Grid, Tier, Topology, format_grid, groups_at_tier, tier_capacity, tier_of
 from hccl_bench.plan.options import MAX_RANKS
-from hccl_bench.plan.site import Seat, Site
-from hccl_bench.plan.topology import Grid, Tier, Topology, format_grid, groups_at_tier, tier_capacity, tier_of
 
 Group = tuple[int, ...]
 
@@ -19,21 +19,23 @@ Group = tuple[int, ...]
 @dataclass(frozen=True)
 class Placement:
     topology: Topology
-    seats: Sequence[Seat]  # by rank
+    locations: Sequence[RankLocation]  # by rank
 
     @cached_property
     def _rank_at(self) -> dict[int, int]:
-        return {seat.place: seat.rank for seat in sorted(self.seats, key=lambda seat: seat.place)}
+        return {
+            location.place: location.rank for location in sorted(self.locations, key=lambda location: location.place)
+        }
 
     def tier(self, group: Group) -> int | None:
-        return tier_of(self.topology.grid, [self.seats[rank].place for rank in group])
+        return tier_of(self.topology.grid, [self.locations[rank].place for rank in group])
 
     def groups(self, n: int, tier: int | None, every: bool) -> list[Group]:
         """The first group of n ranks at the tier, or every disjoint one. No tier: consecutive ranks."""
         found: Iterator[Group]
         if tier is None:
-            chunks = (tuple(range(start, start + n)) for start in range(0, len(self.seats) - n + 1, n))
-            first_tier = self.tier(tuple(range(n))) if n <= len(self.seats) else None
+            chunks = (tuple(range(start, start + n)) for start in range(0, len(self.locations) - n + 1, n))
+            first_tier = self.tier(tuple(range(n))) if n <= len(self.locations) else None
             found = (group for group in chunks if self.tier(group) == first_tier)
         else:
             tiles = groups_at_tier(self.topology.grid, list(self._rank_at), n, tier)
@@ -42,8 +44,8 @@ class Placement:
 
     def why_no_group(self, n: int, tier: int | None) -> str:
         grid = self.topology.grid
-        if n > len(self.seats):
-            return f"needs {n} ranks; there are {len(self.seats)}"
+        if n > len(self.locations):
+            return f"needs {n} ranks; there are {len(self.locations)}"
         assert tier is not None
         if grid[tier] == 1:
             return f"tier {tier} of the grid {format_grid(grid)} has one unit, so no group spans it"
@@ -56,26 +58,31 @@ def host_topology(hosts: int, per_host: int) -> Topology:
     return Topology((hosts, per_host), {0: Tier("inter_host"), 1: Tier("intra_host")}, by_host=True)
 
 
-def place_ranks(site: Site, given: Topology | None, per_host: int | None, largest: int) -> Placement:
+def place_ranks(inventory: Inventory, given: Topology | None, per_host: int | None, largest: int) -> Placement:
     """`per_host` is -p, and `largest` the largest group asked for."""
     if given and prod(given.grid) > MAX_RANKS:
         raise UserError(f"the grid {format_grid(given.grid)} has more than the limit of {MAX_RANKS:,} places")
-    if site.seats is None:
+    if inventory.locations is None:
         world = per_host or (prod(given.grid) if given else largest)
-        seats = [Seat(rank, site.host, place=rank) for rank in range(world)]
-        return Placement(_holding(given or host_topology(1, world), world), seats)
-    if given and all(seat.physical is None for seat in site.seats):  # a layout to rehearse
-        return Placement(_holding(given, len(site.seats)), [replace(seat, place=seat.rank) for seat in site.seats])
-    hosts: dict[str, list[Seat]] = {}
-    for seat in site.seats:
-        hosts.setdefault(seat.host, []).append(seat)
+        locations = [RankLocation(rank, inventory.host, place=rank) for rank in range(world)]
+        return Placement(_holding(given or host_topology(1, world), world), locations)
+    if given and all(location.physical is None for location in inventory.locations):  # a layout to rehearse
+        return Placement(
+            _holding(given, len(inventory.locations)),
+            [replace(location, place=location.rank) for location in inventory.locations],
+        )
+    hosts: dict[str, list[RankLocation]] = {}
+    for location in inventory.locations:
+        hosts.setdefault(location.host, []).append(location)
     inner = {s.rank: i if s.physical is None else s.physical for on in hosts.values() for i, s in enumerate(on)}
-    needed = max(max(inner.values()) + 1, site.device_count)
-    topology = given or _default_topology(site, len(hosts), needed)
-    span = _host_span(site, topology, len(hosts), needed)
+    needed = max(max(inner.values()) + 1, inventory.device_count)
+    topology = given or _default_topology(inventory, len(hosts), needed)
+    span = _host_span(inventory, topology, len(hosts), needed)
     start = {host: index * span for index, host in enumerate(hosts)}
-    seats = [replace(seat, place=start[seat.host] + inner[seat.rank]) for seat in site.seats]
-    return Placement(_holding(topology, len(hosts) * span), seats)
+    locations = [
+        replace(location, place=start[location.host] + inner[location.rank]) for location in inventory.locations
+    ]
+    return Placement(_holding(topology, len(hosts) * span), locations)
 
 
 def _holding(topology: Topology, places: int) -> Topology:
@@ -84,18 +91,24 @@ def _holding(topology: Topology, places: int) -> Topology:
     return replace(topology, grid=(max(outer, -(-places // prod(inner))), *inner))
 
 
-def _default_topology(site: Site, hosts: int, needed: int) -> Topology:
-    if server := SERVER_GRIDS.get(site.family):
-        names = next(device.tiers for device in DEVICES.values() if device.family == site.family)
+def _default_topology(inventory: Inventory, hosts: int, needed: int) -> Topology:
+    if server := SERVER_GRIDS.get(inventory.family):
+        names = next(device.tiers for device in DEVICES.values() if device.family == inventory.family)
         return Topology((hosts, *server), {index: Tier(tier.name, type=tier.type) for index, tier in enumerate(names)})
     return host_topology(hosts, needed)
 
 
-def _host_span(site: Site, topology: Topology, hosts: int, needed: int) -> int:
+def _host_span(inventory: Inventory, topology: Topology, hosts: int, needed: int) -> int:
     """How many places of the grid one host covers."""
     grid: Grid = topology.grid
     device = DEVICES.get(topology.device or "")
-    known = prod(SERVER_GRIDS[site.family]) if site.family in SERVER_GRIDS else device.per_host if device else None
+    known = (
+        prod(SERVER_GRIDS[inventory.family])
+        if inventory.family in SERVER_GRIDS
+        else device.per_host
+        if device
+        else None
+    )
     blocks = [prod(grid[start:]) for start in range(len(grid), 0, -1)]
     if hosts == 1 and (len(grid) == 1 or prod(grid) == (known or needed)):
         blocks.append(prod(grid))

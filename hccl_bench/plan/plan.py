@@ -4,14 +4,14 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from hccl_bench.algorithms.tree import DEFAULT_CCL_BYTES
-from hccl_bench.collectives.layout import Matrix
+from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.hardware.support import in_doubt, travels_as_bytes
+from hccl_bench.hardware.topology import Tier, Topology, shape_of
+from hccl_bench.operations.layout import Matrix
+from hccl_bench.operations.trees.tree import DEFAULT_CCL_BYTES
+from hccl_bench.operations.workload import Workload
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.row import CURVE_AXES, Row
-from hccl_bench.plan.site import Seat
-from hccl_bench.plan.support import in_doubt, travels_as_bytes
-from hccl_bench.plan.topology import Tier, Topology, shape_of
-from hccl_bench.plan.workload import Workload
 
 _CASE_FIELDS = ("size_bytes", "message_bytes", "status", "reason", "imbalance")
 
@@ -25,15 +25,15 @@ class Plan:
     version: str
     topology: Topology
     cache_bytes: int = 0
-    seats: list[Seat] = field(default_factory=list)  # the ranks to start
+    locations: list[RankLocation] = field(default_factory=list)  # the ranks to start
     rows: list[Row] = field(default_factory=list)
     trees: dict[str, str] = field(default_factory=dict)  # users' YAML, by the name in the rows
     matrices: dict[str, Matrix] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @cached_property
-    def seat_of(self) -> dict[int, Seat]:
-        return {seat.rank: seat for seat in self.seats}
+    def location_of(self) -> dict[int, RankLocation]:
+        return {location.rank: location for location in self.locations}
 
     def workload(self, row: Row) -> Workload:
         return Workload(
@@ -54,14 +54,14 @@ class Plan:
         )
 
     def in_grid_order(self, ranks: tuple[int, ...]) -> list[int]:
-        return sorted(ranks, key=lambda rank: self.seat_of[rank].place)
+        return sorted(ranks, key=lambda rank: self.location_of[rank].place)
 
     def level_sizes(self, ranks: tuple[int, ...]) -> tuple[int, ...]:
         """How many ranks the group has on each level, innermost first."""
-        return shape_of(self.topology.grid, sorted(self.seat_of[rank].place for rank in ranks))[::-1]
+        return shape_of(self.topology.grid, sorted(self.location_of[rank].place for rank in ranks))[::-1]
 
     def in_doubt(self, row: Row) -> bool:
-        across_hosts = len({self.seat_of[rank].host for rank in row.ranks}) > 1
+        across_hosts = len({self.location_of[rank].host for rank in row.ranks}) > 1
         return in_doubt(self.family, row.collective, row.dtype, row.reduce_op, across_hosts)
 
     def as_data(self) -> dict[str, Any]:
@@ -74,7 +74,7 @@ class Plan:
         return {name: getattr(self, name) for name in simple} | {
             "options": self.options.as_data(),
             "topology": asdict(self.topology),
-            "seats": [vars(seat) for seat in self.seats],
+            "seats": [vars(location) for location in self.locations],
             "case_fields": _CASE_FIELDS,
             "curves": list(curves.values()),
         }
@@ -90,7 +90,7 @@ class Plan:
             rows += [Row(**axes, **dict(zip(names, case, strict=True))) for case in curve["cases"]]
         data["topology"] = topology_from_data(data["topology"])
         data["options"] = Options.model_validate(data["options"])
-        data["seats"] = [Seat(**seat) for seat in data["seats"]]
+        data["locations"] = [RankLocation(**location) for location in data.pop("seats")]
         return cls(**data, rows=rows)
 
 

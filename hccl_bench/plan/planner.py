@@ -5,52 +5,55 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 
-from hccl_bench.algorithms.ownership import fit
-from hccl_bench.algorithms.tree import TREE_COLLECTIVES
-from hccl_bench.algorithms.tree_file import find_tree, tree_for
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size, plural
-from hccl_bench.collectives.dtypes import DTYPES
-from hccl_bench.collectives.records import COLLECTIVES, Collective
-from hccl_bench.plan import filing, limits, skew
-from hccl_bench.plan.devices import DEVICES
+from hccl_bench.hardware.devices import DEVICES
+from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.hardware.settings import DEFAULT_BUFFSIZE_MB, hazards
+from hccl_bench.hardware.support import travels_as_bytes
+from hccl_bench.hardware.topology import Topology, format_grid, shape_of
+from hccl_bench.operations import skew
+from hccl_bench.operations.collectives import COLLECTIVES, Collective
+from hccl_bench.operations.dtypes import DTYPES
+from hccl_bench.operations.trees.ownership import fit
+from hccl_bench.operations.trees.tree import TREE_COLLECTIVES
+from hccl_bench.operations.trees.tree_file import find_tree, tree_for
+from hccl_bench.plan import device_naming, limits
 from hccl_bench.plan.env_axis import env_labels, env_values
 from hccl_bench.plan.options import Axes
 from hccl_bench.plan.placement import Group, Placement, place_ranks
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import NOT_TREES, Row
 from hccl_bench.plan.scenario import Request
-from hccl_bench.plan.settings import DEFAULT_BUFFSIZE_MB, hazards
-from hccl_bench.plan.site import Site
 from hccl_bench.plan.sizes import buffer_sizes, check_case_count, names_sizes, sweep_sizes
-from hccl_bench.plan.support import travels_as_bytes
 from hccl_bench.plan.timing_choice import choose_timing
-from hccl_bench.plan.topology import Topology, format_grid, shape_of
 
 MAX_LOCAL_CPU_RANKS = 256
 _DEFAULT_CPU_DEVICES = 2
 _WHOLE_GRID_UP_TO = 16  # with no --devices, a CPU run fills a given grid of at most this size
 
 
-def make_plan(request: Request, site: Site, given: Topology | None) -> Plan:
+def make_plan(request: Request, inventory: Inventory, given: Topology | None) -> Plan:
     options = request.options
-    device = filing.device_name(options, site, given)
+    device = device_naming.device_name(options, inventory, given)
     if given is None and device in DEVICES:
         given = DEVICES[device].topology
-    usual = default_devices(options.npus, site, given)
+    usual = default_devices(options.npus, inventory, given)
     sweeps = [axes.model_copy(update={"devices": axes.devices or (usual,)}) for axes in options.sweeps]
     largest = max(max(axes.devices) for axes in sweeps)
-    placement = place_ranks(site, given, options.npus, largest)
-    if site.seats is None and largest > MAX_LOCAL_CPU_RANKS and not options.dry_run:
+    placement = place_ranks(inventory, given, options.npus, largest)
+    if inventory.locations is None and largest > MAX_LOCAL_CPU_RANKS and not options.dry_run:
         raise _too_many_ranks(largest)
-    if largest > len(placement.seats) and "devices" in request.flagged and not site.launched:
-        holder = "-p gives" if options.npus else "this host has" if site.seats else "the grid holds"
+    if largest > len(placement.locations) and "devices" in request.flagged and not inventory.launched:
+        holder = "-p gives" if options.npus else "this host has" if inventory.locations else "the grid holds"
         raise UserError(
-            f"--devices {largest}, but {holder} {len(placement.seats)}; ask for fewer, or launch on more hosts"
+            f"--devices {largest}, but {holder} {len(placement.locations)}; ask for fewer, or launch on more hosts"
         )
-    version = filing.version(options, site, given)
-    plan = Plan(options, site.backend, site.family, device, version, placement.topology, site.cache_bytes)
-    _Planner(request, site, placement, plan).fill(sweeps)
+    version = device_naming.version(options, inventory, given)
+    plan = Plan(
+        options, inventory.backend, inventory.family, device, version, placement.topology, inventory.cache_bytes
+    )
+    _Planner(request, inventory, placement, plan).fill(sweeps)
     return plan
 
 
@@ -58,14 +61,14 @@ def _too_many_ranks(count: int) -> UserError:
     return UserError(f"{count} ranks are more than this host starts ({MAX_LOCAL_CPU_RANKS}); lower --devices or -p")
 
 
-def default_devices(per_host: int | None, site: Site, given: Topology | None) -> int:
-    if site.seats:
-        return len(site.seats)
+def default_devices(per_host: int | None, inventory: Inventory, given: Topology | None) -> int:
+    if inventory.locations:
+        return len(inventory.locations)
     return per_host or (prod(given.grid) if given and prod(given.grid) <= _WHOLE_GRID_UP_TO else _DEFAULT_CPU_DEVICES)
 
 
 @dataclass(frozen=True)
-class _Seating:
+class _GroupChoice:
     """The groups that run together for one device count and tier."""
 
     n: int
@@ -79,16 +82,16 @@ class _Seating:
 @dataclass
 class _Planner:
     request: Request
-    site: Site
+    inventory: Inventory
     placement: Placement
     plan: Plan
     tree_files: dict[str, str] = field(default_factory=dict)
 
     def fill(self, sweeps: list[Axes]) -> None:
         plan = self.plan
-        timing = choose_timing(self.request, self.site, plan.notes)
+        timing = choose_timing(self.request, self.inventory, plan.notes)
         self.check_axes_apply(sweeps)
-        check_case_count((axes, ((each.n, len(each.groups)) for each in self.seatings(axes))) for axes in sweeps)
+        check_case_count((axes, ((each.n, len(each.groups)) for each in self.group_choices(axes))) for axes in sweeps)
         rows: dict[tuple[object, ...], Row] = {}
         for axes in sweeps:
             for row in self.sweep(axes, timing):
@@ -96,11 +99,13 @@ class _Planner:
         plan.rows = list(rows.values())
         groups = {id(row.ranks): row.ranks for row in plan.rows if row.status == "planned"}
         used = {rank for group in groups.values() for rank in group}
-        plan.seats = [seat for seat in self.placement.seats if self.site.launched or seat.rank in used]
-        if self.site.seats is None and len(used) > MAX_LOCAL_CPU_RANKS and not plan.options.dry_run:
+        plan.locations = [
+            location for location in self.placement.locations if self.inventory.launched or location.rank in used
+        ]
+        if self.inventory.locations is None and len(used) > MAX_LOCAL_CPU_RANKS and not plan.options.dry_run:
             raise _too_many_ranks(len(used))
-        if self.site.backend == "hccl":
-            plan.notes += hazards(self.site.settings)
+        if self.inventory.backend == "hccl":
+            plan.notes += hazards(self.inventory.settings)
         self.note_buffer_size()
 
     def check_axes_apply(self, sweeps: list[Axes]) -> None:
@@ -114,25 +119,23 @@ class _Planner:
         sizes = sweep_sizes(axes)
         algorithms = [self.algorithm(name) for name in axes.algorithm]
         skews = [self.skew(spec) for spec in axes.skew]
-        seatings = list(self.seatings(axes))
-        for env, seating, name in product(env_labels(axes.env), seatings, axes.collectives):
+        group_choices = list(self.group_choices(axes))
+        for env, choice, name in product(env_labels(axes.env), group_choices, axes.collectives):
             collective = COLLECTIVES[name]
-            if collective.rooted and axes.root >= seating.n:
-                raise UserError(
-                    f"-r {axes.root} is outside a group of {seating.n}; roots run from 0 to {seating.n - 1}"
-                )
+            if collective.rooted and axes.root >= choice.n:
+                raise UserError(f"-r {axes.root} is outside a group of {choice.n}; roots run from 0 to {choice.n - 1}")
             ops, splits = axes.op if collective.reduces else [""], skews if collective.uneven else ["even"]
             for dtype, op, algorithm, split, cache in product(axes.dtype, ops, algorithms, splits, axes.cache):
                 curve = Row(
                     collective=name, dtype=dtype, reduce_op=op, root=axes.root if collective.rooted else None,
-                    num_devices=seating.n, topology_tier=seating.tier, size_bytes=0, message_bytes=0,
-                    backend=self.site.backend, device=self.plan.device, timing=timing,
+                    num_devices=choice.n, topology_tier=choice.tier, size_bytes=0, message_bytes=0,
+                    backend=self.inventory.backend, device=self.plan.device, timing=timing,
                     algorithm=self.label(algorithm, collective, dtype),
-                    env=env, groups=seating.mode, skew=split, cache=cache,
+                    env=env, groups=choice.mode, skew=split, cache=cache,
                 )  # fmt: skip
-                yield from self.curve(curve, seating, axes, sizes)
+                yield from self.curve(curve, choice, axes, sizes)
 
-    def seatings(self, axes: Axes) -> Iterator[_Seating]:
+    def group_choices(self, axes: Axes) -> Iterator[_GroupChoice]:
         grid = self.placement.topology.grid
         tiers = range(len(grid)) if isinstance(axes.tiers, str) else axes.tiers
         if tiers and max(tiers) >= len(grid):
@@ -140,23 +143,28 @@ class _Planner:
         for n, mode in product(axes.devices, axes.groups):
             for tier in tiers if tiers and n > 1 else (None,):
                 if groups := self.placement.groups(n, tier, every=mode == "all"):
-                    seats = [self.placement.seats[rank] for group in groups for rank in group]
-                    yield _Seating(
-                        n, self.placement.tier(groups[0]), mode, groups, "", limits.memory_budget(self.site, seats)
+                    locations = [self.placement.locations[rank] for group in groups for rank in group]
+                    yield _GroupChoice(
+                        n,
+                        self.placement.tier(groups[0]),
+                        mode,
+                        groups,
+                        "",
+                        limits.memory_budget(self.inventory, locations),
                     )
                 else:
-                    yield _Seating(n, tier, mode, [()], self.placement.why_no_group(n, tier))
+                    yield _GroupChoice(n, tier, mode, [()], self.placement.why_no_group(n, tier))
 
-    def curve(self, curve: Row, seating: _Seating, axes: Axes, sizes: list[int]) -> Iterator[Row]:
-        collective, itemsize, n = COLLECTIVES[curve.collective], DTYPES[curve.dtype].itemsize, seating.n
+    def curve(self, curve: Row, choice: _GroupChoice, axes: Axes, sizes: list[int]) -> Iterator[Row]:
+        collective, itemsize, n = COLLECTIVES[curve.collective], DTYPES[curve.dtype].itemsize, choice.n
         pairs, matrix = collective.split == "pairs", self.plan.matrices.get(curve.skew)
-        obstacle = seating.obstacle or limits.curve_obstacle(self.site, curve)
+        obstacle = choice.obstacle or limits.curve_obstacle(self.inventory, curve)
         if matrix and len(matrix[0]) != n:
             raise UserError(
                 f"{curve.skew}: counts for {plural(len(matrix[0]), 'rank')}, but a group has {n}; match --devices"
             )
         if not obstacle and curve.algorithm not in NOT_TREES:
-            places = sorted(self.placement.seats[rank].place for rank in seating.groups[0])
+            places = sorted(self.placement.locations[rank].place for rank in choice.groups[0])
             levels = shape_of(self.placement.topology.grid, places)[::-1]
             source = self.tree_files.get(curve.algorithm, curve.algorithm)
             fit(tree_for(source, self.plan.trees.get(curve.algorithm), levels), curve.collective, levels)
@@ -170,18 +178,18 @@ class _Planner:
             row.size_bytes, row.message_bytes, row.reason = size, collective.message_bytes(size, n), obstacle
             if not obstacle:
                 workload = self.plan.workload(row)
-                row.reason = limits.size_obstacle(workload, seating.budget, self.plan.options.max_memory)
+                row.reason = limits.size_obstacle(workload, choice.budget, self.plan.options.max_memory)
                 row.imbalance = skew.imbalance(workload.counts.matrix, pairs) if workload.counts.matrix else None
-            row.status, row.ranks = "skipped" if row.reason else "planned", seating.groups[0]
+            row.status, row.ranks = "skipped" if row.reason else "planned", choice.groups[0]
             yield row
-            yield from (replace(row, ranks=group) for group in seating.groups[1:])
+            yield from (replace(row, ranks=group) for group in choice.groups[1:])
 
     def label(self, algorithm: str, collective: Collective, dtype: str) -> str:
         if algorithm != "native":
             return algorithm
-        if collective.vendor_call and collective.vendor_call not in self.site.vendor_calls:
+        if collective.vendor_call and collective.vendor_call not in self.inventory.vendor_calls:
             return "composed"
-        return "bytes" if not collective.reduces and travels_as_bytes(self.site.family, dtype) else "native"
+        return "bytes" if not collective.reduces and travels_as_bytes(self.inventory.family, dtype) else "native"
 
     def algorithm(self, spelling: str) -> str:
         if spelling.lower() == "native":
@@ -208,9 +216,13 @@ class _Planner:
                 largest[row.env] = max(largest.get(row.env, 0), row.size_bytes)
         exceeded = {}
         for env, size in largest.items():
-            setting = (self.site.settings | env_values(env)).get("HCCL_BUFFSIZE", "")[:30]
+            setting = (self.inventory.settings | env_values(env)).get("HCCL_BUFFSIZE", "")[:30]
             megabytes = (
-                int(setting) if setting.isdecimal() else DEFAULT_BUFFSIZE_MB if self.site.backend == "hccl" else None
+                int(setting)
+                if setting.isdecimal()
+                else DEFAULT_BUFFSIZE_MB
+                if self.inventory.backend == "hccl"
+                else None
             )
             if megabytes is not None and size > megabytes << 20:
                 exceeded[megabytes] = size

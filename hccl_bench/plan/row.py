@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from hccl_bench.base.units import format_ranks, format_size
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 
 STATUSES = ("ok", "wrong", "skipped", "failed", "planned")
 # The backend's own call, perhaps on a byte view, or a stand-in for it. Other labels are trees.

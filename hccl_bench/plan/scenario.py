@@ -7,7 +7,7 @@ from typing import Any
 from hccl_bench.base.errors import UserError, unknown
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.yaml_file import Document, Place, normal_key, read_yaml, validate
-from hccl_bench.collectives.records import COLLECTIVES, match_collective
+from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.plan.options import Axes, Options
 
 _RANGE = ("minbytes", "maxbytes", "stepfactor", "stepbytes")

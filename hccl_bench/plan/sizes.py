@@ -7,8 +7,8 @@ from itertools import product
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import exact_size
-from hccl_bench.collectives.dtypes import DTYPES
-from hccl_bench.collectives.records import COLLECTIVES, Collective
+from hccl_bench.operations.collectives import COLLECTIVES, Collective
+from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.plan.options import Axes
 
 DEFAULT_BEGIN, DEFAULT_END = 1 << 10, 16 << 20

@@ -1,15 +1,15 @@
 """Which timing mode a run gets, from what was asked for and what the backend and its settings allow."""
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.scenario import Request
-from hccl_bench.plan.site import Site
 from hccl_bench.timing.modes import TIMINGS
 
 
-def choose_timing(request: Request, site: Site, notes: list[str]) -> str:
+def choose_timing(request: Request, inventory: Inventory, notes: list[str]) -> str:
     """Adds to `notes` where the mode is not the one that was asked for."""
-    options, traits = request.options, BACKENDS[site.backend]
+    options, traits = request.options, BACKENDS[inventory.backend]
     name = traits.default_timing if options.timing == "auto" else options.timing
     if options.onlydevicetime and options.timing not in ("kernel", "device"):
         if "timing" in request.flagged and options.timing != "auto":
@@ -24,6 +24,6 @@ def choose_timing(request: Request, site: Site, notes: list[str]) -> str:
     instead = mode.fallback or traits.default_timing
     if request.flagged & {"timing", "onlydevicetime"}:
         flag = "-t 1" if options.onlydevicetime else f"--timing {name}"
-        raise UserError(f"{flag} needs the {able} backend; on {site.backend} use {instead} timing")
-    notes.append(f"{name} timing needs {able}, so the scenario runs with {instead} timing on {site.backend}")
+        raise UserError(f"{flag} needs the {able} backend; on {inventory.backend} use {instead} timing")
+    notes.append(f"{name} timing needs {able}, so the scenario runs with {instead} timing on {inventory.backend}")
     return instead

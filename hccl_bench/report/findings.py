@@ -4,26 +4,26 @@ from collections.abc import Mapping
 
 from hccl_bench.analysis.diagnosis import Diagnosis, Finding
 from hccl_bench.base.units import format_number, name_ranks, plural
-from hccl_bench.plan.site import Seat
+from hccl_bench.hardware.inventory import RankLocation
 
 
-def verdict(diagnosis: Diagnosis, seats: Mapping[int, Seat]) -> list[str]:
+def verdict(diagnosis: Diagnosis, locations: Mapping[int, RankLocation]) -> list[str]:
     sentences = [f"Wrong data in {row.title()}: {row.reason}." for row in diagnosis.wrong]
-    sentences += [_sentence(finding, seats) for finding in diagnosis.findings]
+    sentences += [_sentence(finding, locations) for finding in diagnosis.findings]
     links = plural(len(diagnosis.ratios), "link")
     return sentences or [
-        f"Nothing stands out among {len(seats)} ranks and {links}: "
+        f"Nothing stands out among {len(locations)} ranks and {links}: "
         "no rank, host or link is slow, and no rank is late or stalls."
     ]
 
 
-def _sentence(finding: Finding, seats: Mapping[int, Seat]) -> str:
+def _sentence(finding: Finding, locations: Mapping[int, RankLocation]) -> str:
     def who(rank: int) -> str:
-        seat = seats[rank]
-        return f"rank {rank} (host {seat.host}, {'CPU' if seat.physical is None else f'device {seat.physical}'})"
+        location = locations[rank]
+        return f"rank {rank} (host {location.host}, {'CPU' if location.physical is None else f'device {location.physical}'})"
 
     first, ratio = finding.ranks[0], f"{finding.ratio:.1f} times as long as"
-    host = f"host {seats[first].host} ({name_ranks(finding.ranks)})"
+    host = f"host {locations[first].host} ({name_ranks(finding.ranks)})"
     if finding.kind == "stall":
         text = (
             f"{host if len(finding.ranks) > 1 else who(first)} stalls: it stands still for "
@@ -40,6 +40,6 @@ def _sentence(finding: Finding, seats: Mapping[int, Seat]) -> str:
     elif len(finding.ranks) == 2:
         text = f"the link between {who(first)} and {who(finding.ranks[1])} is slow: it takes {ratio} a healthy one"
     else:
-        hosts = " and ".join(dict.fromkeys(seats[rank].host for rank in finding.ranks))
+        hosts = " and ".join(dict.fromkeys(locations[rank].host for rank in finding.ranks))
         text = f"the link between hosts {hosts} ({name_ranks(finding.ranks)}) is slow: it takes {ratio} a healthy one"
     return f"{text[0].upper()}{text[1:]}."

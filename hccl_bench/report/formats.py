@@ -8,8 +8,8 @@ from hccl_bench.base.errors import printable
 from hccl_bench.plan.row import by_curve
 from hccl_bench.report import terminal
 from hccl_bench.report.overview import overview, provenance
-from hccl_bench.report.records import format_records
 from hccl_bench.report.text import columns, paragraphs, wrap
+from hccl_bench.report.tidy import format_records
 from hccl_bench.store.run_folder import Dataset
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from hccl_bench.analysis.summary import CurveSummary, summarise
 from hccl_bench.base.units import format_number, format_size
+from hccl_bench.hardware.topology import format_grid
 from hccl_bench.plan.row import Row, by_curve
-from hccl_bench.plan.topology import format_grid
 from hccl_bench.report.terminal import reasons
 from hccl_bench.store.run_folder import Dataset
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hccl_bench.algorithms.cost import Traffic
-from hccl_bench.algorithms.ownership import Algorithm, Stage
-from hccl_bench.algorithms.steps import Slots
-from hccl_bench.algorithms.tree import Leaf, Node, label
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_number, format_size, plural
-from hccl_bench.plan.topology import Topology, format_grid
+from hccl_bench.hardware.topology import Topology, format_grid
+from hccl_bench.operations.trees.cost import Traffic
+from hccl_bench.operations.trees.ownership import Algorithm, Stage
+from hccl_bench.operations.trees.steps import Slots
+from hccl_bench.operations.trees.tree import Leaf, Node, label
 from hccl_bench.report.text import columns, paragraphs, wrap
 
 Links = list[tuple[float, float]]  # each level's latency in us and GB/s

@@ -6,8 +6,8 @@ from dataclasses import MISSING, fields
 from typing import Any, get_args, get_origin, get_type_hints
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.collectives.dtypes import DTYPES
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.plan.row import STATUSES, Row
 
 _LARGEST = 2**63

@@ -8,8 +8,8 @@ from typing import Any
 
 from hccl_bench.base.csv_table import Line, format_csv, read_table
 from hccl_bench.base.errors import UserError, unknown
-from hccl_bench.collectives.dtypes import find_dtype
-from hccl_bench.collectives.records import find_collective
+from hccl_bench.operations.collectives import find_collective
+from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.plan.row import COLUMNS, STATUSES, Row, column_values
 
 _REQUIRED = ("collective", "dtype", "num_devices", "size_bytes", "time_us", "status")

@@ -6,10 +6,10 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
+from hccl_bench.hardware.settings import comparable
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.plan.plan import Plan, topology_from_data
 from hccl_bench.plan.row import Row
-from hccl_bench.plan.settings import comparable
-from hccl_bench.plan.topology import Topology
 from hccl_bench.store.journal import damaged_line, read_journal
 from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.results_csv import read_results

@@ -12,9 +12,9 @@ from typing import Any
 
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.files import write_atomically
+from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
-from hccl_bench.plan.secrets import hide_in_argument
 from hccl_bench.store.journal import Journal
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.rounds import round_record
@@ -111,8 +111,8 @@ class RunWriter:
         except OSError:
             (self.folder / _RESERVE_FILE).unlink(missing_ok=True)
 
-    def sampled(self, unit: Sequence[Row], taken: Round) -> None:
-        self._journal.append(round_record(unit[0], taken))
+    def sampled(self, case_set: Sequence[Row], taken: Round) -> None:
+        self._journal.append(round_record(case_set[0], taken))
 
     def record(self, rows: list[Row]) -> None:
         """Results, or further planned cases."""

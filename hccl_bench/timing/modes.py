@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.row import NOT_TREES, Row
 
 
 @dataclass(frozen=True)
-class Pace:
+class RoundLimits:
     """How long rounds and cases last when the user fixes neither calls nor rounds."""
 
     round_seconds: float
@@ -17,11 +17,11 @@ class Pace:
     most_calls: int = 1000
 
 
-_CPU_PACE = Pace(round_seconds=0.003, budget_seconds=0.06, least_calls=1)
+_CPU_LIMITS = RoundLimits(round_seconds=0.003, budget_seconds=0.06, least_calls=1)
 # A round's first call waits for the host to launch it; more calls thin that out.
-_QUEUED_PACE = Pace(round_seconds=0.02, budget_seconds=1.0, least_calls=4)
+_QUEUED_LIMITS = RoundLimits(round_seconds=0.02, budget_seconds=1.0, least_calls=4)
 # Behind a gate there is no such wait, so short rounds are as true as long ones.
-_GATED_PACE = Pace(round_seconds=0.001, budget_seconds=1.0, least_calls=2, most_calls=40)
+_GATED_LIMITS = RoundLimits(round_seconds=0.001, budget_seconds=1.0, least_calls=2, most_calls=40)
 
 # From a case, its chip's family and its settings, to why a mode cannot time it, or ''.
 Obstacle = Callable[[Row, str, Mapping[str, str]], str]
@@ -43,10 +43,10 @@ class TimingMode:
     host_bound_from: float | None = None  # the share of the time from which launching is what was measured
     obstacle: Obstacle = lambda case, family, settings: ""
 
-    def pace(self, on_cpu: bool) -> Pace:
+    def limits(self, on_cpu: bool) -> RoundLimits:
         if self.gated:
-            return _GATED_PACE
-        return _CPU_PACE if on_cpu else _QUEUED_PACE
+            return _GATED_LIMITS
+        return _CPU_LIMITS if on_cpu else _QUEUED_LIMITS
 
 
 def _kernel_obstacle(case: Row, family: str, settings: Mapping[str, str]) -> str:

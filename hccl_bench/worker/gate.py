@@ -5,8 +5,8 @@ from functools import partial
 
 import torch
 
-from hccl_bench.backends.base import Backend
-from hccl_bench.collectives.calls import Call
+from hccl_bench.operations.calls import Call
+from hccl_bench.worker.backends.base import Backend
 
 _STEP_SECONDS = 0.0005  # a step must last far longer than it takes to launch
 _LARGEST = [4096, 2048, 2048]  # 40 MB of operands, which leaves most of an NPU's cache alone

@@ -3,9 +3,9 @@
 from functools import cached_property
 from typing import Any
 
-from hccl_bench.backends.base import Backend
-from hccl_bench.measure.buffers import Arena, Bound, Membership
-from hccl_bench.plan.workload import Workload
+from hccl_bench.operations.workload import Workload
+from hccl_bench.worker.backends.base import Backend
+from hccl_bench.worker.buffers import Arena, Bound, Membership
 from hccl_bench.worker.gate import Gate
 
 

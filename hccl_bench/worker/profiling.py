@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from hccl_bench.importers.profile_records import read_kernels
-from hccl_bench.measure import kernels
-from hccl_bench.plan.workload import Workload
+from hccl_bench.importers import kernel_matching
+from hccl_bench.importers.kernel_files import read_kernels
+from hccl_bench.operations.workload import Workload
 from hccl_bench.worker.member import Member
 from hccl_bench.worker.timers import post_all
 
@@ -18,7 +18,7 @@ class ProfilerWindow:
     def __init__(self, member: Member, folder: Path, fence: int) -> None:
         self._member, self._folder = member, folder
         self._fence = torch.zeros(fence, dtype=torch.float32, device=member.backend.device)
-        self._bursts: list[kernels.Burst] = []
+        self._bursts: list[kernel_matching.Burst] = []
         member.backend.synchronize()
         self._profiler = member.backend.profiler(folder)
         self._profiler.start()
@@ -33,7 +33,7 @@ class ProfilerWindow:
             dist.all_reduce(self._fence, group=member.membership.group)
             post_all(calls)
             member.backend.synchronize()
-            self._bursts.append(kernels.Burst(case, kernels.signature(workload), count))
+            self._bursts.append(kernel_matching.Burst(case, kernel_matching.signature(workload), count))
 
     def finish(self) -> list[list[list[float]] | str]:
         """For each case in turn, its bursts' durations or why they are unknown. The group must still exist."""
@@ -42,5 +42,5 @@ class ProfilerWindow:
         recorded = read_kernels(self._folder)
         if not recorded:  # the profiler logs its errors and carries on
             return [_NO_KERNELS for _ in cases]
-        matched = kernels.match(recorded, self._bursts, self._fence.numel())
+        matched = kernel_matching.match(recorded, self._bursts, self._fence.numel())
         return [matched[case] for case in cases]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from hccl_bench.backends.base import Graph
-from hccl_bench.collectives.calls import Call
-from hccl_bench.measure.buffers import Bound
 from hccl_bench.measure.ranks import NotCapturable
-from hccl_bench.measure.verify import verify
-from hccl_bench.plan.workload import Workload
+from hccl_bench.operations.calls import Call
+from hccl_bench.operations.collective_check import verify
+from hccl_bench.operations.workload import Workload
+from hccl_bench.worker.backends.base import Graph
+from hccl_bench.worker.buffers import Bound
 from hccl_bench.worker.member import Member
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
-from hccl_bench.collectives.records import COLLECTIVES
-from hccl_bench.importers.filing import imported_plan
+from hccl_bench.hardware.settings import spoilers, tuning
+from hccl_bench.importers.placing import imported_plan
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.row import Row
-from hccl_bench.plan.settings import spoilers, tuning
 from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
 from hccl_bench.store.database.update import merge_into, require_writable

@@ -4,21 +4,21 @@ import math
 import random
 from dataclasses import replace
 
-from hccl_bench.base.estimate import estimate
-from hccl_bench.measure.loop import Loop, units_of
-from hccl_bench.plan.filing import requested_topology
+from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.measure.loop import Loop, case_sets
+from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.plan.site import Site
 from hccl_bench.store.run_writer import RunWriter
+from hccl_bench.timing.estimate import estimate
 
-CPU = Site("gloo", "test CPU", 1 << 60, 1 << 20, versions={"torch": "2.13.0"})
-A3 = Site("hccl", "Ascend910_9382", 64 << 30, 192 << 20, versions={"cann": "8.3.RC1"})
+CPU = Inventory("gloo", "test CPU", 1 << 60, 1 << 20, versions={"torch": "2.13.0"})
+A3 = Inventory("hccl", "Ascend910_9382", 64 << 30, 192 << 20, versions={"cann": "8.3.RC1"})
 
 
-def plan_for(target, site=CPU, **flags):
+def plan_for(target, inventory=CPU, **flags):
     request = resolve_request(target, flags)
-    return make_plan(request, site, requested_topology(request))
+    return make_plan(request, inventory, requested_topology(request))
 
 
 def straight(row):
@@ -37,9 +37,9 @@ def timed_rows(plan, clock=straight, noise=0.0, rng=random):
     return rows
 
 
-def write_run(out, target="allreduce", clock=straight, noise=0.0, facts=None, site=CPU, edit=None, **flags):
-    plan = plan_for(target, site, out=str(out), **flags)
-    writer = RunWriter.create(plan, "run", {"versions": site.versions, "settings": {}} | (facts or {}))
+def write_run(out, target="allreduce", clock=straight, noise=0.0, facts=None, inventory=CPU, edit=None, **flags):
+    plan = plan_for(target, inventory, out=str(out), **flags)
+    writer = RunWriter.create(plan, "run", {"versions": inventory.versions, "settings": {}} | (facts or {}))
     rows = timed_rows(plan, clock, noise, random.Random(str(out)))
     writer.record(edit(rows) if edit else rows)
     writer.end("complete", 0)
@@ -79,4 +79,4 @@ class Deaf:
 
 
 def measure(plan, clock, follow_up=None):
-    return Loop(plan, ClockedRanks(clock), Deaf()).measure(units_of(plan.rows), follow_up)
+    return Loop(plan, ClockedRanks(clock), Deaf()).measure(case_sets(plan.rows), follow_up)

@@ -59,7 +59,7 @@ def check(folder: Path, scenario: Path | None, output_format: str) -> int:
 
 def _collection_options(database: "Database") -> dict[str, object]:
     """The options under which new rows would land in this folder."""
-    from hccl_bench.plan.devices import is_ascend_name
+    from hccl_bench.hardware.devices import is_ascend_name
 
     topology, device, origins = database.topology, database.device, database.provenance.origins
     timing = origins[-1]["timing"] if origins else "kernel" if is_ascend_name(device) else None
@@ -76,14 +76,14 @@ def _matrix(database: "Database", options: dict[str, object]) -> "list[Row]":
     """The collection matrix, planned for this device, so that what cannot fit is marked as skipped."""
     from dataclasses import replace
 
-    from hccl_bench.collectives.records import COLLECTIVES
-    from hccl_bench.launch.assumed import assumed_site
+    from hccl_bench.launch.assumed import assumed_inventory
+    from hccl_bench.operations.collectives import COLLECTIVES
     from hccl_bench.plan.planner import make_plan
     from hccl_bench.plan.scenario import resolve_request
 
     if not (topology := database.topology):
         return []
     request = resolve_request(_MATRIX, {"backend": options["backend"], "timing": "isolated", "dry_run": True})
-    site, _ = assumed_site(request.options, database.device)
-    plan = make_plan(request, site, replace(topology, device=None))
+    inventory, _ = assumed_inventory(request.options, database.device)
+    plan = make_plan(request, inventory, replace(topology, device=None))
     return [row for row in plan.rows if COLLECTIVES[row.collective].simulator_op]

@@ -37,7 +37,7 @@ def query(
     from hccl_bench.analysis.lookup import consult, explain
     from hccl_bench.base.schema import listed, size, whole
     from hccl_bench.base.units import format_number, format_size
-    from hccl_bench.collectives.records import find_collective
+    from hccl_bench.operations.collectives import find_collective
     from hccl_bench.plan.options import MAX_RANKS
     from hccl_bench.report.text import columns, paragraphs
     from hccl_bench.store.database.folder import find_folder, open_database

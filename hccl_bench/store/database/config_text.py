@@ -12,8 +12,8 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.yaml_file import normal_key
-from hccl_bench.collectives.records import COLLECTIVES
-from hccl_bench.plan.topology import Grid, Tier
+from hccl_bench.hardware.topology import Grid, Tier
+from hccl_bench.operations.collectives import COLLECTIVES
 
 GENERATED = "# Written by hccl-bench. Where a tier has no nominal figures, it has measured ones (see provenance.json)."
 

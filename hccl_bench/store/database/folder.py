@@ -9,12 +9,12 @@ from typing import Any
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
 from hccl_bench.base.yaml_file import read_yaml
-from hccl_bench.collectives.records import COLLECTIVES, match_collective
+from hccl_bench.hardware.devices import DEVICES
+from hccl_bench.hardware.settings import format_settings
+from hccl_bench.hardware.topology import Topology
+from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.plan.comm_config import CONFIG_NAME, CommConfig, parse_config
-from hccl_bench.plan.devices import DEVICES
 from hccl_bench.plan.row import Row
-from hccl_bench.plan.settings import format_settings
-from hccl_bench.plan.topology import Topology
 from hccl_bench.store.database.table import Point, Table, read_points, row_of, table_path
 from hccl_bench.store.run_folder import FORMAT_VERSION, MAX_RUN_FILE_BYTES, Dataset
 

@@ -1,22 +1,22 @@
 """Merging a run's rows into a database folder, without mixing what must not be mixed."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size
 from hccl_bench.base.yaml_file import parse_yaml
-from hccl_bench.collectives.records import COLLECTIVES
+from hccl_bench.hardware.devices import is_ascend_name
+from hccl_bench.hardware.topology import Tier, Topology, format_grid
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.comm_config import CONFIG_NAME, parse_config
-from hccl_bench.plan.devices import is_ascend_name
 from hccl_bench.plan.row import Row, significant
-from hccl_bench.plan.topology import Tier, Topology, format_grid
 from hccl_bench.store.database.config_text import GENERATED, ConfigText, blank_config
 from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, Origin, Provenance, other_table_names
-from hccl_bench.timing.modes import fidelity
 from hccl_bench.store.database.table import CurveKey, Point, Table, format_table, point_of, row_of, table_path
+from hccl_bench.timing.modes import fidelity
 
 DTYPE_TOLERANCE = 0.10
 
@@ -51,7 +51,7 @@ def conflicts(database: Database, offer: Contribution) -> dict[Curve, str]:
     offered = dict.fromkeys((row.collective, (row.num_devices, int(row.topology_tier or 0))) for row in offer.rows)
     if reason := grid_conflict(database, offer.topology):
         return dict.fromkeys(offered, reason)
-    found = {}
+    found: dict[Curve, str] = {}
     for name, table in database.tables.items():
         if table.tierless:
             found |= {curve: "its table has no topology_tier column" for curve in offered if curve[0] == name}
@@ -122,7 +122,7 @@ class Merge:
         if accepted:
             self._describe(offer)
 
-    def _clear(self, curves: Container[Curve], everything: bool) -> None:
+    def _clear(self, curves: Collection[Curve], everything: bool) -> None:
         database = self.database
         for name, table in database.tables.items():
             kept = [point for point in table.points if not everything and (name, point.curve) not in curves]

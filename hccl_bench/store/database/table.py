@@ -5,8 +5,8 @@ from pathlib import Path
 
 from hccl_bench.base.csv_table import Line, format_csv, read_table, unescape
 from hccl_bench.base.errors import UserError
-from hccl_bench.collectives.dtypes import DTYPES, match_dtype
-from hccl_bench.collectives.records import COLLECTIVES, Collective
+from hccl_bench.operations.collectives import COLLECTIVES, Collective
+from hccl_bench.operations.dtypes import DTYPES, match_dtype
 from hccl_bench.plan.row import Row, significant
 
 HEADER = ("message_bytes", "num_devices", "dtype", "topology_tier", "Duration(us)", "bandwidth_gbps")

@@ -50,6 +50,6 @@ def install(kind, victim, nbytes):
             setattr(dist, name, wrap(getattr(dist, name)))
 
 
-if "FAULT" in os.environ and "hccl_bench.launch.worker" in sys.orig_argv:
+if "FAULT" in os.environ and "hccl_bench.worker.main" in sys.orig_argv:
     kind, victim, nbytes = os.environ["FAULT"].split(":")
     install(kind, victim, int(nbytes))

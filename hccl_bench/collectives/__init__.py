@@ -1,1 +1,0 @@
-"""One record per collective. Loads without torch."""

@@ -1,0 +1,64 @@
+"""msmodeling's Atlas devices, and which chips they certainly correspond to."""
+
+import re
+from dataclasses import dataclass
+
+from hccl_bench.hardware.topology import Grid, Tier, Topology
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    family: str  # its row in the support table
+    memory_gib: int
+    per_host: int
+    grid: Grid
+    tiers: tuple[Tier, ...]
+    chip: str | None = None  # a chip that, with this much memory, is in no other device
+
+    @property
+    def topology(self) -> Topology:
+        return Topology(self.grid, dict(enumerate(self.tiers)), self.name)
+
+
+_A2 = (128, 8), (Tier("inter_node", 25, 1.5), Tier("intra_node", 196, 0.5, "FULL_MESH"))
+_A2_PCIE = (8,), (Tier("pcie", 64, 0.2),)
+_A3_INNER = Tier("intra_pod", 196, 0.5), Tier("die_level", 224, 0.2, "SIO")
+_A3 = (48, 8, 2), (Tier("inter_pod", 196, 5.5), *_A3_INNER)
+_A3_ROCE = (2, 8, 2), (Tier("inter_pod", 24.5, 5.5), *_A3_INNER)
+_350 = (2, 2, 4), (Tier("inter_cpu", 24, 4.5), Tier("pcie_switch", 32, 3), Tier("ub", 159, 1.5, "FULL_MESH"))
+
+DEVICES = {
+    device.name: device
+    for device in (
+        Device("ATLAS_800_A2_376T_64G", "A2", 64, 8, *_A2),
+        Device("ATLAS_800_A2_313T_64G", "A2", 64, 8, *_A2),
+        Device("ATLAS_800_A2_280T_64G", "A2", 64, 8, *_A2),
+        Device("ATLAS_800_A2_280T_64G_PCIE", "A2", 64, 8, *_A2_PCIE),
+        Device("ATLAS_800_A2_280T_32G_PCIE", "A2", 32, 8, *_A2_PCIE),
+        Device("ATLAS_800_A3_752T_128G_DIE", "A3", 64, 16, *_A3),
+        Device("ATLAS_800_A3_560T_128G_DIE", "A3", 64, 16, *_A3),
+        Device("ATLAS_800_A3_560T_128G_DIE_ROCE", "A3", 64, 16, *_A3_ROCE),
+        Device("ATLAS_350_425T_112G", "950", 112, 16, *_350, chip="Ascend950PR"),
+        Device("ATLAS_350_425T_84G", "950", 84, 16, *_350, chip="Ascend950PR"),
+    )
+}
+
+# A bare "Ascend910B" is the original 910, not an A2.
+_FAMILIES = {"A2": r"Ascend910B\d", "A3": r"Ascend910_93", "950": r"Ascend950"}
+SERVER_GRIDS: dict[str, Grid] = {"A3": (8, 2)}  # where the family alone decides it
+TYPICAL_CHIPS = {"A2": "Ascend910B1", "A3": "Ascend910_93xx", "950": "Ascend950"}  # for dry runs
+
+
+def chip_family(chip: str) -> str:
+    return next((family for family, pattern in _FAMILIES.items() if re.match(pattern, chip)), "Ascend")
+
+
+def device_for_chip(chip: str, total_memory: int) -> Device | None:
+    """None for every A2 and A3: their devices differ in clock or wiring, which the chip does not report."""
+    fitting = (device for device in DEVICES.values() if device.chip and chip.startswith(device.chip))
+    return next((device for device in fitting if 0.9 < total_memory / (device.memory_gib << 30) <= 1), None)
+
+
+def is_ascend_name(name: str | None) -> bool:
+    return (name or "").upper().startswith(("ATLAS", "ASCEND"))

@@ -1,0 +1,97 @@
+"""What each backend and Ascend chip can do with each dtype and reduce operator: one table."""
+
+from dataclasses import dataclass, replace
+
+from hccl_bench.operations.collectives import COLLECTIVES, REDUCE_OPS, Collective
+from hccl_bench.operations.dtypes import DTYPES, Dtype
+
+
+def _set(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+@dataclass(frozen=True)
+class Support:
+    title: str
+    moves: frozenset[str]  # other dtypes travel as bytes
+    reduces: frozenset[str]
+    # Refusals and doubts are (collective, dtype, operator), with '*' for any.
+    refuses: tuple[tuple[str, str, str], ...] = ()
+    doubts: tuple[tuple[str, str, str], ...] = ()  # the vendor's documents disagree, so the case is tried
+    doubts_across_hosts: frozenset[str] = frozenset()
+
+
+_HCCL_REDUCES = _set("int8 int16 int32 int64 fp16 fp32 bf16")
+_HCCL_MOVES = _HCCL_REDUCES | _set("uint8 uint16 uint32 uint64 fp64")
+_NO_PROD = (("*", "int16", "prod"), ("*", "bf16", "prod"))
+_COMMON = _set("int8 uint8 int32 int64 fp16 fp32 fp64 bf16")
+_A3 = Support(
+    "HCCL on A3",
+    _HCCL_MOVES,
+    _HCCL_REDUCES,
+    refuses=(*_NO_PROD, ("reducescatterv", "*", "prod")),
+    doubts=(("*", "*", "prod"), ("*", "int64", "*")),
+    doubts_across_hosts=_set("allgatherv reducescatterv"),
+)
+
+SUPPORT = {
+    "gloo": Support("gloo", _COMMON, _COMMON),
+    "nccl": Support("NCCL", _COMMON, _COMMON),
+    "A2": Support("HCCL on A2", _HCCL_MOVES, _HCCL_REDUCES, refuses=(*_A3.refuses, ("reducescatterv", "int64", "*"))),
+    "A3": _A3,
+    "950": Support(
+        "HCCL on 950",
+        _HCCL_MOVES | _set("fp8e4m3 fp8e5m2"),
+        _HCCL_REDUCES | _set("uint64 fp64"),
+        refuses=(*_NO_PROD, ("reducescatterv", "uint64", "*"), ("reducescatterv", "fp64", "*")),
+    ),
+    "Ascend": replace(_A3, title="HCCL on other chips", refuses=_NO_PROD, doubts=(("*", "*", "*"),)),
+}
+
+
+def _listed(rules: tuple[tuple[str, str, str], ...], *case: str) -> bool:
+    return any(all(want in ("*", got) for want, got in zip(rule, case, strict=True)) for rule in rules)
+
+
+def refusal(family: str, collective: Collective, dtype: Dtype, op: str) -> str:
+    """Why the case cannot run, or '' if it can."""
+    support = SUPPORT[family]
+    if dtype.torch_name is None:
+        return f"torch has no {dtype.name} type"
+    if not collective.reduces:
+        return ""
+    if dtype.name == "uint8" and "uint8" not in support.reduces and collective.split == "none":
+        return "torch-npu reduces uint8 as int32, which sends four times the bytes"
+    if dtype.name not in support.reduces:
+        return f"{support.title} cannot reduce {dtype.name}"
+    if _listed(support.refuses, collective.name, dtype.name, op):
+        return f"{support.title} has no {op} for {dtype.name} {collective.name}"
+    return ""
+
+
+def in_doubt(family: str, collective: str, dtype: str, op: str, across_hosts: bool) -> bool:
+    """Whether an error from this case is the backend's answer, and not a fault."""
+    support = SUPPORT[family]
+    if across_hosts and collective in support.doubts_across_hosts:
+        return True
+    return _listed(support.doubts, collective, dtype, op) and (bool(op) or family == "Ascend")
+
+
+def travels_as_bytes(family: str, dtype: str) -> bool:
+    return dtype not in SUPPORT[family].moves and DTYPES[dtype].torch_name is not None
+
+
+def support_table() -> list[dict[str, str]]:
+    """For each dtype and backend: all operators, all but prod, moved only, moved as bytes, or nothing; '?' is tried."""
+
+    def cell(family: str, dtype: Dtype) -> str:
+        allowed = [op for op in REDUCE_OPS if not refusal(family, COLLECTIVES["allreduce"], dtype, op)]
+        if not allowed:
+            return "-" if dtype.torch_name is None else "bytes" if travels_as_bytes(family, dtype.name) else "moves"
+        doubted = [op for op in allowed if in_doubt(family, "allreduce", dtype.name, op, across_hosts=False)]
+        return "prod?" if doubted == ["prod"] else ("all" if "prod" in allowed else "no prod") + "?" * bool(doubted)
+
+    return [
+        {"dtype": dtype.name} | {family: cell(family, dtype) for family in SUPPORT if family != "Ascend"}
+        for dtype in DTYPES.values()
+    ]

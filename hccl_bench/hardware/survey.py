@@ -1,0 +1,91 @@
+"""Chooses the backend and gathers its facts, without importing torch into this process."""
+
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.hardware import host
+
+PROBE_SECONDS = 180
+# Used where the system does not report its last-level cache.
+ASSUMED_CACHE_BYTES = {"gloo": 64 << 20, "hccl": 192 << 20, "nccl": 64 << 20}
+
+Facts = dict[str, Any]
+Probe = Callable[[str, int], Facts]  # asks a worker about a backend and a device
+
+
+def torch_environment() -> dict[str, str]:
+    """For processes that import torch. With autoload on, a broken torch-npu makes even gloo unusable."""
+    return {**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+
+
+def might_work(backend: str) -> str:
+    """'' if the backend is worth probing; otherwise why not."""
+    if not find_spec("torch"):
+        return "torch is not installed; install torch 2.5 or later"
+    if backend == "hccl" and not find_spec("torch_npu"):
+        return "torch-npu is not installed"
+    if backend == "nccl" and not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")):
+        return "this host has no NVIDIA GPU"
+    return ""
+
+
+def cpu_facts() -> Facts:
+    return {
+        "chip": host.cpu_name(),
+        "memory": host.free_memory(),
+        "cache_bytes": host.cpu_cache_bytes() or ASSUMED_CACHE_BYTES["gloo"],
+        "versions": host.versions(),
+    }
+
+
+def survey(backend: str, device: int, probe: Probe) -> Facts:
+    """The backend's facts on this host, or {'problem': the cause and its cure}."""
+    if problem := might_work(backend):
+        return {"problem": problem}
+    if backend == "gloo":
+        return cpu_facts()
+    facts = probe(backend, device)
+    if "problem" in facts:
+        return {"problem": _with_cure(backend, facts["problem"])}
+    from_files = host.ascend_versions() if backend == "hccl" else {}
+    facts["versions"] = host.versions() | from_files | {name: v for name, v in facts["versions"].items() if v}
+    facts["cache_bytes"] = facts["cache_bytes"] or ASSUMED_CACHE_BYTES[backend]
+    facts["visible"] = host.visible_devices(backend)
+    return facts
+
+
+def _with_cure(backend: str, problem: str) -> str:
+    if backend == "nccl":
+        return f"{problem}; check nvidia-smi, and that torch is a CUDA build"
+    if any(sign in problem for sign in ("libhccl", "libascend", "ASCEND_HOME_PATH", "ASCEND_OPP_PATH")):
+        cause = problem.split(". ")[0]
+        return f"torch-npu is installed but CANN is missing ({cause}); install CANN and source its set_env.sh"
+    if "undefined symbol" in problem or "accelerator" in problem:
+        return f"{problem}; install the CPU build of torch, in the same version as torch-npu"
+    mask = host.visible_devices(backend) or []
+    if mask != sorted(set(mask)):
+        return f"{problem}; list ASCEND_RT_VISIBLE_DEVICES in strictly ascending order"
+    return f"{problem}; check the driver and the devices with 'npu-smi info'"
+
+
+def choose(wanted: str, needs_npu: str | None, device: int, launched: bool, probe: Probe) -> tuple[str, Facts, str]:
+    """The backend, its facts, and why it was chosen. `needs_npu` is a reason not to fall back."""
+    if wanted != "auto":
+        if "problem" in (facts := survey(wanted, device, probe)):
+            raise UserError(f"--backend {wanted}: {facts['problem']}")
+        return wanted, facts, "as asked"
+    if "problem" not in (facts := survey("hccl", device, probe)):
+        return "hccl", facts, f"found {facts['device_count']} x {facts['chip']}"
+    why = facts["problem"]
+    if needs_npu := needs_npu or ("this host has NPUs" if host.npu_nodes() else None):
+        raise UserError(f"{needs_npu}, but hccl cannot run: {why}. To measure the CPU instead, pass --backend gloo")
+    facts = survey("nccl", device, probe)
+    if "problem" not in facts and (facts["device_count"] > 1 or (launched and facts["visible"])):
+        return "nccl", facts, f"found {facts['device_count']} x {facts['chip']}"
+    if "problem" in (facts := survey("gloo", 0, probe)):
+        raise UserError(facts["problem"])
+    return "gloo", facts, f"{why}, and there are not two GPUs"

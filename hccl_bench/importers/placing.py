@@ -1,0 +1,51 @@
+"""Gives imported rows a device and a place in its grid, so that the database can take them."""
+
+from dataclasses import replace
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.devices import DEVICES, is_ascend_name
+from hccl_bench.hardware.topology import format_grid, tier_capacity, tier_of
+from hccl_bench.plan.device_naming import CPU_DEVICE, requested_topology
+from hccl_bench.plan.options import Options
+from hccl_bench.plan.placement import host_topology
+from hccl_bench.plan.plan import Plan
+from hccl_bench.plan.row import Row
+from hccl_bench.plan.scenario import Request
+
+
+def imported_plan(rows: list[Row], options: Options, tier: int | None) -> tuple[Plan, list[Row]]:
+    """The rows arrive with tiers of the grid [hosts, ranks per host], or none."""
+    topology = requested_topology(Request(options))
+    device = options.device_name or (topology and topology.device) or ""
+    if device.upper() in DEVICES:
+        device = device.upper()
+        topology = topology or DEVICES[device].topology
+    if is_ascend_name(device) and any(row.backend == "nccl" for row in rows):
+        raise UserError(f"nccl-tests does not measure the Ascend device {device}; name the GPU instead")
+    if on_cpu := [row for row in rows if row.backend == "gloo"]:
+        if len(on_cpu) < len(rows):
+            raise UserError("some of these runs are of the CPU and some are not; import them apart")
+        if device and not device.upper().startswith("CPU"):
+            raise UserError(f"the log is of a run on the CPU, so it cannot be filed under {device}")
+        device = device or CPU_DEVICE
+    notes, placed = [], []
+    for row in rows:
+        spans = row.topology_tier
+        if row.num_devices == 1:
+            spans = None
+        elif tier is not None:
+            spans = tier
+        elif topology and spans != 0:
+            spans = tier_of(topology.grid, (0, row.num_devices - 1)) or 0
+            notes = ["tiers are those of consecutive ranks in the grid; if the ranks sat elsewhere, pass --tier"]
+        grid = topology.grid if topology else (1, row.num_devices)
+        if spans and (spans >= len(grid) or row.num_devices > tier_capacity(grid, spans)):
+            raise UserError(
+                f"{row.num_devices} devices do not fit tier {spans} of the grid {format_grid(grid)}; correct --tier"
+            )
+        placed.append(replace(row, device=device, topology_tier=spans))
+    within = max((row.num_devices for row in placed if row.topology_tier), default=1)
+    hosts = max((-(-row.num_devices // within) for row in placed if row.topology_tier == 0), default=1)
+    topology = topology or host_topology(hosts, within)
+    version = options.cann_version or topology.cann_version or ""
+    return Plan(options, rows[0].backend, "", device, version, topology, notes=notes), placed

@@ -1,0 +1,1 @@
+"""What every other package speaks of: a case, its axes, and its result."""

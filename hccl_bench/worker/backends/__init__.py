@@ -1,0 +1,1 @@
+"""gloo, hccl and nccl, as a rank uses them."""

@@ -1,0 +1,121 @@
+"""What all backends share: the world, its groups, and a stopwatch."""
+
+import socket
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+from ipaddress import ip_address
+from pathlib import Path
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol
+
+import torch
+import torch.distributed as dist
+
+from hccl_bench.operations.calls import Call
+
+# The supervisors end a stalled run and name the rank. torch must not give up first.
+PATIENCE = timedelta(days=7)
+
+
+class Profiler(Protocol):
+    def start(self) -> None: ...
+    def stop(self) -> None: ...
+
+
+class Graph(Protocol):
+    def replay(self) -> None: ...
+    def reset(self) -> None: ...
+
+
+class Timed(NamedTuple):
+    seconds: float  # for all the calls
+    launch: float | None = None  # the host's seconds for one call, where the host and the device differ
+
+
+class Backend:
+    name: str
+    device: torch.device
+    vendor: Any = None
+    group_options: dict[str, Any] = {"timeout": PATIENCE}
+    _server: Any = None
+
+    def listen(self, address: str) -> int:
+        """Serves the rendezvous on this one address; left to itself, torch would take all of them."""
+        serve = partial(dist.TCPStore, address, is_master=True, timeout=PATIENCE, wait_for_workers=False)
+        # Before 2.8 only torch's older server can take over a socket, and it aborts on a peer with no DNS name.
+        modern = torch.__version__ >= "2.8"
+        if modern or ip_address(address).is_loopback:
+            listener = socket.create_server((address, 0), family=socket.getaddrinfo(address, 0)[0][0], backlog=4096)
+            port = listener.getsockname()[1]
+            self._server = serve(port, master_listen_fd=listener.detach(), use_libuv=modern)
+        else:
+            self._server = serve(0)
+        return int(self._server.port)
+
+    def connect(self, address: str, port: int, rank: int, world: int) -> None:
+        tcp = self._server or dist.TCPStore(address, port, world, False, PATIENCE, wait_for_workers=False)
+        store = dist.PrefixStore("world", tcp)  # torch 2.5 logs its arguments, and a TCPStore's repr needs DNS
+        dist.init_process_group(self.name, store=store, rank=rank, world_size=world, **self.group_options)
+
+    def disconnect(self) -> None:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+    def open_group(self, members: Sequence[int]) -> Any:
+        """Every rank of the world must call this, member or not."""
+        return dist.new_group(list(members), **self.group_options)
+
+    def close_group(self, group: Any) -> None:
+        dist.destroy_process_group(group)
+
+    def calls_issued(self, group: Any) -> int:
+        """Shows which of a group's ranks has not entered a call that the others wait in. 0 where it is not told."""
+        try:
+            return int(group._get_backend(self.device)._get_sequence_number_for_group())
+        except (AttributeError, RuntimeError, TypeError):
+            return 0
+
+    def take_cores(self, index: int, sharing: int) -> None:
+        """This rank is the index-th of `sharing` ranks now active on its machine."""
+
+    def scheduling(self) -> str:
+        return "default"
+
+    def groups_opened(self) -> None:
+        """This rank's communicators have just been built."""
+
+    def barrier(self, group: Any) -> None:
+        """On an accelerator this is only queued."""
+        dist.barrier(group)
+
+    def synchronize(self) -> None:
+        """Waits for the device to finish what is queued."""
+
+    def release_memory(self) -> None:
+        """Hands freed buffers back to the device."""
+
+    def time(self, calls: Sequence[Call]) -> Timed:
+        """Times these calls, issued back to back."""
+        start = perf_counter()
+        for call in calls:
+            call()
+        return Timed(perf_counter() - start)
+
+    def mark(self) -> Any:
+        """The moment at which the device will have done all that is queued so far."""
+        return perf_counter()
+
+    def mark_host(self) -> Any:
+        """The moment, on the same clock, at which all that the host has issued so far has reached the device."""
+        return perf_counter()
+
+    def between(self, first: Any, second: Any) -> float:
+        """Seconds from one mark to another, once the device has been synchronised."""
+        return float(second - first)
+
+    def capture(self, calls: Sequence[Call]) -> Graph:
+        raise NotImplementedError(f"{self.name} has no graphs")
+
+    def profiler(self, folder: Path) -> Profiler:
+        raise NotImplementedError(f"{self.name} has no kernel profiler")

@@ -1,0 +1,119 @@
+"""The measurements of a diagnosis, as cases for the ordinary loop."""
+
+from dataclasses import dataclass, replace
+
+from hccl_bench.analysis.diagnosis import Diagnosis, Finding, Network, diagnose_links, diagnose_stalls, late_ranks
+from hccl_bench.analysis.pairings import ALL_PAIRS_UP_TO, Link, machine_turns, pair_rounds
+from hccl_bench.base.errors import Fault
+from hccl_bench.base.units import name_ranks
+from hccl_bench.hardware.topology import tier_of
+from hccl_bench.measure.loop import Loop
+from hccl_bench.plan.row import Row
+
+# On the CPU and on accelerators. CPU ranks share cores, and so differ more when all is well.
+_SLOW_RATIO = {True: 2.0, False: 1.3}
+_LATE_US = {True: 4000.0, False: 500.0}
+_STALL_RATIO = {True: 1.5, False: 1.25}
+_STALL_PROBE_SECONDS = 0.2  # two periods of a Linux CPU quota
+_ARRIVAL_BYTES = 64
+_CALLS_OF_DELAY = 2  # a late rank may be late for its send and its receive
+
+
+@dataclass
+class Examination:
+    loop: Loop
+    template: Row  # an exchange over all ranks
+    threshold: float | None
+
+    def run(self) -> Diagnosis:
+        plan, on_cpu = self.loop.plan, self.loop.plan.backend == "gloo"
+        self.loop.sampler.compare_with_lone = False
+        self._wrong: list[Row] = []
+        hosts = {location.rank: location.host for location in plan.locations}
+        late = self._late_ranks(self.template.ranks, _LATE_US[on_cpu])  # this also starts the workers
+        stalls = diagnose_stalls(hosts, _STALL_RATIO[on_cpu], self._stalled_shares)
+        # Whatever a stalling rank takes part in is slow by chance, so the others are examined without it.
+        stalling = {rank for finding in stalls for rank in finding.ranks}
+        steady = tuple(rank for rank in self.template.ranks if rank not in stalling)
+        if stalls:
+            late = self._late_ranks(steady, _LATE_US[on_cpu]) if len(steady) > 1 else []
+        paired = steady if len(steady) > 1 else self.template.ranks  # a lone link is never blamed
+        self._delays = {finding.ranks[0]: _CALLS_OF_DELAY * (finding.late_us or 0) for finding in late}
+        rounds = pair_rounds(plan.in_grid_order(paired))
+        times = self._times([[self._case(link, "all") for link in pairs] for pairs in rounds])
+        network = Network(
+            {rank: hosts[rank] for rank in paired},
+            {link: self._tier(link) for link in times},
+            self.threshold or _SLOW_RATIO[on_cpu],
+        )
+        findings, ratios = diagnose_links(network, times, self._alone)
+        notes = [
+            f"tier {tier} has a single link, with nothing to compare it to"
+            for tier, links in network.by_tier(times).items()
+            if len(links) == 1
+        ]
+        if len(set(network.hosts.values())) == 2:
+            notes.append("with two hosts, a slow host cannot be told from a normal network; add a third")
+        if len(plan.locations) > ALL_PAIRS_UP_TO:
+            notes.append(f"above {ALL_PAIRS_UP_TO} ranks the pairs are a sample, which can miss a single slow link")
+        if paired != self.template.ranks:
+            notes.append(f"the links of {name_ranks(stalling)} were not measured; cure the stalls, then diagnose again")
+        return Diagnosis(stalls + findings + late, ratios, notes, self._wrong)
+
+    def _stalled_shares(self) -> dict[int, float]:
+        shares: dict[int, float] = {}
+        for turn in machine_turns({location.rank: location.machine for location in self.loop.plan.locations}):
+            shares |= self.loop.ranks.ask([turn], "the search for stalls", "time_stalls", seconds=_STALL_PROBE_SECONDS)
+        return shares
+
+    def _late_ranks(self, ranks: tuple[int, ...], least_us: float) -> list[Finding]:
+        """Those that are late in two measurements running."""
+        case = replace(
+            self.template,
+            ranks=ranks,
+            num_devices=len(ranks),
+            topology_tier=self._tier(ranks),
+            collective="allreduce",
+            reduce_op="sum",
+            timing="arrival",
+            size_bytes=_ARRIVAL_BYTES,
+            message_bytes=_ARRIVAL_BYTES,
+        )
+
+        def measure() -> list[Finding]:
+            (row,) = self._measure([[case]])
+            return late_ranks(dict(zip(row.ranks, row.rank_times_us, strict=True)), least_us)
+
+        suspects = {finding.ranks for finding in measure()}
+        return [finding for finding in measure() if finding.ranks in suspects] if suspects else []
+
+    def _alone(self, links: list[Link]) -> dict[Link, float]:
+        """The better of two tries, so that a passing disturbance blames nobody."""
+        first, second = (self._times([[self._case(link, "alone")] for link in links]) for _ in range(2))
+        return {link: min(first[link], second[link]) for link in links}
+
+    def _times(self, sets: list[list[Row]]) -> dict[Link, float]:
+        """A late rank's delay is taken off its links, down to the fastest link's time."""
+        times = {(row.ranks[0], row.ranks[1]): row.time_us or 0 for row in self._measure(sets)}
+        fastest: dict[int, float] = {}
+        for link, time in times.items():
+            fastest[self._tier(link)] = min(time, fastest.get(self._tier(link), time))
+        return {
+            link: max(time - max(self._delays.get(end, 0) for end in link), fastest[self._tier(link)])
+            for link, time in times.items()
+        }
+
+    def _measure(self, sets: list[list[Row]]) -> list[Row]:
+        self.loop.listener.added([case for case_set in sets for case in case_set])
+        rows = self.loop.measure(sets)
+        if failed := next((row for row in rows if row.time_us is None), None):
+            raise Fault(failed.reason)
+        self._wrong += [row for row in rows if row.status == "wrong"]
+        return rows
+
+    def _tier(self, ranks: tuple[int, ...]) -> int:
+        plan = self.loop.plan
+        return tier_of(plan.topology.grid, [plan.location_of[rank].place for rank in ranks]) or 0
+
+    def _case(self, link: Link, groups: str) -> Row:
+        return replace(self.template, num_devices=2, ranks=link, topology_tier=self._tier(link), groups=groups)
