@@ -10,7 +10,7 @@ import click
 import pytest
 
 from hccl_bench.cli.main import cli
-from hccl_bench.plan.row import COLUMNS
+from hccl_bench.model.result import COLUMNS
 from hccl_bench.plan.scenario import bundled_scenarios
 from tests.support.product import ROOT, bench
 

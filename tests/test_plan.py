@@ -177,7 +177,7 @@ def test_a_bad_scenario_gives_its_line(text, message):
 
 
 def test_too_many_cases_are_refused_before_any_is_made(monkeypatch):
-    monkeypatch.setattr("hccl_bench.plan.planner.Row", None)
+    monkeypatch.setattr("hccl_bench.plan.planner.Result", None)
     Path("s.yaml").write_text("sweeps:\n- &s {collectives: allreduce, b: 2, e: 100000, i: 2}\n" + "- *s\n" * 50)
     with pytest.raises(UserError, match=r"counting repeats, .* 200,000 cases"):
         plan_for("s.yaml")

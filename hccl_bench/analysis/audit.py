@@ -9,8 +9,8 @@ from hccl_bench.analysis.lookup import leave_one_out
 from hccl_bench.base.units import format_number, plural
 from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.hardware.topology import Topology, format_grid, tier_capacity
+from hccl_bench.model.result import Result
 from hccl_bench.operations.dtypes import DTYPES, match_dtype
-from hccl_bench.plan.row import Row
 from hccl_bench.store.database.folder import Database, open_database, other_table_names
 from hccl_bench.store.database.merge import dtype_disagreement
 from hccl_bench.store.database.table import HEADER, Point, Table, row_of
@@ -124,7 +124,7 @@ def _warnings(table: Table, database: Database) -> Iterator[str]:
         yield f"{table.path.name}: {plural(unknown, 'row')} of unknown origin"
 
 
-def lacking(database: Database, matrix: list[Row]) -> list[Row]:
+def lacking(database: Database, matrix: list[Result]) -> list[Result]:
     """The matrix's measurable cases that the tables do not have."""
     present = {
         (name, p.curve, p.dtype, p.message_bytes) for name, table in database.tables.items() for p in table.points

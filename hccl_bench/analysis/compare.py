@@ -8,7 +8,7 @@ from statistics import NormalDist, fmean, median
 from typing import Any
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.plan.row import CURVE_AXES, Row
+from hccl_bench.model.result import Result
 from hccl_bench.store.run_folder import Dataset
 
 FALSE_ALARMS = 0.02  # the chance, over all tests together, that noise alone makes one fail
@@ -17,14 +17,14 @@ _MAD_TO_SIGMA = 1.4826
 _CURVES_FOR_SCATTER = 6
 
 Key = tuple[Any, ...]
-Side = dict[Key, list[Row | None]]  # a case's row in each run
+Side = dict[Key, list[Result | None]]  # a case's row in each run
 
 
 @dataclass
 class CaseVerdict:
-    base: list[Row | None]
-    new: list[Row | None]
-    row: Row  # one of the new side's, for its axes
+    base: list[Result | None]
+    new: list[Result | None]
+    row: Result  # one of the new side's, for its axes
     base_us: float
     new_us: float
     noise: float = 0.0  # the standard error of the log ratio
@@ -46,9 +46,9 @@ class CurveVerdict:
 @dataclass
 class Comparison:
     curves: list[CurveVerdict]
-    now_wrong: list[Row]
-    only_base: list[Row]
-    only_new: list[Row]
+    now_wrong: list[Result]
+    only_base: list[Result]
+    only_new: list[Result]
     differences: dict[str, tuple[str, str]]
     notes: list[str]
 
@@ -86,7 +86,7 @@ def compare(base: list[Dataset], new: list[Dataset], threshold: float) -> Compar
     return Comparison(verdicts, wrong, _only(before, after), _only(after, before), _differences(base, new), notes)
 
 
-def _only(side: Side, other: Side) -> list[Row]:
+def _only(side: Side, other: Side) -> list[Result]:
     return [_present(rows)[0] for key, rows in side.items() if key not in other]
 
 
@@ -106,7 +106,7 @@ def _cases(runs: list[Dataset], tiered: bool) -> Side:
     return side
 
 
-def _present(rows: list[Row | None]) -> list[Row]:
+def _present(rows: list[Result | None]) -> list[Result]:
     return [row for row in rows if row]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median, median_high
 
 from hccl_bench.analysis.pairings import Link
-from hccl_bench.plan.row import Row
+from hccl_bench.model.result import Result
 
 _MOST_OF = 0.7  # of a rank's or host's links must be slow before it is blamed for them
 _REMEASURED = 8  # links of each suspect
@@ -30,7 +30,7 @@ class Diagnosis:
     findings: list[Finding]
     ratios: dict[Link, float]
     notes: list[str]
-    wrong: list[Row]  # exchanges that delivered wrong data
+    wrong: list[Result]  # exchanges that delivered wrong data
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from hccl_bench.plan.row import significant
+from hccl_bench.model.result import significant
 from hccl_bench.store.database.folder import Database
 
 _LEAST_SIZES = 3
@@ -26,7 +26,7 @@ def fit_tiers(database: Database) -> list[TierFit]:
     for table in database.tables.values():
         for point in table.points:
             n, collective = point.num_devices, table.collective
-            bus_bytes = collective.buffer_bytes(point.message_bytes, n) * collective.bus_factor(n)
+            bus_bytes = collective.whole_bytes(point.message_bytes, n) * collective.bus_factor(n)
             samples.setdefault(point.tier, []).append((bus_bytes, point.duration_us))
     return [_fit(tier, *np.array(pairs).T) for tier, pairs in sorted(samples.items())]
 

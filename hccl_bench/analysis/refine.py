@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 from hccl_bench.analysis.lookup import Curve
+from hccl_bench.model.result import Result
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES
-from hccl_bench.plan.row import Row
 
 _AT_ONCE = 12  # sizes per curve and pass
 _PROBED_AT = (0.05, 0.25, 0.5, 0.75, 0.95)  # places in a gap, on a log scale
@@ -19,13 +19,13 @@ _FINEST_ALIGNMENT = 32
 class Outcome:
     title: str
     kept: int
-    needless: list[Row]
+    needless: list[Result]
     mean_error: float
     worst_error: float
     budget_spent: bool
 
 
-def _pairs(rows: list[Row]) -> list[tuple[int, float]]:
+def _pairs(rows: list[Result]) -> list[tuple[int, float]]:
     return [(row.message_bytes, float(row.time_us or 0)) for row in rows]
 
 
@@ -35,7 +35,7 @@ def _errors(table: Curve, truth: Curve, low: int, high: int) -> list[float]:
     return [abs((table.look_up(x).time_us or 0) / (truth.look_up(x, between=True).time_us or 1) - 1) for x in sizes]
 
 
-def _middle(low: Row, high: Row) -> int | None:
+def _middle(low: Result, high: Result) -> int | None:
     """An aligned message size near the geometric middle. Odd sizes are slower on HCCL, and models do not send them."""
     middle = math.sqrt(low.message_bytes * high.message_bytes)
     collective = COLLECTIVES[low.collective]
@@ -49,9 +49,9 @@ def _middle(low: Row, high: Row) -> int | None:
 class Refiner:
     tolerance: float  # a fraction
     budget: int  # added sizes per curve
-    curves: dict[tuple[Any, ...], dict[int, Row]] = field(default_factory=dict)
+    curves: dict[tuple[Any, ...], dict[int, Result]] = field(default_factory=dict)
 
-    def learn(self, rows: list[Row]) -> list[dict[int, Row]]:
+    def learn(self, rows: list[Result]) -> list[dict[int, Result]]:
         touched = {}
         for row in rows:
             if row.groups == "one" and row.skew == "even" and row.num_devices > 1:
@@ -59,11 +59,11 @@ class Refiner:
                 touched[row.curve][row.message_bytes] = row
         return list(touched.values())
 
-    def __call__(self, rows: list[Row]) -> list[Row]:
+    def __call__(self, rows: list[Result]) -> list[Result]:
         """Takes new results, and returns the cases to measure next."""
         return [case for curve in self.learn(rows) for case in self._further(curve)]
 
-    def _further(self, curve: dict[int, Row]) -> list[Row]:
+    def _further(self, curve: dict[int, Result]) -> list[Result]:
         measured = _measured(curve)
         room = self.budget - sum(row.refined for row in curve.values())
         if len(measured) < 2 or room <= 0 or any(row.status == "planned" for row in curve.values()):
@@ -86,7 +86,7 @@ class Refiner:
     def outcomes(self) -> list[Outcome]:
         return [self._outcome(curve) for curve in self.curves.values() if len(_measured(curve)) > 1]
 
-    def _outcome(self, curve: dict[int, Row]) -> Outcome:
+    def _outcome(self, curve: dict[int, Result]) -> Outcome:
         """Drops the added sizes that the table does just as well without."""
         kept = _measured(curve)
         truth, needless = Curve(_pairs(kept)), []
@@ -103,14 +103,14 @@ class Refiner:
         added = sum(row.refined for row in curve.values())
         worst = max(max(errors) for _, errors in gaps)
         return Outcome(
-            kept[0].curve_title(), sum(row.refined for row in kept), needless, mean, worst, added >= self.budget
+            kept[0].curve.title(), sum(row.refined for row in kept), needless, mean, worst, added >= self.budget
         )
 
 
-def _measured(curve: dict[int, Row]) -> list[Row]:
+def _measured(curve: dict[int, Result]) -> list[Result]:
     return [curve[size] for size in sorted(curve) if curve[size].status == "ok"]
 
 
-def _case(like: Row, message_bytes: int) -> Row:
-    size = COLLECTIVES[like.collective].buffer_bytes(message_bytes, like.num_devices)
-    return replace(like.as_case(), size_bytes=size, message_bytes=message_bytes, refined=True)
+def _case(like: Result, message_bytes: int) -> Result:
+    size = COLLECTIVES[like.collective].whole_bytes(message_bytes, like.num_devices)
+    return replace(like.case, size_bytes=size, message_bytes=message_bytes, refined=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from hccl_bench.plan.row import Row, by_curve
+from hccl_bench.model.result import Measurement, by_curve, timed_and_right
 from hccl_bench.store.run_folder import Dataset
 
 CLIFF_DROP = 0.25
@@ -12,19 +12,19 @@ CLIFF_DROP = 0.25
 
 @dataclass(frozen=True)
 class Cliff:
-    before: Row
-    after: Row
+    before: Measurement
+    after: Measurement
 
     @property
     def drop(self) -> float:
-        return 1 - (self.after.algbw_gb_s or 0) / (self.before.algbw_gb_s or 1)
+        return 1 - self.after.algbw_gb_s / self.before.algbw_gb_s
 
 
 @dataclass(frozen=True)
 class CurveSummary:
     dataset: Dataset
-    rows: list[Row]  # those measured and right
-    peak: Row
+    rows: list[Measurement]  # those measured and right
+    peak: Measurement
     share_of_nominal: float | None
     latency_us: float
     half_peak_bytes: int
@@ -32,12 +32,12 @@ class CurveSummary:
 
 
 def summarise(dataset: Dataset) -> Iterator[CurveSummary]:
-    for rows in by_curve([row for row in dataset.rows if row.status == "ok"]):
-        peak = max(rows, key=lambda row: row.algbw_gb_s or 0)
+    for rows in by_curve(timed_and_right(dataset.rows)):
+        peak = max(rows, key=lambda row: row.algbw_gb_s)
         # On the CPU a grid is only rehearsed, so its nominal figures describe other hardware.
         tier = dataset.topology.tiers.get(peak.topology_tier) if dataset.topology and not dataset.on_cpu else None  # type: ignore[arg-type]
         share = peak.busbw_gb_s / tier.bandwidth_gbps if tier and tier.bandwidth_gbps and peak.busbw_gb_s else None
-        half = next(row for row in rows if (row.algbw_gb_s or 0) >= (peak.algbw_gb_s or 0) / 2)
+        half = next(row for row in rows if row.algbw_gb_s >= peak.algbw_gb_s / 2)
         steps = (Cliff(before, after) for before, after in pairwise(rows))
         cliffs = [step for step in steps if step.drop > CLIFF_DROP + step.before.uncertainty + step.after.uncertainty]
-        yield CurveSummary(dataset, rows, peak, share, min(row.time_us or 0 for row in rows), half.size_bytes, cliffs)
+        yield CurveSummary(dataset, rows, peak, share, min(row.time_us for row in rows), half.size_bytes, cliffs)

@@ -1,9 +1,7 @@
 """Exit codes, and the errors that end a command with one line and no traceback."""
 
 import re
-import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from difflib import get_close_matches
 from enum import IntEnum
 
@@ -26,13 +24,6 @@ class Stop(Exception):
 
     exit_code = ExitCode.FAULT
     shown = False
-
-    def show(self) -> None:
-        """Prints the message, unless that has been done."""
-        if not self.shown:
-            self.shown = True
-            with suppress(OSError):
-                print(f"error: {printable(str(self))}", file=sys.stderr, flush=True)
 
 
 class UserError(Stop, ValueError):

@@ -1,5 +1,6 @@
 """What several commands share in parsing and printing."""
 
+import contextlib
 import json
 import os
 import sys
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from hccl_bench.base.errors import Fault, UserError
+from hccl_bench.base.errors import Fault, Stop, printable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,12 +19,17 @@ def format_option(*names: str) -> Callable[[Function], Function]:
     return click.option("--format", "output_format", type=kinds, default="table", help="What goes to stdout.")
 
 
-def parsed(flag: str, value: Any, parse: Callable[[Any], Any]) -> Any:
-    """A flag's value, or None if it was not given."""
-    try:
-        return None if value is None else parse(value)
-    except UserError as error:
-        raise UserError(f"{flag}: {error}") from None
+def tell(text: str) -> None:
+    """Writes a line to stderr."""
+    with contextlib.suppress(OSError):  # a closed terminal must not cost the run
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def show_error(error: Stop) -> None:
+    """Prints the message, unless that has been done."""
+    if not error.shown:
+        error.shown = True
+        tell(f"error: {error}")
 
 
 def emit(content: str | bytes) -> None:

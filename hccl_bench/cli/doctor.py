@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from hccl_bench.base.errors import ExitCode
+from hccl_bench.cli.common import emit
 from hccl_bench.cli.flags import given, with_flags
 
 
@@ -20,6 +22,14 @@ def doctor(**flags: Any) -> int:
     Example:
       hccl-bench doctor
     """
-    from hccl_bench.workflows.doctor import checkup
+    from hccl_bench.cli.messages import Messages
+    from hccl_bench.report.text import wrap
+    from hccl_bench.workflows.doctor import Check, check_host
 
-    return checkup(given(flags))
+    def print_check(check: Check) -> None:
+        emit("\n".join(wrap(f"{check.mark:<5} {check.what}: {check.detail}", hang=" " * 6)) + "\n")
+
+    checklist = check_host(given(flags), print_check, Messages())
+    lines = [line for item in checklist.summary.items() for line in wrap(": ".join(item), "  ")]
+    emit("\n".join(["", "Summary for a bug report", *lines, ""]))
+    return ExitCode.FINDING if checklist.failures else ExitCode.OK

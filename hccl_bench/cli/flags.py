@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from hccl_bench.cli.common import Function
+from hccl_bench.model.case import AXES
 
 # Option name: its spellings, its value (None for a switch), and its help.
 FLAGS: dict[str, tuple[str, str | None, str]] = {
@@ -42,13 +43,9 @@ FLAGS: dict[str, tuple[str, str | None, str]] = {
     "precision": ("--precision", "PERCENT", "Sample until the interval is this narrow. Default 5."),
     "time_budget": ("--time-budget", "SECONDS", "Or until a case has had this long."),
     "check": ("-c --check", "0|1", "Check the results. Default 1."),
-    "env": ("--env", "NAME=a,b", "Sweep a setting; repeatable. Quote a value that holds commas: NAME='\"a,b\",c'."),
-    "algorithm": ("--algorithm", "NAME|FILE,...", "native (default), built-in trees, or tree files."),
+    **{name: (f"--{name.replace('_', '-')}", axis.metavar, axis.help) for name, axis in AXES.items()},
     "ccl_buffer": ("--ccl-buffer", "SIZE", "Scratch memory of a tree. Default 200M."),
-    "groups": ("--groups", "one|all", "A lone group (default), or all at once."),
-    "skew": ("--skew", "SPEC,...", "even (default), zipf:S, hot:FRACTION, or a CSV matrix."),
     "seed": ("--seed", "N", "Decides which ranks a skew favours."),
-    "cache": ("--cache", "warm|cold", "Reuse buffers (default), or rotate them."),
     "refine": ("--refine", "PERCENT", "Add sizes until the database interpolates within this error."),
     "refine_points": ("--refine-points", "N", "At most this many a curve. Default 150."),
     "device_name": ("--device-name", "NAME", "The database device. Default: detected, else the config's."),

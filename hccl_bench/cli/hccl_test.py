@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.parsers import choice, parsed
+from hccl_bench.cli.common import tell
 from hccl_bench.cli.flags import given, with_flags
 
 _SHIM_MARK = "# Stands in for hccl_test's program of this name; written by hccl-bench."
@@ -63,15 +65,26 @@ def hccl_test(program: str | None, shims: Path | None, **flags: Any) -> int:
             "HCCL_TEST_PROFILING cannot be honoured; unset it, and use 'run --timing kernel --keep-profile'"
         )
 
-    from hccl_bench.workflows.hccl_test import stand_in
+    return _stand_in(Path(program).name, flags)
 
-    return stand_in(Path(program).name, flags)
+
+def _stand_in(program: str, flags: dict[str, Any]) -> int:
+    from hccl_bench.cli.hccl_test_table import HcclTestTable
+    from hccl_bench.cli.measuring import leading
+    from hccl_bench.cli.messages import Messages
+    from hccl_bench.plan.hccl_test import ACCELERATORS
+    from hccl_bench.workflows.hccl_test import plan_stand_in, run_stand_in, stand_in_request
+
+    asked = {"program": program, **flags}
+    accelerator = parsed("-a", flags.pop("accelerator", None), choice("accelerator", ACCELERATORS))
+    with leading(asked, stand_in_request(program, flags, Messages()), needs_npu="hccl-test measures NPUs") as job:
+        planned = plan_stand_in(job, accelerator)
+        return run_stand_in(job, planned, HcclTestTable(planned)).exit_code
 
 
 def _install_shims(folder: Path, flags: dict[str, Any]) -> int:
     from hccl_bench.base.files import write_output
     from hccl_bench.operations.collectives import COLLECTIVES
-    from hccl_bench.report.progress import tell
 
     if extra := flags.keys() - {"backend", "timeout"}:
         raise UserError(f"--install-shims takes only --backend and --timeout, not --{min(extra)}")

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from hccl_bench.cli.common import parsed
+from hccl_bench.base.parsers import parsed
+from hccl_bench.cli.common import tell
 from hccl_bench.cli.flags import given, with_flags
 
 
@@ -37,15 +38,15 @@ def import_logs(files: tuple[Path, ...], merge_repeats: bool, **flags: Any) -> i
       hccl-bench import allreduce.log --collective allreduce --dtype fp32 \\
           --devices 8 --out results/vendor
     """
-    from hccl_bench.base.schema import choice, whole
+    from hccl_bench.base.parsers import choice, whole
     from hccl_bench.cli.printing import print_rows
     from hccl_bench.importers import logs
     from hccl_bench.importers.placing import imported_plan
-    from hccl_bench.operations.collectives import REDUCE_OPS, find_collective
+    from hccl_bench.operations.collective import REDUCE_OPS
+    from hccl_bench.operations.collectives import find_collective
     from hccl_bench.operations.dtypes import find_dtype
     from hccl_bench.plan.options import MAX_RANKS, Options
     from hccl_bench.plan.scenario import parse_flags
-    from hccl_bench.report.progress import tell
     from hccl_bench.store.run_writer import RunWriter
 
     timing = choice("timing", logs.TIMINGS)

@@ -22,6 +22,7 @@ from hccl_bench.cli import (
     resume,
     run,
 )
+from hccl_bench.cli.common import show_error
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80})
@@ -85,5 +86,5 @@ def main() -> NoReturn:
     try:
         sys.exit(_dispatch())
     except Stop as error:
-        error.show()
+        show_error(error)
         sys.exit(error.exit_code)

@@ -1,13 +1,12 @@
 """Prints result rows in the format that was asked for."""
 
-from hccl_bench.cli.common import emit, emit_records
-from hccl_bench.plan.row import Row
+from hccl_bench.cli.common import emit, emit_records, tell
+from hccl_bench.model.result import Result
 from hccl_bench.report import terminal
-from hccl_bench.report.progress import tell
 from hccl_bench.report.text import paragraphs
 
 
-def print_rows(rows: list[Row], output_format: str) -> None:
+def print_rows(rows: list[Result], output_format: str) -> None:
     if output_format == "table":
         emit(terminal.results_table(rows))
         return

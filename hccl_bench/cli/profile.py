@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.cli.common import emit, emit_records, format_option, parsed
+from hccl_bench.base.parsers import parsed
+from hccl_bench.cli.common import emit, emit_records, format_option, tell
 
 if TYPE_CHECKING:
     from hccl_bench.importers.profile import Profile
@@ -31,11 +32,10 @@ def profile(folder: Path, devices: str | None, scenario: Path | None, db: Path |
     """
     from dataclasses import asdict
 
-    from hccl_bench.base.schema import whole
+    from hccl_bench.base.parsers import whole
     from hccl_bench.importers.profile import read_profile
     from hccl_bench.plan.options import MAX_RANKS
     from hccl_bench.report.profile import profile_table
-    from hccl_bench.report.progress import tell
 
     found = read_profile(folder, parsed("--devices", devices, whole(1, MAX_RANKS)))
     if db:
@@ -70,7 +70,6 @@ def _write_scenario(found: "Profile", folder: Path, path: Path) -> None:
     from hccl_bench.base.units import plural
     from hccl_bench.operations.collectives import COLLECTIVES
     from hccl_bench.plan.scenario_writer import Wanted, scenario_text
-    from hccl_bench.report.progress import tell
 
     sized = [entry for entry in found.entries if entry.operator in COLLECTIVES and entry.message_bytes]
     if not sized:

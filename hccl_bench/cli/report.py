@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.cli.common import emit, parsed
+from hccl_bench.base.parsers import parsed
+from hccl_bench.cli.common import emit, tell
 
 
 @click.command(short_help="Show runs as a table, data, a page or a plot.")
@@ -26,9 +27,8 @@ def report(folders: tuple[Path, ...], kind: str | None, output: Path | None) -> 
       hccl-bench report results/example --output report.html
     """
     from hccl_bench.base.files import write_output
-    from hccl_bench.base.schema import choice
+    from hccl_bench.base.parsers import choice
     from hccl_bench.report.formats import FORMATS
-    from hccl_bench.report.progress import tell
     from hccl_bench.store.datasets import open_datasets
     from hccl_bench.store.run_folder import JOURNAL_FILE, RESULTS_FILE, RUN_FILE
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hccl_bench.cli.common import tell
 from hccl_bench.cli.flags import given, with_flags
 
 if TYPE_CHECKING:
@@ -38,34 +39,20 @@ def run(target: str | None, **flags: Any) -> int:
     if not isinstance(request, UserError) and request.options.dry_run:
         return _dry_run(request)
 
-    from hccl_bench.plan.planner import make_plan
-    from hccl_bench.report.progress import tell
-    from hccl_bench.store.run_writer import RunWriter
-    from hccl_bench.workflows import filing, job, sweep
+    from hccl_bench.cli.measuring import leading, print_sweep
+    from hccl_bench.workflows.sweep import run_sweep
 
-    with job.lead({"target": target, **flags}, request) as joined:
-        plan = make_plan(joined.request, joined.inventory, joined.topology)
-        filing.preview(plan, joined.inventory.settings, tell)
-        return sweep.complete(joined, RunWriter.create(plan, "run", job.machine_facts(joined, plan)))
+    with leading({"target": target, **flags}, request) as job:
+        return print_sweep(run_sweep(job), job.request.options.format)
 
 
 def _dry_run(request: "Request") -> int:
     from hccl_bench.cli.printing import print_rows
-    from hccl_bench.launch.assumed import assumed_inventory
-    from hccl_bench.launch.detection import detect
-    from hccl_bench.plan.device_naming import named_ascend_device, requested_topology
-    from hccl_bench.plan.planner import make_plan
-    from hccl_bench.report.progress import tell
+    from hccl_bench.workflows.dry_run import dry_run
 
-    if (launcher := detect()) and launcher.rank:
-        return 0
-    topology = requested_topology(request)
-    inventory, assumption = assumed_inventory(
-        request.options, named_ascend_device(request.options, topology), launcher.world if launcher else None
-    )
-    plan = make_plan(request, inventory, topology)
-    tell(f"dry run, {assumption}")
-    for note in plan.notes:
-        tell(f"warning: {note}")
-    print_rows(plan.rows, request.options.format)
+    if planned := dry_run(request):
+        tell(f"dry run, {planned.assumption}")
+        for note in planned.plan.notes:
+            tell(f"warning: {note}")
+        print_rows(planned.plan.rows, request.options.format)
     return 0

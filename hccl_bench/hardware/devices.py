@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from hccl_bench.hardware.topology import Grid, Tier, Topology
+from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND, Traits
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ DEVICES = {
 
 # A bare "Ascend910B" is the original 910, not an A2.
 _FAMILIES = {"A2": r"Ascend910B\d", "A3": r"Ascend910_93", "950": r"Ascend950"}
+ASCEND_FAMILIES = (*_FAMILIES, "Ascend")
 SERVER_GRIDS: dict[str, Grid] = {"A3": (8, 2)}  # where the family alone decides it
 TYPICAL_CHIPS = {"A2": "Ascend910B1", "A3": "Ascend910_93xx", "950": "Ascend950"}  # for dry runs
 
@@ -60,5 +62,17 @@ def device_for_chip(chip: str, total_memory: int) -> Device | None:
     return next((device for device in fitting if 0.9 < total_memory / (device.memory_gib << 30) <= 1), None)
 
 
+CPU_DEVICE = "CPU_GLOO"
+
+
 def is_ascend_name(name: str | None) -> bool:
     return (name or "").upper().startswith(("ATLAS", "ASCEND"))
+
+
+def is_cpu_name(name: str) -> bool:
+    return name.upper().startswith("CPU")
+
+
+def backend_of(device: str) -> Traits:
+    """The backend that measures the database device of this name."""
+    return BACKENDS[CPU_BACKEND if is_cpu_name(device) else "hccl" if is_ascend_name(device) else "nccl"]

@@ -13,9 +13,9 @@ import psutil
 
 from hccl_bench import __version__
 from hccl_bench.base.units import parse_size
+from hccl_bench.hardware.traits import BACKENDS
 
 ASCEND_ROOT = Path("/usr/local/Ascend")
-VISIBLE_DEVICES = {"hccl": "ASCEND_RT_VISIBLE_DEVICES", "nccl": "CUDA_VISIBLE_DEVICES"}
 _CGROUP_FILES = (("memory.max", "memory.stat", "anon"), ("memory.limit_in_bytes", "memory.stat", "total_rss"))
 
 
@@ -72,8 +72,8 @@ def npu_nodes() -> list[Path]:
 
 def visible_devices(backend: str) -> list[int] | None:
     """The physical devices behind torch's indices, where a mask or a container narrows them."""
-    mask = [part.strip() for part in os.environ.get(VISIBLE_DEVICES[backend], "").split(",")]
-    present = sorted(int(re.sub(r"\D", "", node.name)) for node in npu_nodes()) if backend == "hccl" else []
+    mask = [part.strip() for part in os.environ.get(BACKENDS[backend].mask_variable, "").split(",")]
+    present = sorted(int(re.sub(r"\D", "", node.name)) for node in npu_nodes()) if BACKENDS[backend].ascend else []
     if not all(part.isdecimal() for part in mask):
         return present or None
     return [present[index] if index < len(present) else index for index in map(int, mask)]

@@ -1,8 +1,9 @@
-"""What the planner knows of the machines: the backend, the chip, and where each rank would sit."""
+"""What the planner knows of the machines: the backend, the chip, and where each rank would run."""
 
 from dataclasses import dataclass, field
 
 from hccl_bench.hardware.devices import chip_family
+from hccl_bench.hardware.traits import BACKENDS, Traits
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,14 @@ class Inventory:
     settings: dict[str, str] = field(default_factory=dict)
 
     @property
+    def traits(self) -> Traits:
+        return BACKENDS[self.backend]
+
+    @property
     def on_cpu(self) -> bool:
-        return self.backend == "gloo"
+        return self.traits.on_cpu
 
     @property
     def family(self) -> str:
         """Its row in the support table."""
-        return chip_family(self.chip) if self.backend == "hccl" else self.backend
+        return chip_family(self.chip) if self.traits.ascend else self.backend

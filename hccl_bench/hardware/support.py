@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from hccl_bench.operations.collectives import COLLECTIVES, REDUCE_OPS, Collective
+from hccl_bench.operations.collective import REDUCE_OPS
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, Dtype
+from hccl_bench.operations.operation import Operation
 
 
 def _set(names: str) -> frozenset[str]:
@@ -53,14 +55,14 @@ def _listed(rules: tuple[tuple[str, str, str], ...], *case: str) -> bool:
     return any(all(want in ("*", got) for want, got in zip(rule, case, strict=True)) for rule in rules)
 
 
-def refusal(family: str, collective: Collective, dtype: Dtype, op: str) -> str:
+def refusal(family: str, collective: Operation, dtype: Dtype, op: str) -> str:
     """Why the case cannot run, or '' if it can."""
     support = SUPPORT[family]
     if dtype.torch_name is None:
         return f"torch has no {dtype.name} type"
     if not collective.reduces:
         return ""
-    if dtype.name == "uint8" and "uint8" not in support.reduces and collective.split == "none":
+    if dtype.name == "uint8" and "uint8" not in support.reduces and collective.name in ("allreduce", "reduce"):
         return "torch-npu reduces uint8 as int32, which sends four times the bytes"
     if dtype.name not in support.reduces:
         return f"{support.title} cannot reduce {dtype.name}"

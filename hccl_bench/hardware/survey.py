@@ -8,10 +8,9 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware import host
+from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
 
 PROBE_SECONDS = 180
-# Used where the system does not report its last-level cache.
-ASSUMED_CACHE_BYTES = {"gloo": 64 << 20, "hccl": 192 << 20, "nccl": 64 << 20}
 
 Facts = dict[str, Any]
 Probe = Callable[[str, int], Facts]  # asks a worker about a backend and a device
@@ -26,9 +25,11 @@ def might_work(backend: str) -> str:
     """'' if the backend is worth probing; otherwise why not."""
     if not find_spec("torch"):
         return "torch is not installed; install torch 2.5 or later"
-    if backend == "hccl" and not find_spec("torch_npu"):
+    if BACKENDS[backend].ascend and not find_spec("torch_npu"):
         return "torch-npu is not installed"
-    if backend == "nccl" and not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")):
+    if BACKENDS[backend].device_type == "cuda" and not any(
+        Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")
+    ):
         return "this host has no NVIDIA GPU"
     return ""
 
@@ -37,7 +38,7 @@ def cpu_facts() -> Facts:
     return {
         "chip": host.cpu_name(),
         "memory": host.free_memory(),
-        "cache_bytes": host.cpu_cache_bytes() or ASSUMED_CACHE_BYTES["gloo"],
+        "cache_bytes": host.cpu_cache_bytes() or BACKENDS[CPU_BACKEND].cache_bytes,
         "versions": host.versions(),
     }
 
@@ -46,20 +47,20 @@ def survey(backend: str, device: int, probe: Probe) -> Facts:
     """The backend's facts on this host, or {'problem': the cause and its cure}."""
     if problem := might_work(backend):
         return {"problem": problem}
-    if backend == "gloo":
+    if BACKENDS[backend].on_cpu:
         return cpu_facts()
     facts = probe(backend, device)
     if "problem" in facts:
         return {"problem": _with_cure(backend, facts["problem"])}
-    from_files = host.ascend_versions() if backend == "hccl" else {}
+    from_files = host.ascend_versions() if BACKENDS[backend].ascend else {}
     facts["versions"] = host.versions() | from_files | {name: v for name, v in facts["versions"].items() if v}
-    facts["cache_bytes"] = facts["cache_bytes"] or ASSUMED_CACHE_BYTES[backend]
+    facts["cache_bytes"] = facts["cache_bytes"] or BACKENDS[backend].cache_bytes
     facts["visible"] = host.visible_devices(backend)
     return facts
 
 
 def _with_cure(backend: str, problem: str) -> str:
-    if backend == "nccl":
+    if BACKENDS[backend].device_type == "cuda":
         return f"{problem}; check nvidia-smi, and that torch is a CUDA build"
     if any(sign in problem for sign in ("libhccl", "libascend", "ASCEND_HOME_PATH", "ASCEND_OPP_PATH")):
         cause = problem.split(". ")[0]
@@ -86,6 +87,6 @@ def choose(wanted: str, needs_npu: str | None, device: int, launched: bool, prob
     facts = survey("nccl", device, probe)
     if "problem" not in facts and (facts["device_count"] > 1 or (launched and facts["visible"])):
         return "nccl", facts, f"found {facts['device_count']} x {facts['chip']}"
-    if "problem" in (facts := survey("gloo", 0, probe)):
+    if "problem" in (facts := survey(CPU_BACKEND, 0, probe)):
         raise UserError(facts["problem"])
-    return "gloo", facts, f"{why}, and there are not two GPUs"
+    return CPU_BACKEND, facts, f"{why}, and there are not two GPUs"

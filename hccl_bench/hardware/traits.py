@@ -6,13 +6,17 @@ from dataclasses import dataclass
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     name: str
-    on_cpu: bool = False
+    device_type: str  # as torch names it
     ascend: bool = False  # it needs torch-npu and CANN, and HCCL's settings apply
     features: frozenset[str] = frozenset()  # what the timing modes ask for
     default_timing: str
     cache_bytes: int  # assumed, where the system does not report its last-level cache
     mask_variable: str = ""  # limits the devices that a process sees
     cure: str  # what to try when its calls fail
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device_type == "cpu"
 
 
 # In the order in which `--backend auto` tries them.
@@ -21,6 +25,7 @@ BACKENDS = {
     for traits in (
         Traits(
             name="hccl",
+            device_type="npu",
             ascend=True,
             features=frozenset({"streams", "graphs", "profiler"}),
             default_timing="device",
@@ -30,6 +35,7 @@ BACKENDS = {
         ),
         Traits(
             name="nccl",
+            device_type="cuda",
             features=frozenset({"streams", "graphs"}),
             default_timing="device",
             cache_bytes=64 << 20,
@@ -38,10 +44,16 @@ BACKENDS = {
         ),
         Traits(
             name="gloo",
-            on_cpu=True,
+            device_type="cpu",
             default_timing="pipelined",
             cache_bytes=64 << 20,
             cure="reinstall torch, and unset GLOO_* variables",
         ),
     )
 }
+CPU_BACKEND = next(name for name, traits in BACKENDS.items() if traits.on_cpu)
+
+
+def runs_on_cpu(backend: str) -> bool:
+    """False, too, for stored rows that name no backend."""
+    return backend == CPU_BACKEND

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hccl_bench.importers.kernel_files import Kernel
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.workload import Workload
 
 Signature = tuple[str, int | None]  # collective; element count, where the profile's can be trusted
@@ -20,10 +21,10 @@ class Burst:
 
 
 def signature(workload: Workload) -> Signature:
-    collective = workload.collective
+    case, collective = workload.case, COLLECTIVES[workload.case.collective]
     if not collective.counted_in_profile:
         return collective.name, None
-    return collective.name, collective.message_bytes(workload.size_bytes, workload.n) // workload.itemsize
+    return collective.name, case.message_bytes // workload.itemsize
 
 
 def fence_count(workloads: Sequence[Workload]) -> int:

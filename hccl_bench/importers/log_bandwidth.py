@@ -5,8 +5,8 @@ import re
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-from hccl_bench.importers.log_tables import Measurement
-from hccl_bench.operations.collectives import Collective
+from hccl_bench.importers.log_tables import LoggedRow
+from hccl_bench.operations.collective import Collective
 from hccl_bench.plan.options import MAX_RANKS
 
 _NUMBER = re.compile(r"\d{1,12}(?:\.(\d{1,20}))?(?:[eE]([+-]?0?\d))?")
@@ -34,7 +34,7 @@ def _readings(cell: str) -> list[_Figure]:
     return figures
 
 
-def confirmed_time(found: Measurement, buffer_size: int, from_hccl: bool) -> float | None:
+def confirmed_time(found: LoggedRow, buffer_size: int, from_hccl: bool) -> float | None:
     """The one reading of the time that agrees with the row's algorithm bandwidth, if there is one."""
     times = _readings(found.time)
     # Early nccl-tests print the bus bandwidth in both columns; rank_counts() confirms such a row.
@@ -55,7 +55,7 @@ def confirmed_time(found: Measurement, buffer_size: int, from_hccl: bool) -> flo
     return times[0].value if len(times) == 1 else None
 
 
-def rank_counts(found: Measurement, collective: Collective, from_hccl: bool) -> range:
+def rank_counts(found: LoggedRow, collective: Collective, from_hccl: bool) -> range:
     """The numbers of ranks with which this collective gives the row's bus bandwidth."""
     counts = range(1, MAX_RANKS + 1)
     buses, algs, times = _readings(found.busbw), _readings(found.algbw), _readings(found.time)

@@ -1,10 +1,10 @@
 """Merges repeats of a case, and keeps different experiments apart."""
 
 from dataclasses import dataclass, replace
-from statistics import median
 
+from hccl_bench.model.result import Measurement, significant
+from hccl_bench.operations.registry import measured
 from hccl_bench.plan.env_axis import env_labels
-from hccl_bench.plan.row import Row, significant
 from hccl_bench.timing.estimate import estimate
 
 FAR_APART = 1.3
@@ -14,7 +14,7 @@ FAR_APART = 1.3
 class LoggedCurve:
     """One curve of one run."""
 
-    rows: list[Row]
+    rows: list[Measurement]
     settings: dict[str, str]
     place: str
 
@@ -32,8 +32,8 @@ def label_experiments(runs: list[LoggedCurve], merge_far_apart: bool) -> bool:
         split |= len(experiments) > 1
         for experiment in experiments:
             place = env_labels({"log": (experiment[0].place,)})[0] if len(experiments) > 1 else ""
-            for row in (row for run in experiment for row in run.rows):
-                row.env = f"{label} {place}".strip()
+            for run in experiment:
+                run.rows[:] = [replace(row, env=f"{label} {place}".strip()) for row in run.rows]
     return split
 
 
@@ -41,7 +41,7 @@ def _by_times(runs: list[LoggedCurve]) -> list[list[LoggedCurve]]:
     """A run joins the first experiment from which at most a quarter of its sizes are far apart."""
     experiments: list[tuple[dict[int, float], list[LoggedCurve]]] = []
     for run in runs:
-        times = {row.size_bytes: row.time_us or 0 for row in run.rows}
+        times = {row.size_bytes: row.time_us for row in run.rows}
         for known, members in experiments:
             far = [_far_apart([time, known[size]]) for size, time in times.items() if size in known]
             if sum(far) <= len(far) / 4:
@@ -57,14 +57,21 @@ def _far_apart(times: list[float]) -> bool:
     return max(times) > FAR_APART * min(times)
 
 
-def merged(repeats: list[Row]) -> Row:
+def merged(repeats: list[Measurement]) -> Measurement:
     row = next((row for row in repeats if row.status == "wrong"), repeats[0])
     if len(repeats) == 1:
         return row
-    times = [float(each.time_us or 0) for each in repeats]
-    spread = estimate([[time] for time in times])
-    row = replace(row, rounds=len(repeats), checked=row.status == "wrong" or all(each.checked for each in repeats))
-    row.set_time(median(times))
-    row.ci_low_us, row.ci_high_us = significant(spread.low or 0), significant(spread.high or 0)
-    row.noisy = _far_apart(times) and _far_apart([row.ci_low_us, row.ci_high_us])
-    return row
+    time = estimate([[each.time_us] for each in repeats])
+    assert time.low and time.high
+    return measured(
+        row,
+        time.value,
+        row.status,
+        reason=row.reason,
+        checked=row.status == "wrong" or all(each.checked for each in repeats),
+        noisy=_far_apart([each.time_us for each in repeats]) and _far_apart([time.low, time.high]),
+        ci_low_us=significant(time.low),
+        ci_high_us=significant(time.high),
+        rounds=len(repeats),
+        calls=row.calls,
+    )

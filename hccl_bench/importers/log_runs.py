@@ -1,16 +1,18 @@
 """What a table measured: settled from the log, its echoed command and the user's flags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.importers.log_bandwidth import confirmed_time, rank_counts
 from hccl_bench.importers.log_commands import is_variable
-from hccl_bench.importers.log_tables import Measurement, Table
+from hccl_bench.importers.log_tables import LoggedRow, Table
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Measurement
 from hccl_bench.operations.collectives import find_collective
 from hccl_bench.operations.dtypes import Dtype, find_dtype
+from hccl_bench.operations.registry import measured
 from hccl_bench.plan.hccl_test import ACCELERATORS, EXPANSION_MODE, buffer_bytes
 from hccl_bench.plan.options import MAX_RANKS
-from hccl_bench.plan.row import Row
 
 TIMINGS = ("pipelined", "device")  # by hccl_test's -t
 
@@ -105,7 +107,7 @@ class LoggedRun:
             return 1
         return int(self.devices <= int(per_host[:10])) if per_host.isdecimal() else None
 
-    def _dtype(self, found: Measurement) -> Dtype:
+    def _dtype(self, found: LoggedRow) -> Dtype:
         logged = found.dtype or self._option("-d", "--datatype")
         try:
             logged = find_dtype(logged).name if logged and not is_variable(logged) else logged
@@ -114,7 +116,7 @@ class LoggedRun:
         default = "fp32" if self.table.command.complete else None
         return find_dtype(self._settle("dtype", logged, self.given.dtype, default))
 
-    def _op(self, found: Measurement) -> str:
+    def _op(self, found: LoggedRow) -> str:
         name = self.collective.name
         if found.op and not self.collective.reduces and name != "sendrecv":
             raise self.table.error(f"the rows reduce with {found.op}, which {name} does not; check --collective")
@@ -125,30 +127,29 @@ class LoggedRun:
             logged.lower() if logged and not is_variable(logged) else self._settle("op", logged, self.given.op, "sum")
         )
 
-    def _root(self, found: Measurement) -> int | None:
+    def _root(self, found: LoggedRow) -> int | None:
         root = found.root or self._option("-r", "--root")
         if self.collective.rooted and is_variable(root):
             raise self.table.error(f"the root is {root[:30]}; write its value in the log's command")
         return (int(root[:10]) if root.isdecimal() else 0) if self.collective.rooted else None
 
-    def row(self, found: Measurement) -> Row | None:
+    def row(self, found: LoggedRow) -> Measurement | None:
         """None where the row's figures cannot be read, or contradict each other."""
         table, collective, dtype = self.table, self.collective, self._dtype(found)
         size = buffer_bytes(collective, dtype.itemsize, self.devices, found.size) if table.from_hccl else found.size
         time_us = confirmed_time(found, size, table.from_hccl)
         if not time_us or self.devices not in rank_counts(found, collective, table.from_hccl):
             return None
-        row = Row(
+        case = Case(
             collective=collective.name, dtype=dtype.name, reduce_op=self._op(found), root=self._root(found),
             num_devices=self.devices, topology_tier=self.tier,
             size_bytes=size, message_bytes=collective.message_bytes(size, self.devices),
-            status="ok", checked=bool(found.verdict), backend=table.backend, timing=self.timing,
-            rounds=1, calls=table.calls,
+            backend=table.backend, timing=self.timing,
         )  # fmt: skip
-        row.set_time(time_us)
+        row = measured(case, time_us, checked=bool(found.verdict), rounds=1, calls=table.calls)
         rank = table.failed_elsewhere.get(found.size)
         if found.verdict == "failed" or rank is not None or self.all_wrong:
             where = " somewhere in this run" if self.all_wrong else "" if rank is None else f" on rank {rank}"
-            row.status, row.checked = "wrong", True
-            row.reason = f"{table.path.name}:{found.line}: the check failed{where}"
+            reason = f"{table.path.name}:{found.line}: the check failed{where}"
+            return replace(row, status="wrong", checked=True, reason=reason)
         return row

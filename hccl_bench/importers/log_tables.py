@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.traits import CPU_BACKEND
 from hccl_bench.importers.log_commands import Command, parse_command, program_in, settings_in, shell_words
 from hccl_bench.importers.log_lines import log_lines
 
@@ -28,7 +29,7 @@ _VERDICT = re.compile(r"\| ?(success|failed|null)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
-class Measurement:
+class LoggedRow:
     """Figures stay as printed, because their digits tell their precision."""
 
     line: int
@@ -60,7 +61,7 @@ class Table:
     chip: str = ""
     failed_elsewhere: dict[int, int] = field(default_factory=dict)  # size -> a rank whose check failed
     footer_failed: bool = False
-    measurements: list[Measurement] = field(default_factory=list)
+    measurements: list[LoggedRow] = field(default_factory=list)
     unread: dict[int, str] = field(default_factory=dict)  # by line
 
     def error(self, problem: str, line: int | None = None) -> UserError:
@@ -125,8 +126,8 @@ class _Reader:
 
     def row(self, table: Table, number: int, text: str) -> None:
         if not (table.measurements or table.unread):
-            on_cpu = "gloo" in (self.backend, table.command.options.get("--backend"))
-            table.backend = "gloo" if on_cpu else self.backend or ("hccl" if table.from_hccl else "nccl")
+            on_cpu = CPU_BACKEND in (self.backend, table.command.options.get("--backend"))
+            table.backend = CPU_BACKEND if on_cpu else self.backend or ("hccl" if table.from_hccl else "nccl")
             table.timing_reset, self.backend, self.timing_reset = self.timing_reset, "", False
         if self.unfinished and _ROW_PART.match(text) and not _ROW_START.match(text):
             number, text = self.unfinished, f"{table.unread.pop(self.unfinished)} {text}"
@@ -138,7 +139,7 @@ class _Reader:
             table.unread[number], self.unfinished = text[:_MAX_ROW_LENGTH], number
 
 
-def _measurement(table: Table, number: int, text: str) -> Measurement:
+def _measurement(table: Table, number: int, text: str) -> LoggedRow:
     """Raises ValueError unless the row is whole."""
     columns = table.columns
     cells = [cell.strip() for cell in text.strip("|").split("|")] if table.from_hccl else text.split()
@@ -161,7 +162,7 @@ def _measurement(table: Table, number: int, text: str) -> Measurement:
         verdict = "failed" if failed else "" if errors[0] == "N/A" else "success"
     if not re.fullmatch(r"\d{1,19}|\d{1,3}(,\d{3}){1,5}", cell["size"]):
         raise ValueError(text)
-    return Measurement(
+    return LoggedRow(
         line=number, size=int(cell["size"].replace(",", "")), time=cell.get("time", ""), verdict=verdict,
         algbw=cell.get("algbw", ""), busbw=cell.get("busbw", ""), dtype=cell.get("type", ""),
         op=cell.get("redop", "").replace("none", ""), root=cell.get("root", ""),

@@ -8,7 +8,7 @@ from hccl_bench.base.units import plural
 from hccl_bench.importers.log_repeats import LoggedCurve, label_experiments, merged
 from hccl_bench.importers.log_runs import TIMINGS, Given, LoggedRun
 from hccl_bench.importers.log_tables import Table, read_tables
-from hccl_bench.plan.row import Row, by_curve
+from hccl_bench.model.result import Measurement, by_curve
 
 __all__ = ["TIMINGS", "Given", "Imported", "import_logs"]
 
@@ -17,7 +17,7 @@ _MOST_WARNINGS = 50
 
 @dataclass
 class Imported:
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Measurement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     hosts: list[str] = field(default_factory=list)
@@ -75,8 +75,8 @@ def _tables_with_rows(path: Path, warnings: list[str]) -> list[Table]:
     return [table for table in tables if table.measurements]
 
 
-def _merge_repeats(rows: list[Row], imported: Imported) -> None:
-    repeats: dict[tuple[object, ...], list[Row]] = {}
+def _merge_repeats(rows: list[Measurement], imported: Imported) -> None:
+    repeats: dict[tuple[object, ...], list[Measurement]] = {}
     for row in rows:
         repeats.setdefault(row.key, []).append(row)
     imported.rows = [merged(each) for each in repeats.values()]

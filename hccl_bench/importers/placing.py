@@ -1,19 +1,21 @@
 """Gives imported rows a device and a place in its grid, so that the database can take them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.hardware.devices import DEVICES, is_ascend_name
+from hccl_bench.hardware.devices import CPU_DEVICE, DEVICES, is_ascend_name, is_cpu_name
 from hccl_bench.hardware.topology import format_grid, tier_capacity, tier_of
-from hccl_bench.plan.device_naming import CPU_DEVICE, requested_topology
+from hccl_bench.hardware.traits import runs_on_cpu
+from hccl_bench.model.result import Result
+from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.placement import host_topology
 from hccl_bench.plan.plan import Plan
-from hccl_bench.plan.row import Row
 from hccl_bench.plan.scenario import Request
 
 
-def imported_plan(rows: list[Row], options: Options, tier: int | None) -> tuple[Plan, list[Row]]:
+def imported_plan(rows: Sequence[Result], options: Options, tier: int | None) -> tuple[Plan, list[Result]]:
     """The rows arrive with tiers of the grid [hosts, ranks per host], or none."""
     topology = requested_topology(Request(options))
     device = options.device_name or (topology and topology.device) or ""
@@ -22,10 +24,10 @@ def imported_plan(rows: list[Row], options: Options, tier: int | None) -> tuple[
         topology = topology or DEVICES[device].topology
     if is_ascend_name(device) and any(row.backend == "nccl" for row in rows):
         raise UserError(f"nccl-tests does not measure the Ascend device {device}; name the GPU instead")
-    if on_cpu := [row for row in rows if row.backend == "gloo"]:
+    if on_cpu := [row for row in rows if runs_on_cpu(row.backend)]:
         if len(on_cpu) < len(rows):
             raise UserError("some of these runs are of the CPU and some are not; import them apart")
-        if device and not device.upper().startswith("CPU"):
+        if device and not is_cpu_name(device):
             raise UserError(f"the log is of a run on the CPU, so it cannot be filed under {device}")
         device = device or CPU_DEVICE
     notes, placed = [], []

@@ -8,9 +8,9 @@ from hccl_bench.hardware import host
 from hccl_bench.hardware.devices import DEVICES, TYPICAL_CHIPS
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.settings import recorded
-from hccl_bench.hardware.survey import ASSUMED_CACHE_BYTES, cpu_facts, might_work
-from hccl_bench.hardware.traits import BACKENDS
-from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.hardware.survey import cpu_facts, might_work
+from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.options import Options
 
 _DEVICE_GIB = 64
@@ -20,17 +20,18 @@ def assumed_inventory(options: Options, ascend_device: str | None, world: int | 
     """The inventory, and a sentence that says what was assumed."""
     backend = options.backend
     if backend == "auto":
-        usable = (b for b in BACKENDS if not might_work(b) and (b != "hccl" or host.npu_nodes()))
-        backend = "hccl" if ascend_device else next(usable, "gloo")
+        usable = (b for b in BACKENDS if not might_work(b) and (not BACKENDS[b].ascend or host.npu_nodes()))
+        backend = "hccl" if ascend_device else next(usable, CPU_BACKEND)
+    traits = BACKENDS[backend]
     locations = tuple(RankLocation(rank, "localhost") for rank in range(world)) if world else None
     common: dict[str, Any] = {"settings": recorded(os.environ), "locations": locations, "launched": bool(world)}
     ranks = f"{world} ranks in grid order" if world else "as many devices as needed"
-    if backend == "gloo":
+    if traits.on_cpu:
         inventory = Inventory(backend, **common, **cpu_facts())
         return inventory, f"assuming gloo on this host, with {format_size(inventory.memory)} of memory free"
     device = DEVICES.get((ascend_device or "").upper())
-    chip = "an NVIDIA GPU" if backend == "nccl" else TYPICAL_CHIPS[device.family if device else "A3"]
+    chip = "an NVIDIA GPU" if not traits.ascend else TYPICAL_CHIPS[device.family if device else "A3"]
     memory = (device.memory_gib if device else _DEVICE_GIB) << 30
-    calls = frozenset(c.vendor_call for c in COLLECTIVES.values() if c.vendor_call and backend == "hccl")
-    inventory = Inventory(backend, chip, memory, ASSUMED_CACHE_BYTES[backend], vendor_calls=calls, **common)
+    calls = frozenset(c.vendor_call for c in OPERATIONS.values() if c.vendor_call and traits.ascend)
+    inventory = Inventory(backend, chip, memory, traits.cache_bytes, vendor_calls=calls, **common)
     return inventory, f"assuming {backend} on {chip} with {format_size(memory)} free, and {ranks}"

@@ -3,9 +3,8 @@
 import contextlib
 import os
 import socket
-import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,13 +14,14 @@ from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.hardware import host, settings
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.survey import Facts, choose
+from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.launch.address import find_lead
 from hccl_bench.launch.detection import Launcher, detect
 from hccl_bench.launch.follower import Follower
 from hccl_bench.launch.local_workers import is_loopback
 from hccl_bench.launch.preflight import gather, require_agreement
 from hccl_bench.launch.rank_pool import RankPool, allow_many_sockets
-from hccl_bench.launch.signals import ignore_signals, raise_on_signals
+from hccl_bench.launch.signals import ignore_signals
 from hccl_bench.launch.watch import ParentWatch
 from hccl_bench.plan.options import Options
 
@@ -64,7 +64,7 @@ class JoinedRanks:
             if "problem" in found:
                 raise UserError(f"rank {rank} on {hosts[rank]} cannot use {backend}: {found['problem']}")
         require_agreement("versions", {rank: found["versions"] for rank, found in facts.items()}, hosts)
-        if backend != "gloo":
+        if not BACKENDS[backend].on_cpu:
             require_agreement("hardware", {rank: {"chip": found["chip"]} for rank, found in facts.items()}, hosts)
         locations = (
             self._launched_locations(options, backend, facts, wanted)
@@ -94,15 +94,15 @@ class JoinedRanks:
     def _launched_locations(
         self, options: Options, backend: str, facts: dict[int, Facts], wanted: dict[int, int]
     ) -> tuple[RankLocation, ...]:
-        hosts = self._host_names(on_cpu=backend == "gloo")
+        hosts = self._host_names(on_cpu=BACKENDS[backend].on_cpu)
         busiest, most = Counter(hosts.values()).most_common(1)[0]
-        if options.npus and most > options.npus and backend != "gloo":
+        if options.npus and most > options.npus and not BACKENDS[backend].on_cpu:
             raise UserError(f"-p is {options.npus}, but the launcher put {most} ranks on {busiest}")
         locations = []
         taken: dict[tuple[str, int], int] = {}
         for rank, name in hosts.items():
             device = physical = None
-            if backend != "gloo":
+            if not BACKENDS[backend].on_cpu:
                 found = facts[rank]
                 # A launcher may show each rank its own device alone.
                 device = 0 if found["device_count"] == 1 and found["visible"] else wanted[rank]
@@ -143,16 +143,25 @@ def _local_locations(options: Options, facts: Facts, name: str) -> tuple[RankLoc
     )
 
 
+class FollowerFinished(Exception):
+    """Raised on every rank but 0, once it has served the lead to the end of the job."""
+
+    def __init__(self, exit_code: int) -> None:
+        super().__init__(f"rank 0 ended the job with exit code {exit_code}")
+        self.exit_code = exit_code
+
+
 @contextlib.contextmanager
-def join(plan: dict[str, Any], timeout: float, problem: UserError | None = None) -> Iterator[JoinedRanks]:
-    """Only the lead enters the block. Other ranks serve it, then exit with its `exit_code`.
+def join(
+    plan: dict[str, Any], timeout: float, problem: UserError | None, report: Callable[[Stop], None]
+) -> Iterator[JoinedRanks]:
+    """Only the lead enters the block. Other ranks serve it, and then raise `FollowerFinished`.
 
     `plan` describes what this rank was asked to do, for comparing with the others. `problem` is what
     is wrong with that; if the lead has one, it waits briefly for the others, so that all exit alike.
     """
     launcher = detect()
     allow_many_sockets()
-    raise_on_signals()
     hello: Message = {
         "is": "hello",
         "plan": plan,
@@ -163,29 +172,29 @@ def join(plan: dict[str, Any], timeout: float, problem: UserError | None = None)
     hellos: dict[int, Message] = {0: hello}
     channels: dict[int, Channel] = {}
     parent = ParentWatch(launcher)
-    cluster = None
+    joined = None
     code: int = ExitCode.FAULT
     try:
         if launcher:
             hello |= {"rank": launcher.rank, "world": launcher.world, "local_rank": launcher.local_rank}
             address, listener = find_lead(launcher, timeout)
             if listener is None:
-                sys.exit(Follower(launcher, address, hello, timeout).serve())
+                raise FollowerFinished(Follower(launcher, address, hello, timeout).serve())
             with contextlib.suppress(*[Fault] if problem else []):
                 gather(listener, hellos, channels, min(timeout, _BRIEF_SECONDS) if problem else timeout, parent)
         if problem:
             raise problem
         hosts = {rank: greeting["host"] for rank, greeting in hellos.items()}
-        cluster = JoinedRanks(launcher, hellos, RankPool(channels, hosts, _lead_address(hellos, channels), parent))
-        yield cluster
-        code = cluster.exit_code
+        joined = JoinedRanks(launcher, hellos, RankPool(channels, hosts, _lead_address(hellos, channels), parent))
+        yield joined
+        code = joined.exit_code
     except Stop as error:
         code = error.exit_code
-        error.show()  # now, since a launcher kills the lead as soon as a follower exits
+        report(error)  # now, since a launcher kills the lead as soon as a follower exits
         raise
     finally:
         ignore_signals()
-        (cluster.pool if cluster else RankPool(channels, {}, LOOPBACK, parent)).finish(code)
+        (joined.pool if joined else RankPool(channels, {}, LOOPBACK, parent)).finish(code)
 
 
 def _lead_address(hellos: dict[int, Message], channels: dict[int, Channel]) -> str:

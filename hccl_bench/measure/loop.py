@@ -1,34 +1,38 @@
 """The one measuring loop: starts workers, opens each set of groups once, and outlives faults."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.units import name_ranks
 from hccl_bench.measure.gating import NotGated
-from hccl_bench.measure.ranks import NOT_CAPTURABLE, UNSUPPORTED, CallError, RankFault, Ranks
-from hccl_bench.measure.sampling import Listener, NeedsFreshWorkers, Sampler
+from hccl_bench.measure.listener import Listener
+from hccl_bench.measure.ranks import CallError, RankFault, Ranks
+from hccl_bench.measure.sampling import NeedsFreshWorkers, Sampler
 from hccl_bench.measure.trial import CaseSet
+from hccl_bench.model.case import Case, CaseKey
+from hccl_bench.model.rank_errors import NOT_CAPTURABLE, UNSUPPORTED
+from hccl_bench.model.result import AnyCase, Result, unmeasured
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
-from hccl_bench.plan.row import Row
 from hccl_bench.timing.modes import TIMINGS
 
 # Given the rows just measured on some groups, further cases to measure while these are still open.
-FollowUp = Callable[[list[Row]], list[Row]]
+FollowUp = Callable[[list[Result]], list[Case]]
 
 
-def case_sets(rows: Iterable[Row]) -> list[CaseSet]:
-    """Under `--groups all`, the rows that differ only in their group run together."""
-    sets: dict[tuple[Any, ...], list[Row]] = {}
-    for row in rows:
-        sets.setdefault((row.curve[:-1], row.size_bytes), []).append(row)
+def case_sets(cases: Iterable[AnyCase]) -> list[list[AnyCase]]:
+    """Under `--groups all`, the cases that differ only in their group run together."""
+    sets: dict[CaseKey, list[AnyCase]] = {}
+    for case in cases:
+        key = case.key if case.groups == "one" else CaseKey(replace(case.curve, ranks=()), case.size_bytes)
+        sets.setdefault(key, []).append(case)
     return list(sets.values())
 
 
-def _kind(case: Row) -> tuple[str, ...]:
+def _kind(case: Case) -> tuple[str, ...]:
     return case.collective, case.algorithm, case.timing
 
 
@@ -41,9 +45,9 @@ class Loop:
         self._connected = self._open = False
         self._cannot_start: dict[str, RankFault] = {}
         self._noted: set[str] = set()
-        self._finished: list[Row] = []
+        self._finished: list[Result] = []
 
-    def measure(self, sets: Iterable[CaseSet], follow_up: FollowUp | None = None) -> list[Row]:
+    def measure(self, sets: Iterable[CaseSet], follow_up: FollowUp | None = None) -> list[Result]:
         sessions: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
         for case_set in sets:
             sessions.setdefault(case_set[0].env, {}).setdefault(tuple(row.ranks for row in case_set), []).append(
@@ -59,8 +63,8 @@ class Loop:
 
     def _session(
         self, env: str, groups: tuple[Any, ...], queue: deque[CaseSet], follow_up: FollowUp | None
-    ) -> list[Row]:
-        measured: dict[tuple[Any, ...], Row] = {}
+    ) -> list[Result]:
+        measured: dict[CaseKey, Result] = {}
         while queue:
             self._finished = []
             while queue:
@@ -150,14 +154,14 @@ class Loop:
     def _end(self, sets: list[CaseSet], queue: deque[CaseSet], status: str, reason: str) -> None:
         for case_set in sets:
             queue.remove(case_set)
-            self._finish([replace(row, status=status, reason=reason) for row in case_set])
+            self._finish([unmeasured(row, status, reason) for row in case_set])
 
     def _note_once(self, text: str) -> None:
         if text not in self._noted:
             self._noted.add(text)
             self.listener.note(text)
 
-    def _finish(self, rows: list[Row]) -> None:
+    def _finish(self, rows: Sequence[Result]) -> None:
         self._finished += rows
         self.listener.finished(rows)
 

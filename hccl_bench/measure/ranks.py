@@ -18,13 +18,6 @@ class CallError(RankFault):
         self.kind = kind
 
 
-class NotCapturable(Exception):
-    """Raised on a rank: the call works, but not inside a graph."""
-
-
-UNSUPPORTED, NOT_CAPTURABLE = "unsupported", "not capturable"
-
-
 class Ranks(Protocol):
     scratch: str  # a folder name that every rank may use, removed when the workers stop
 

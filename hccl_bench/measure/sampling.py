@@ -1,19 +1,22 @@
 """Takes the samples of the cases that share a set of groups."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from hccl_bench.hardware.settings import blocks_host
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.importers.kernel_matching import fence_count
 from hccl_bench.measure.gating import Gating, NotGated, Reports
+from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.ranks import CallError, Ranks
 from hccl_bench.measure.trial import CaseSet, Trial
+from hccl_bench.model.case import CaseKey, Curve
+from hccl_bench.model.result import Result, unmeasured
+from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
-from hccl_bench.plan.row import Row
 from hccl_bench.timing.modes import TIMINGS
 from hccl_bench.timing.rounds import Round
 
@@ -31,25 +34,20 @@ class NeedsFreshWorkers(Exception):
     """No case is at fault, but the workers must be started again before the queue goes on."""
 
 
-class Listener(Protocol):
-    def sampled(self, case_set: CaseSet, taken: Round) -> None: ...
-    def finished(self, rows: list[Row]) -> None: ...
-    def added(self, rows: list[Row]) -> None: ...
-    def replaced(self, old: list[Row], new: list[Row]) -> None: ...
-    def note(self, text: str) -> None: ...
-
-
 class Sampler:
     """A case_set stays in the queue, and keeps its rounds, until it finishes. So a fault loses nothing."""
 
-    def __init__(self, plan: Plan, ranks: Ranks, listener: Listener, finish: Callable[[list[Row]], None]) -> None:
+    def __init__(
+        self, plan: Plan, ranks: Ranks, listener: Listener, finish: Callable[[Sequence[Result]], None]
+    ) -> None:
         self.plan, self.ranks, self.listener, self.finish = plan, ranks, listener, finish
         self.in_progress: list[CaseSet] = []  # what the command under way is about
         self.compare_with_lone = True
+        self.settings: Mapping[str, str] = {}  # of the workers, before any --env
         self.profile_folder: Path | None = None
-        self.earlier_rounds: Mapping[tuple[Any, ...], list[Round]] = {}  # from the journal, by case
-        self.working_curves: set[tuple[Any, ...]] = set()  # those of which a call has succeeded
-        self._trials: dict[tuple[Any, ...], Trial] = {}
+        self.earlier_rounds: Mapping[CaseKey, list[Round]] = {}  # from the journal, by case
+        self.working_curves: set[Curve] = set()  # those of which a call has succeeded
+        self._trials: dict[CaseKey, Trial] = {}
         self._gatings: dict[tuple[Any, ...], Gating] = defaultdict(Gating)
         self._prepared: set[int] = set()
         self._gate_built = False
@@ -112,7 +110,7 @@ class Sampler:
             queue.remove(trial.case_set)
             del self._trials[trial.case_set[0].key]
             if problem:
-                self.finish([replace(row, status="failed", reason=problem) for row in trial.case_set])
+                self.finish([unmeasured(row, "failed", problem) for row in trial.case_set])
                 continue
             for bursts_by_rank in list(zip(*times.values(), strict=True))[1:]:
                 trial.rounds.append(
@@ -144,7 +142,7 @@ class Sampler:
             self._trials[case.key] = trial
         trial = self._trials[case.key]
         if trial.number not in self._prepared:
-            check, workload = options.check and not trial.checked, asdict(self.plan.workload(case))
+            check, workload = options.check and not trial.checked, self.plan.workload(case).as_data()
             answers = self._ask(trial, "prepare", workload=workload, timer=trial.mode.timer or case.timing, check=check)
             self._prepared.add(trial.number)
             if check:
@@ -161,7 +159,10 @@ class Sampler:
             return self._ask(trial, "time", lone, calls=calls, warmup=warmup, alone=lone, gate_seconds=seconds)
 
         gating = self._gating(trial)
-        gating.problem = gating.problem or self._no_gate.get(trial.case_set[0].env, "")
+        env = trial.case_set[0].env
+        if blocking := blocks_host({**self.settings, **env_values(env)}):
+            self._no_gate[env] = f"with {blocking} the host waits for each call"
+        gating.problem = gating.problem or self._no_gate.get(env, "")
         if not self._gate_built and not gating.problem:
             self._build_gate(trial)
         return gating.take_round(calls, warmup, ask)

@@ -1,12 +1,14 @@
 """One case being measured: its rounds so far, when to stop, and the rows that result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import median
+from typing import Any
 
-from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Measurement, significant
+from hccl_bench.operations.registry import OPERATIONS, measured
 from hccl_bench.plan.options import Options
-from hccl_bench.plan.row import Row, significant
 from hccl_bench.timing.estimate import estimate, percentile
 from hccl_bench.timing.modes import TIMINGS, RoundLimits, TimingMode
 from hccl_bench.timing.rounds import Round
@@ -18,7 +20,7 @@ MOST_ROUNDS = 200
 _CLOCK_STEP = 1e-9
 
 
-CaseSet = Sequence[Row]  # cases that run at the same time, each on its own group
+CaseSet = Sequence[Case]  # cases that run at the same time, each on its own group
 
 
 @dataclass(eq=False)
@@ -75,37 +77,36 @@ class Trial:
         precise = (estimate(_samples(row, self.rounds)).error * 100 <= self.options.precision for row in self.case_set)
         return count >= ENOUGH_ROUNDS and all(precise)
 
-    def results(self) -> list[Row]:
+    def results(self) -> list[Measurement]:
         lone = estimate(_samples(self.case_set[0], self.lone_rounds)).value if self.lone_rounds else None
         return [self._result(case, lone) for case in self.case_set]
 
-    def _result(self, case: Row, lone_us: float | None) -> Row:
+    def _result(self, case: Case, lone_us: float | None) -> Measurement:
         rounds = _samples(case, self.rounds)
         time = estimate(rounds)
-        row = replace(case, status="ok", checked=self.checked, reason="", rounds=len(rounds), calls=self.calls)
-        row.set_time(significant(time.value))
+        columns: dict[str, Any] = {"checked": self.checked, "rounds": len(rounds), "calls": self.calls}
         if time.low is not None and time.high is not None:
-            row.ci_low_us, row.ci_high_us = significant(time.low), significant(time.high)
-            row.noisy = time.error * 100 > self.options.precision
+            columns |= {"ci_low_us": significant(time.low), "ci_high_us": significant(time.high)}
+            columns["noisy"] = time.error * 100 > self.options.precision
         if launches := [taken.launch for taken in self.rounds if taken.launch is not None]:
-            row.launch_us = significant(median(launches) * 1e6, 4)
+            columns["launch_us"] = significant(median(launches) * 1e6, 4)
         if self.mode.per_call:
             ordered = sorted(sample for samples in rounds for sample in samples)
-            row.p50_us, row.p90_us, row.p99_us = (significant(percentile(ordered, p)) for p in (50, 90, 99))
+            columns |= {f"p{percent}_us": significant(percentile(ordered, percent)) for percent in (50, 90, 99)}
         if case.groups == "all" and (lone_us or len(self.case_set) == 1):
-            row.lone_time_us = significant(lone_us or time.value)
-            row.slowdown = round(time.value / (lone_us or time.value), 3)
+            lone_us = lone_us or time.value
+            columns |= {"lone_time_us": significant(lone_us), "slowdown": round(time.value / lone_us, 3)}
         own = (median(sample for taken in self.rounds for sample in taken.samples[rank]) for rank in case.ranks)
-        row.rank_times_us = tuple(significant(max(seconds, _CLOCK_STEP) * 1e6) for seconds in own)
+        columns["rank_times_us"] = tuple(significant(max(seconds, _CLOCK_STEP) * 1e6) for seconds in own)
         if wrong := [rank for rank in case.ranks if rank in self.wrong]:
             others = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
-            row.status, row.reason = "wrong", f"rank {wrong[0]}{others}: {self.wrong[wrong[0]]}"
-        return row
+            columns |= {"status": "wrong", "reason": f"rank {wrong[0]}{others}: {self.wrong[wrong[0]]}"}
+        return measured(case, significant(time.value), **columns)
 
 
-def _samples(case: Row, rounds: Sequence[Round]) -> list[list[float]]:
+def _samples(case: Case, rounds: Sequence[Round]) -> list[list[float]]:
     """Microseconds. A sample is the slowest rank's time, but a kernel's includes waiting for the others."""
-    pick = min if TIMINGS[case.timing].profiled and not COLLECTIVES[case.collective].rooted else max
+    pick = min if TIMINGS[case.timing].profiled and not OPERATIONS[case.collective].rooted else max
     return [
         [
             max(pick(times), _CLOCK_STEP) * 1e6

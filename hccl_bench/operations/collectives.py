@@ -1,55 +1,11 @@
 """The collectives. Adding one means adding a record here."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
 
 from hccl_bench.base.errors import unknown
 from hccl_bench.base.units import fold
 from hccl_bench.operations import calls, layout
-from hccl_bench.operations.calls import Call, Operands
-from hccl_bench.operations.layout import Counts, Layout
-
-REDUCE_OPS = ("sum", "prod", "max", "min")
-
-
-@dataclass(frozen=True)
-class Collective:
-    name: str
-    summary: str
-    layout: Callable[[Counts, int], Layout]
-    call: Callable[[Operands], Call]
-    bus_factor: Callable[[int], float]  # as in nccl-tests
-    kernel: str  # its type in an Ascend profile, and the name of its database table
-    hccl_test: str | None  # hccl_test's program for it
-    split: Literal["none", "shares", "pairs"] = "none"  # how the whole buffer divides among ranks
-    reduces: bool = False
-    rooted: bool = False
-    uneven: bool = False  # takes --skew
-    in_database: bool = False
-    simulator_op: str | None = None  # the operator that comm_config maps to its table
-    vendor_call: str | None = None  # a backend that lacks this function uses `composed`
-    composed: Callable[[Operands], Call] | None = None
-    least_devices: int = 1
-    takes_async_op: bool = True
-    single_kernel: bool = True  # a call is one profiler record on every chip and CANN version
-
-    @property
-    def counted_in_profile(self) -> bool:
-        """Whether the element count in an Ascend profile is known to be the message's."""
-        return self.single_kernel and not self.uneven and self.split != "pairs"
-
-    def message_bytes(self, size_bytes: int, n: int) -> int:
-        """The database's size for a whole buffer of `size_bytes`."""
-        return size_bytes // n if self.split == "shares" else size_bytes
-
-    def buffer_bytes(self, message_bytes: int, n: int) -> int:
-        return message_bytes * n if self.split == "shares" else message_bytes
-
-    def granule(self, itemsize: int, n: int) -> int:
-        """Whole buffers are a multiple of this many bytes."""
-        return itemsize * (1 if self.split == "none" else n)
+from hccl_bench.operations.collective import Collective
 
 
 def _twice_others(n: int) -> float:
@@ -80,17 +36,17 @@ COLLECTIVES = {c.name: c for c in (
                split="pairs", in_database=True),
     Collective("alltoallv", "alltoall with split lists",
                layout.all_to_all, calls.all_to_all_v, _others, "hcom_alltoallv_", "alltoallv_test",
-               split="pairs", uneven=True, in_database=True, simulator_op="tensor_cast.all_to_all.default"),
+               split="pairs", axes=("skew",), in_database=True, simulator_op="tensor_cast.all_to_all.default"),
     Collective("alltoallvc", "alltoall with a count matrix",
                layout.all_to_all, calls.all_to_all_vc, _others, "hcom_alltoallvc_", "alltoallvc_test",
-               split="pairs", uneven=True, vendor_call="all_to_all_vc", composed=calls.all_to_all_v),
+               split="pairs", axes=("skew",), vendor_call="all_to_all_vc", composed=calls.all_to_all_v),
     Collective("allgatherv", "allgather of uneven shares",
                layout.all_gather, calls.all_gather_v, _others, "hcom_allGatherv_", "all_gatherv_test",
-               split="shares", uneven=True,
+               split="shares", axes=("skew",),
                vendor_call="all_gather_into_tensor_uneven", composed=calls.all_gather_v_by_sends),
     Collective("reducescatterv", "reducescatter of uneven shares",
                layout.reduce_scatter, calls.reduce_scatter_v, _others, "hcom_reduceScatterv_", "reduce_scatterv_test",
-               split="shares", reduces=True, uneven=True,
+               split="shares", reduces=True, axes=("skew",),
                vendor_call="reduce_scatter_tensor_uneven", composed=calls.reduce_scatter_v_by_reduces),
     Collective("broadcast", "every rank gets the root's data",
                layout.broadcast, calls.broadcast, _whole, "hcom_broadcast_", "broadcast_test",

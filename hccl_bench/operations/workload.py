@@ -1,72 +1,43 @@
-"""A case as a rank needs it: the data that is sent to workers, and the buffers that it takes."""
+"""A case with all that a rank needs to run it. It travels to the workers as JSON."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
-from hccl_bench.operations.collectives import COLLECTIVES, Collective
+from hccl_bench.model.case import NOT_TREES, Case
 from hccl_bench.operations.dtypes import DTYPES, Dtype
-from hccl_bench.operations.layout import Counts, Matrix
-from hccl_bench.operations.skew import loads, scaled, skewed_counts
-from hccl_bench.operations.trees.steps import Slots
-from hccl_bench.plan.row import NOT_TREES
-
-ALIGNMENT = 512
+from hccl_bench.operations.layout import Matrix
+from hccl_bench.operations.trees.tree import DEFAULT_CCL_BYTES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
-    collective_name: str
-    dtype_name: str
-    op: str
-    root: int
-    n: int
-    size_bytes: int
-    algorithm: str
-    as_bytes: bool
-    skew: str
-    matrix: Matrix | None
-    seed: int
-    tree: str | None  # the YAML of a user's tree
-    ccl_bytes: int
-    evict_bytes: int  # to pass through between two uses of a buffer; 0 for a warm cache
-
-    @property
-    def collective(self) -> Collective:
-        return COLLECTIVES[self.collective_name]
+    case: Case
+    as_bytes: bool = False  # the backend lacks the dtype, and moves its bytes
+    matrix: Matrix | None = None  # the counts of a --skew file
+    seed: int = 0
+    tree: str | None = None  # the YAML of a user's tree
+    ccl_bytes: int = DEFAULT_CCL_BYTES
+    evict_bytes: int = 0  # to pass through between two uses of a buffer; 0 for a warm cache
 
     @property
     def dtype(self) -> Dtype:
-        return DTYPES[self.dtype_name]
-
-    @property
-    def is_tree(self) -> bool:
-        return self.algorithm not in NOT_TREES
-
-    @cached_property
-    def counts(self) -> Counts:
-        """In elements of the dtype that the backend sees."""
-        whole, scale = self.size_bytes // self.dtype.itemsize, self.dtype.itemsize // self.itemsize
-        matrix = skewed_counts(self.skew, self.matrix, self.n, whole, self.collective.split == "pairs", self.seed)
-        return Counts(self.n, whole * scale, self.root, matrix and scaled(matrix, scale))
+        return DTYPES[self.case.dtype]
 
     @property
     def itemsize(self) -> int:
+        """Of the dtype that the backend sees."""
         return 1 if self.as_bytes else self.dtype.itemsize
 
     @property
-    def slots(self) -> Slots:
-        return Slots(self.n, self.counts.whole, self.ccl_bytes // self.itemsize)
+    def is_tree(self) -> bool:
+        return self.case.algorithm not in NOT_TREES
 
-    def buffer_bytes(self, rank: int) -> tuple[int, int, int]:
-        """The sizes of a rank's input, output and scratch."""
-        layout = self.collective.layout(self.counts, rank)
-        scratch = self.slots.scratch(self.collective_name) if self.is_tree else 0
-        return layout.input * self.itemsize, (layout.output or 0) * self.itemsize, scratch * self.itemsize
+    def as_data(self) -> dict[str, Any]:
+        # Each rank knows its own group, and a list of thousands of ranks for each of them would be slow to send.
+        case = {name: value for name, value in self.case.case_fields().items() if name != "ranks"}
+        return vars(self) | {"case": case}
 
-    def footprint(self) -> int:
-        """The bytes that the busiest rank holds."""
-        busiest = self.root
-        if self.counts.matrix:
-            load = loads(self.counts.matrix, self.collective.split == "pairs")
-            busiest = load.index(max(load))
-        return sum(self.buffer_bytes(busiest)) + self.evict_bytes
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Workload":
+        others = {name: value for name, value in data.items() if name != "case"}
+        return cls(Case(**data["case"]), **others)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from hccl_bench.base.errors import UserError, unknown
-from hccl_bench.base.schema import at, whole
+from hccl_bench.base.parsers import at, whole
 from hccl_bench.base.yaml_file import Document, normal_key, read_yaml, validate
 from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.hardware.topology import Tier, Topology, format_grid

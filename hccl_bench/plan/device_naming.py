@@ -3,14 +3,12 @@
 import re
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.hardware.devices import DEVICES, device_for_chip, is_ascend_name
+from hccl_bench.hardware.devices import CPU_DEVICE, DEVICES, device_for_chip, is_ascend_name, is_cpu_name
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.topology import Topology, format_grid
 from hccl_bench.plan.comm_config import find_topology
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.scenario import Request
-
-CPU_DEVICE = "CPU_GLOO"
 
 
 def requested_topology(request: Request) -> Topology | None:
@@ -33,9 +31,9 @@ def named_ascend_device(options: Options, topology: Topology | None) -> str | No
 
 def device_name(options: Options, inventory: Inventory, topology: Topology | None) -> str:
     given = options.device_name
-    if inventory.backend != "hccl":  # never file another machine's times under an NPU's name
+    if not inventory.traits.ascend:  # never file another machine's times under an NPU's name
         if given and not is_ascend_name(given):
-            return given if not inventory.on_cpu or given.upper().startswith("CPU") else f"CPU_{given}"
+            return given if not inventory.on_cpu or is_cpu_name(given) else f"CPU_{given}"
         return CPU_DEVICE if inventory.on_cpu else re.sub(r"\W+", "_", inventory.chip).upper()
     detected = device_for_chip(inventory.chip, inventory.total_memory)
     name = given or (detected and detected.name) or (topology and topology.device)
@@ -58,7 +56,7 @@ def device_name(options: Options, inventory: Inventory, topology: Topology | Non
 def version(options: Options, inventory: Inventory, topology: Topology | None) -> str:
     if options.cann_version:
         return options.cann_version
-    if inventory.backend != "hccl":
+    if not inventory.traits.ascend:
         return inventory.versions.get("torch", "unknown").partition("+")[0]
     found = inventory.versions.get("cann") or (topology and topology.cann_version)
     if not found and not (options.no_db or options.dry_run):

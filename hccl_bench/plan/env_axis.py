@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.schema import at, listed
+from hccl_bench.base.parsers import at, listed
 from hccl_bench.hardware.secrets import HIDDEN, hide_in_argument, hide_in_urls, suggests_secret
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)

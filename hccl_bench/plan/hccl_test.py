@@ -4,7 +4,7 @@ import struct
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import exact_size
-from hccl_bench.operations.collectives import Collective
+from hccl_bench.operations.collective import Collective
 from hccl_bench.plan.sizes import MAX_CASES, too_many
 
 DEFAULT_SIZE = 64 << 20

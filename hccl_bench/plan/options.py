@@ -1,15 +1,21 @@
 """Every option of a sweep, typed once. Flags and scenario keys both pass through here."""
 
-from typing import Annotated, Any
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator as Parsed
+from pydantic import create_model
 
-from hccl_bench.base.schema import Schema, above, choice, listed, size, text, whole
+from hccl_bench.base.parsers import above, choice, listed, size, text, whole
+from hccl_bench.base.schema import Schema
 from hccl_bench.base.units import parse_size
 from hccl_bench.hardware.traits import BACKENDS
-from hccl_bench.operations.collectives import REDUCE_OPS, find_collective
+from hccl_bench.model.case import AXES
+from hccl_bench.operations.collective import REDUCE_OPS
 from hccl_bench.operations.dtypes import find_dtype
-from hccl_bench.plan.env_axis import Settings, parse_settings
+from hccl_bench.operations.registry import find_operation
+from hccl_bench.plan.env_axis import Settings, env_labels, parse_settings
 from hccl_bench.timing.modes import SELECTABLE
 
 MAX_RANKS = 1 << 20
@@ -27,10 +33,10 @@ parse_grid = listed(whole(1, MAX_RANKS), repeats=True)
 parse_device_ids = listed(whole(0, 1023))
 
 
-class Axes(Schema):
-    """What to measure. Each entry of a scenario's `sweeps` has its own."""
+class _Basics(Schema):
+    """The options of a sweep that are more than the values of one declared axis."""
 
-    collectives: Annotated[Names, Parsed(listed(lambda name: find_collective(name).name))] = ()
+    collectives: Annotated[Names, Parsed(listed(lambda name: find_operation(name).name))] = ()
     dtype: Annotated[Names, Parsed(listed(lambda name: find_dtype(name).name))] = ("bf16",)
     op: Annotated[Names, Parsed(listed(choice("reduce operator", REDUCE_OPS)))] = ("sum",)
     root: Annotated[int, Parsed(whole(0, MAX_RANKS))] = 0
@@ -42,10 +48,6 @@ class Axes(Schema):
     size_basis: Annotated[str, Parsed(choice("size basis", ("buffer", "message")))] = "buffer"
     devices: Annotated[Numbers, Parsed(listed(whole(1, MAX_RANKS)))] = ()
     tiers: Annotated[Numbers | str, Parsed(_tiers)] = ()
-    algorithm: Annotated[Names, Parsed(listed(str))] = ("native",)
-    groups: Annotated[Names, Parsed(listed(choice("groups value", ("one", "all"))))] = ("one",)
-    skew: Annotated[Names, Parsed(listed(str))] = ("even",)
-    cache: Annotated[Names, Parsed(listed(choice("cache state", ("warm", "cold"))))] = ("warm",)
     env: Annotated[Settings, Parsed(parse_settings)] = {}
 
     SPELLINGS = {
@@ -54,11 +56,35 @@ class Axes(Schema):
     }  # fmt: skip
 
 
-class Options(Axes):
+if TYPE_CHECKING:
+    _WithAxes = _Basics
+else:
+    _listed_axes = {
+        name: (Annotated[Names, Parsed(listed(axis.parse))], (axis.default,))
+        for name, axis in AXES.items()
+        if name not in _Basics.model_fields
+    }
+    _WithAxes = create_model("_WithAxes", __base__=_Basics, **_listed_axes)
+
+
+class Sweep(_WithAxes):
+    """What to measure. Each entry of a scenario's `sweeps` is one."""
+
+    def values(self, axis: str) -> Sequence[str]:
+        """The values that were asked for on a declared axis."""
+        values: Sequence[str] = env_labels(self.env) if axis == "env" else getattr(self, axis)
+        return values
+
+    def value_count(self, axis: str) -> int:
+        """Without making them, since combinations of settings can be very many."""
+        return math.prod(map(len, self.env.values())) if axis == "env" else len(self.values(axis))
+
+
+class Options(Sweep):
     """How to measure, where, and where the results go."""
 
     description: Annotated[str, Parsed(text)] = ""
-    sweeps: tuple[Axes, ...] = ()
+    sweeps: tuple[Sweep, ...] = ()
 
     iters: Annotated[int | None, Parsed(whole(1, MAX_CALLS))] = None
     rounds: Annotated[int | None, Parsed(whole(1, 100_000))] = None
@@ -92,7 +118,7 @@ class Options(Axes):
     format: Annotated[str, Parsed(choice("format", ("table", "csv", "json")))] = "table"
     dry_run: bool = False
 
-    SPELLINGS = Axes.SPELLINGS | {
+    SPELLINGS = Sweep.SPELLINGS | {
         "n": "iters", "w": "warmup_iters", "warmup": "warmup_iters", "c": "check", "p": "npus", "t": "onlydevicetime",
     }  # fmt: skip
 

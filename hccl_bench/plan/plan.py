@@ -7,13 +7,14 @@ from typing import Any
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.support import in_doubt, travels_as_bytes
 from hccl_bench.hardware.topology import Tier, Topology, shape_of
+from hccl_bench.model.case import CURVE_FIELDS, Case, Curve
+from hccl_bench.model.result import Result, result_from
 from hccl_bench.operations.layout import Matrix
 from hccl_bench.operations.trees.tree import DEFAULT_CCL_BYTES
 from hccl_bench.operations.workload import Workload
 from hccl_bench.plan.options import Options
-from hccl_bench.plan.row import CURVE_AXES, Row
 
-_CASE_FIELDS = ("size_bytes", "message_bytes", "status", "reason", "imbalance")
+_SIZE_FIELDS = ("size_bytes", "message_bytes", "status", "reason", "imbalance", "shape")
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Plan:
     topology: Topology
     cache_bytes: int = 0
     locations: list[RankLocation] = field(default_factory=list)  # the ranks to start
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Result] = field(default_factory=list)
     trees: dict[str, str] = field(default_factory=dict)  # users' YAML, by the name in the rows
     matrices: dict[str, Matrix] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -35,22 +36,20 @@ class Plan:
     def location_of(self) -> dict[int, RankLocation]:
         return {location.rank: location for location in self.locations}
 
-    def workload(self, row: Row) -> Workload:
+    @property
+    def cases(self) -> list[Case]:
+        """Those that are not skipped."""
+        return [row.case for row in self.rows if row.status == "planned"]
+
+    def workload(self, case: Case) -> Workload:
         return Workload(
-            collective_name=row.collective,
-            dtype_name=row.dtype,
-            op=row.reduce_op,
-            root=row.root or 0,
-            n=row.num_devices,
-            size_bytes=row.size_bytes,
-            algorithm=row.algorithm,
-            as_bytes=travels_as_bytes(self.family, row.dtype),
-            skew=row.skew,
-            matrix=self.matrices.get(row.skew),
+            case,
+            as_bytes=travels_as_bytes(self.family, case.dtype),
+            matrix=self.matrices.get(case.skew),
             seed=self.options.seed,
-            tree=self.trees.get(row.algorithm),
+            tree=self.trees.get(case.algorithm),
             ccl_bytes=self.options.ccl_buffer or DEFAULT_CCL_BYTES,
-            evict_bytes=2 * self.cache_bytes if row.cache == "cold" else 0,
+            evict_bytes=2 * self.cache_bytes if case.cache == "cold" else 0,
         )
 
     def in_grid_order(self, ranks: tuple[int, ...]) -> list[int]:
@@ -60,22 +59,22 @@ class Plan:
         """How many ranks the group has on each level, innermost first."""
         return shape_of(self.topology.grid, sorted(self.location_of[rank].place for rank in ranks))[::-1]
 
-    def in_doubt(self, row: Row) -> bool:
+    def in_doubt(self, row: Case) -> bool:
         across_hosts = len({self.location_of[rank].host for rank in row.ranks}) > 1
         return in_doubt(self.family, row.collective, row.dtype, row.reduce_op, across_hosts)
 
     def as_data(self) -> dict[str, Any]:
-        curves: dict[tuple[Any, ...], dict[str, Any]] = {}
+        curves: dict[Curve, dict[str, Any]] = {}
         for row in self.rows:
             if row.curve not in curves:
-                curves[row.curve] = {axis: getattr(row, axis) for axis in (*CURVE_AXES, "ranks")} | {"cases": []}
-            curves[row.curve]["cases"].append([getattr(row, name) for name in _CASE_FIELDS])
+                curves[row.curve] = {axis: getattr(row, axis) for axis in CURVE_FIELDS} | {"cases": []}
+            curves[row.curve]["cases"].append([getattr(row, name) for name in _SIZE_FIELDS])
         simple = ("backend", "family", "device", "version", "cache_bytes", "trees", "matrices", "notes")
         return {name: getattr(self, name) for name in simple} | {
             "options": self.options.as_data(),
             "topology": asdict(self.topology),
             "seats": [vars(location) for location in self.locations],
-            "case_fields": _CASE_FIELDS,
+            "case_fields": _SIZE_FIELDS,
             "curves": list(curves.values()),
         }
 
@@ -85,9 +84,8 @@ class Plan:
         names = data.pop("case_fields")
         rows = []
         for curve in data.pop("curves"):
-            axes: dict[str, Any] = {axis: curve[axis] for axis in CURVE_AXES} | {"ranks": tuple(curve["ranks"])}
-            axes |= {"backend": data["backend"], "device": data["device"]}
-            rows += [Row(**axes, **dict(zip(names, case, strict=True))) for case in curve["cases"]]
+            shared = curve | {"backend": data["backend"], "device": data["device"]}
+            rows += [result_from(shared | dict(zip(names, case, strict=True))) for case in curve["cases"]]
         data["topology"] = topology_from_data(data["topology"])
         data["options"] = Options.model_validate(data["options"])
         data["locations"] = [RankLocation(**location) for location in data.pop("seats")]

@@ -12,20 +12,22 @@ from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.settings import DEFAULT_BUFFSIZE_MB, hazards
 from hccl_bench.hardware.support import travels_as_bytes
 from hccl_bench.hardware.topology import Topology, format_grid, shape_of
+from hccl_bench.model.case import AXES, NOT_TREES, Case, CaseKey
+from hccl_bench.model.result import Result
 from hccl_bench.operations import skew
-from hccl_bench.operations.collectives import COLLECTIVES, Collective
 from hccl_bench.operations.dtypes import DTYPES
+from hccl_bench.operations.operation import SizeRequest
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.operations.trees.ownership import fit
 from hccl_bench.operations.trees.tree import TREE_COLLECTIVES
 from hccl_bench.operations.trees.tree_file import find_tree, tree_for
 from hccl_bench.plan import device_naming, limits
-from hccl_bench.plan.env_axis import env_labels, env_values
-from hccl_bench.plan.options import Axes
+from hccl_bench.plan.env_axis import env_values
+from hccl_bench.plan.options import Sweep
 from hccl_bench.plan.placement import Group, Placement, place_ranks
 from hccl_bench.plan.plan import Plan
-from hccl_bench.plan.row import NOT_TREES, Row
 from hccl_bench.plan.scenario import Request
-from hccl_bench.plan.sizes import buffer_sizes, check_case_count, names_sizes, sweep_sizes
+from hccl_bench.plan.sizes import check_case_count, size_request, varies_along
 from hccl_bench.plan.timing_choice import choose_timing
 
 MAX_LOCAL_CPU_RANKS = 256
@@ -87,12 +89,12 @@ class _Planner:
     plan: Plan
     tree_files: dict[str, str] = field(default_factory=dict)
 
-    def fill(self, sweeps: list[Axes]) -> None:
+    def fill(self, sweeps: list[Sweep]) -> None:
         plan = self.plan
         timing = choose_timing(self.request, self.inventory, plan.notes)
         self.check_axes_apply(sweeps)
         check_case_count((axes, ((each.n, len(each.groups)) for each in self.group_choices(axes))) for axes in sweeps)
-        rows: dict[tuple[object, ...], Row] = {}
+        rows: dict[CaseKey, Result] = {}
         for axes in sweeps:
             for row in self.sweep(axes, timing):
                 rows.setdefault(row.key, row)
@@ -104,43 +106,57 @@ class _Planner:
         ]
         if self.inventory.locations is None and len(used) > MAX_LOCAL_CPU_RANKS and not plan.options.dry_run:
             raise _too_many_ranks(len(used))
-        if self.inventory.backend == "hccl":
+        if self.inventory.traits.ascend:
             plan.notes += hazards(self.inventory.settings)
         self.note_buffer_size()
 
-    def check_axes_apply(self, sweeps: list[Axes]) -> None:
-        uneven = [name for name, collective in COLLECTIVES.items() if collective.uneven]
-        for axis, plain, takers in (("skew", "even", uneven), ("algorithm", "native", TREE_COLLECTIVES)):
-            using = [axes for axes in sweeps if [value.lower() for value in getattr(axes, axis)] != [plain]]
-            if using and not any(set(axes.collectives) & set(takers) for axes in using):
-                raise UserError(f"--{axis} applies only to {', '.join(takers)}")
+    def check_axes_apply(self, sweeps: list[Sweep]) -> None:
+        takers = {axis: [name for name, each in OPERATIONS.items() if varies_along(each, axis)] for axis in AXES}
+        for axis, names in (takers | {"algorithm": list(TREE_COLLECTIVES)}).items():
+            if len(names) == len(OPERATIONS):
+                continue
+            using = [axes for axes in sweeps if [value.lower() for value in axes.values(axis)] != [AXES[axis].default]]
+            if using and not any(set(axes.collectives) & set(names) for axes in using):
+                raise UserError(f"--{axis.replace('_', '-')} applies only to {', '.join(names)}")
 
-    def sweep(self, axes: Axes, timing: str) -> Iterator[Row]:
-        sizes = sweep_sizes(axes)
-        algorithms = [self.algorithm(name) for name in axes.algorithm]
-        skews = [self.skew(spec) for spec in axes.skew]
-        group_choices = list(self.group_choices(axes))
-        for env, choice, name in product(env_labels(axes.env), group_choices, axes.collectives):
-            collective = COLLECTIVES[name]
-            if collective.rooted and axes.root >= choice.n:
+    def sweep(self, axes: Sweep, timing: str) -> Iterator[Result]:
+        request = size_request(axes)
+        values = {axis: axes.values(axis) for axis in AXES if axis not in ("env", "groups")}
+        values["algorithm"] = [self.algorithm(name) for name in values["algorithm"]]
+        values["skew"] = [self.skew(spec) for spec in values["skew"]]
+        for env, choice, name in product(axes.values("env"), list(self.group_choices(axes)), axes.collectives):
+            operation = OPERATIONS[name]
+            if operation.rooted and axes.root >= choice.n:
                 raise UserError(f"-r {axes.root} is outside a group of {choice.n}; roots run from 0 to {choice.n - 1}")
-            ops, splits = axes.op if collective.reduces else [""], skews if collective.uneven else ["even"]
-            for dtype, op, algorithm, split, cache in product(axes.dtype, ops, algorithms, splits, axes.cache):
-                curve = Row(
-                    collective=name, dtype=dtype, reduce_op=op, root=axes.root if collective.rooted else None,
-                    num_devices=choice.n, topology_tier=choice.tier, size_bytes=0, message_bytes=0,
-                    backend=self.inventory.backend, device=self.plan.device, timing=timing,
-                    algorithm=self.label(algorithm, collective, dtype),
-                    env=env, groups=choice.mode, skew=split, cache=cache,
-                )  # fmt: skip
-                yield from self.curve(curve, choice, axes, sizes)
+            varied = {axis: listed for axis, listed in values.items() if varies_along(operation, axis)}
+            for dtype, op, *point in product(axes.dtype, axes.op if operation.reduces else [""], *varied.values()):
+                template = Case(
+                    collective=name,
+                    dtype=dtype,
+                    reduce_op=op,
+                    root=axes.root if operation.rooted else None,
+                    num_devices=choice.n,
+                    topology_tier=choice.tier,
+                    ranks=choice.groups[0],
+                    size_bytes=0,
+                    message_bytes=0,
+                    backend=self.inventory.backend,
+                    device=self.plan.device,
+                    timing=timing,
+                    env=env,
+                    groups=choice.mode,
+                )
+                template = replace(template, **dict(zip(varied, point, strict=True)))  # type: ignore[arg-type]
+                as_bytes = travels_as_bytes(self.inventory.family, dtype)
+                for algorithm in operation.algorithms(template.algorithm, self.inventory.vendor_calls, as_bytes):
+                    yield from self.curve(replace(template, algorithm=algorithm), choice, request)
 
-    def group_choices(self, axes: Axes) -> Iterator[_GroupChoice]:
+    def group_choices(self, axes: Sweep) -> Iterator[_GroupChoice]:
         grid = self.placement.topology.grid
         tiers = range(len(grid)) if isinstance(axes.tiers, str) else axes.tiers
         if tiers and max(tiers) >= len(grid):
             raise UserError(f"--tiers {max(tiers)}: the grid {format_grid(grid)} has tiers 0 to {len(grid) - 1}")
-        for n, mode in product(axes.devices, axes.groups):
+        for n, mode in product(axes.devices, axes.values("groups")):
             for tier in tiers if tiers and n > 1 else (None,):
                 if groups := self.placement.groups(n, tier, every=mode == "all"):
                     locations = [self.placement.locations[rank] for group in groups for rank in group]
@@ -155,9 +171,8 @@ class _Planner:
                 else:
                     yield _GroupChoice(n, tier, mode, [()], self.placement.why_no_group(n, tier))
 
-    def curve(self, curve: Row, choice: _GroupChoice, axes: Axes, sizes: list[int]) -> Iterator[Row]:
-        collective, itemsize, n = COLLECTIVES[curve.collective], DTYPES[curve.dtype].itemsize, choice.n
-        pairs, matrix = collective.split == "pairs", self.plan.matrices.get(curve.skew)
+    def curve(self, curve: Case, choice: _GroupChoice, request: SizeRequest) -> Iterator[Result]:
+        operation, n, matrix = OPERATIONS[curve.collective], choice.n, self.plan.matrices.get(curve.skew)
         obstacle = choice.obstacle or limits.curve_obstacle(self.inventory, curve)
         if matrix and len(matrix[0]) != n:
             raise UserError(
@@ -168,28 +183,16 @@ class _Planner:
             levels = shape_of(self.placement.topology.grid, places)[::-1]
             source = self.tree_files.get(curve.algorithm, curve.algorithm)
             fit(tree_for(source, self.plan.trees.get(curve.algorithm), levels), curve.collective, levels)
-        if matrix and not names_sizes(axes):
-            buffers = [skew.matrix_count(matrix, pairs) * itemsize]
-        else:
-            buffers = buffer_sizes(sizes, axes.size_basis, collective, itemsize, n)
-        shared = curve.as_data()
-        for size in buffers:
-            row = Row(**shared)
-            row.size_bytes, row.message_bytes, row.reason = size, collective.message_bytes(size, n), obstacle
+        shared = curve.case_fields()
+        for size in operation.sizes(replace(request, matrix=matrix), DTYPES[curve.dtype].itemsize, n):
+            fields, reason = shared | size._asdict(), obstacle
             if not obstacle:
-                workload = self.plan.workload(row)
-                row.reason = limits.size_obstacle(workload, choice.budget, self.plan.options.max_memory)
-                row.imbalance = skew.imbalance(workload.counts.matrix, pairs) if workload.counts.matrix else None
-            row.status, row.ranks = "skipped" if row.reason else "planned", choice.groups[0]
-            yield row
-            yield from (replace(row, ranks=group) for group in choice.groups[1:])
-
-    def label(self, algorithm: str, collective: Collective, dtype: str) -> str:
-        if algorithm != "native":
-            return algorithm
-        if collective.vendor_call and collective.vendor_call not in self.inventory.vendor_calls:
-            return "composed"
-        return "bytes" if not collective.reduces and travels_as_bytes(self.inventory.family, dtype) else "native"
+                workload = self.plan.workload(Case(**fields))
+                reason = limits.size_obstacle(workload, self.plan.family, choice.budget, self.plan.options.max_memory)
+                fields["imbalance"] = operation.imbalance(workload)
+            for group in choice.groups:
+                fields["ranks"] = group
+                yield Result(**fields, status="skipped" if reason else "planned", reason=reason)
 
     def algorithm(self, spelling: str) -> str:
         if spelling.lower() == "native":
@@ -218,11 +221,7 @@ class _Planner:
         for env, size in largest.items():
             setting = (self.inventory.settings | env_values(env)).get("HCCL_BUFFSIZE", "")[:30]
             megabytes = (
-                int(setting)
-                if setting.isdecimal()
-                else DEFAULT_BUFFSIZE_MB
-                if self.inventory.backend == "hccl"
-                else None
+                int(setting) if setting.isdecimal() else DEFAULT_BUFFSIZE_MB if self.inventory.traits.ascend else None
             )
             if megabytes is not None and size > megabytes << 20:
                 exceeded[megabytes] = size

@@ -7,8 +7,8 @@ from typing import Any
 from hccl_bench.base.errors import UserError, unknown
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.yaml_file import Document, Place, normal_key, read_yaml, validate
-from hccl_bench.operations.collectives import COLLECTIVES, match_collective
-from hccl_bench.plan.options import Axes, Options
+from hccl_bench.operations.registry import OPERATIONS, match_operation
+from hccl_bench.plan.options import Options, Sweep
 
 _RANGE = ("minbytes", "maxbytes", "stepfactor", "stepbytes")
 # Giving the key cancels these, where they came from a weaker source.
@@ -75,27 +75,29 @@ def resolve_request(target: str | None, flags: dict[str, Any]) -> Request:
     shared = _given(scenario)
     _check_consistent(given, "--")
     sweeps = []
-    for layer in scenario.sweeps or (Axes(),):
+    for layer in scenario.sweeps or (Sweep(),):
         for source in (shared, _given(layer)):
             _check_consistent(source, "", f"{path}: ")
         merged = _overlay(_overlay(shared, _given(layer)), given)
-        sweeps.append(Axes.model_construct(**{key: value for key, value in merged.items() if key in Axes.model_fields}))
+        sweeps.append(
+            Sweep.model_construct(**{key: value for key, value in merged.items() if key in Sweep.model_fields})
+        )
         if not sweeps[-1].collectives:
             raise UserError(f"{path}: names no collective; add 'collectives: [allreduce]'")
-    settings = {key: value for key, value in _overlay(shared, given).items() if key not in Axes.model_fields}
+    settings = {key: value for key, value in _overlay(shared, given).items() if key not in Sweep.model_fields}
     options = Options.model_construct(**{**settings, "sweeps": tuple(sweeps)})
     return Request(options, frozenset(given), path.parent if path else Path())
 
 
 def _scenario_path(target: str) -> Path | None:
     bundled = bundled_scenarios()
-    if "," in target and not Path(target).is_file() or match_collective(target) and "." not in target:  # noqa: RUF021
+    if "," in target and not Path(target).is_file() or match_operation(target) and "." not in target:  # noqa: RUF021
         return None
     if Path(target).is_file() or "/" in target or target.lower().endswith((".yaml", ".yml")):
         return Path(target)
     if (name := target.lower().replace("_", "-")) in bundled:
         return bundled[name]
-    raise unknown("collective or scenario", target, [*COLLECTIVES, *bundled])
+    raise unknown("collective or scenario", target, [*OPERATIONS, *bundled])
 
 
 def _flag_name(option: str) -> str:

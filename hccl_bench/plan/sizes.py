@@ -7,9 +7,11 @@ from itertools import product
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import exact_size
-from hccl_bench.operations.collectives import COLLECTIVES, Collective
+from hccl_bench.model.case import AXES
 from hccl_bench.operations.dtypes import DTYPES
-from hccl_bench.plan.options import Axes
+from hccl_bench.operations.operation import Operation, SizeRequest
+from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.plan.options import Sweep
 
 DEFAULT_BEGIN, DEFAULT_END = 1 << 10, 16 << 20
 MAX_CASES = 200_000
@@ -19,11 +21,11 @@ def too_many(what: str) -> UserError:
     return UserError(f"{what} more than the limit of {MAX_CASES:,} cases; take larger steps, or split the sweep")
 
 
-def names_sizes(axes: Axes) -> bool:
+def names_sizes(axes: Sweep) -> bool:
     return bool(axes.sizes or axes.minbytes or axes.maxbytes)
 
 
-def sweep_sizes(axes: Axes) -> list[int]:
+def sweep_sizes(axes: Sweep) -> list[int]:
     if axes.sizes:
         return sorted(axes.sizes)
     begin = axes.minbytes or min(DEFAULT_BEGIN, axes.maxbytes or DEFAULT_BEGIN)
@@ -47,24 +49,24 @@ def sweep_sizes(axes: Axes) -> list[int]:
     return sizes
 
 
-def buffer_sizes(sizes: list[int], basis: str, collective: Collective, itemsize: int, n: int) -> list[int]:
-    """Whole buffers as really used: rounded up to whole elements for every rank, without repeats."""
-    granule = collective.granule(itemsize, n)
-    wanted = (collective.buffer_bytes(size, n) if basis == "message" else size for size in sizes)
-    return list(dict.fromkeys(-(-size // granule) * granule for size in wanted))
+def size_request(sweep: Sweep) -> SizeRequest:
+    return SizeRequest(sweep_sizes(sweep), sweep.size_basis, names_sizes(sweep))
 
 
-def check_case_count(sweeps: Iterable[tuple[Axes, Iterable[tuple[int, int]]]]) -> None:
+def varies_along(operation: Operation, axis: str) -> bool:
+    return AXES[axis].every_operation or axis in operation.axes
+
+
+def check_case_count(sweeps: Iterable[tuple[Sweep, Iterable[tuple[int, int]]]]) -> None:
     """Refuses before any case is made. A sweep comes with its groups, as (devices, how many run together)."""
     total = 0
     for axes, groups in sweeps:
-        sizes = sweep_sizes(axes)
-        variants = math.prod(map(len, (axes.algorithm, axes.cache, *axes.env.values())))
+        request = size_request(axes)
         for n, together in groups:
             for name, dtype in product(axes.collectives, axes.dtype):
-                collective = COLLECTIVES[name]
-                ops, skews = len(axes.op) if collective.reduces else 1, len(axes.skew) if collective.uneven else 1
-                buffers = buffer_sizes(sizes, axes.size_basis, collective, DTYPES[dtype].itemsize, n)
-                total += variants * together * ops * skews * len(buffers)
+                operation = OPERATIONS[name]
+                curves = math.prod(axes.value_count(axis) for axis in AXES if varies_along(operation, axis))
+                curves *= together * (len(axes.op) if operation.reduces else 1)
+                total += curves * len(operation.sizes(request, DTYPES[dtype].itemsize, n))
                 if total > MAX_CASES:
                     raise too_many("counting repeats, the sweep has")

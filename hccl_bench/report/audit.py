@@ -6,14 +6,14 @@ from typing import Any
 from hccl_bench.analysis.audit import Audit
 from hccl_bench.base.errors import printable
 from hccl_bench.base.units import plural
-from hccl_bench.plan.row import Row
+from hccl_bench.model.result import Result
 from hccl_bench.report.text import columns, paragraphs, wrap
 
 _ERRORS_SHOWN = 30
 
 
-def _gap_cells(gaps: list[Row]) -> list[list[object]]:
-    groups: dict[tuple[int, int | None], list[Row]] = {}
+def _gap_cells(gaps: list[Result]) -> list[list[object]]:
+    groups: dict[tuple[int, int | None], list[Result]] = {}
     for row in gaps:
         groups.setdefault((row.num_devices, row.topology_tier), []).append(row)
     return [
@@ -27,7 +27,7 @@ def _gap_cells(gaps: list[Row]) -> list[list[object]]:
     ]
 
 
-def audit_table(audit: Audit, matrix: list[Row], gaps: list[Row]) -> str:
+def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result]) -> str:
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value:.1f}%"
 
@@ -56,7 +56,7 @@ def audit_table(audit: Audit, matrix: list[Row], gaps: list[Row]) -> str:
     return paragraphs([*blocks, [f"{plural(len(audit.errors), 'error')}, {plural(len(audit.warnings), 'warning')}"]])
 
 
-def audit_data(audit: Audit, matrix: list[Row], gaps: list[Row]) -> dict[str, Any]:
+def audit_data(audit: Audit, matrix: list[Result], gaps: list[Result]) -> dict[str, Any]:
     axes = ("collective", "dtype", "num_devices", "topology_tier", "message_bytes")
     return {
         "folder": str(audit.database.folder),

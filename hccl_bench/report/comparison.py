@@ -5,7 +5,7 @@ from typing import Any
 
 from hccl_bench.analysis.compare import CaseVerdict, Comparison
 from hccl_bench.base.units import format_number, format_size, plural
-from hccl_bench.plan.row import CURVE_AXES, Row, by_curve
+from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.terminal import size_range
 from hccl_bench.report.text import columns, paragraphs, wrap
 
@@ -19,7 +19,7 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
     for curve in comparison.curves:
         sizes = size_range(curve.stretch[0].row.size_bytes, curve.stretch[-1].row.size_bytes)
         verdict = curve.verdict.upper() if curve.verdict == "slower" else curve.verdict
-        cells.append([verdict, _change(curve.ratio), sizes, curve.cases[0].row.curve_title()])
+        cells.append([verdict, _change(curve.ratio), sizes, curve.cases[0].row.curve.title()])
     blocks = [columns(["verdict", "time", "sizes", "curve"], cells, "<><<")] if cells else []
     for curve in comparison.curves:
         changed = [case for case in curve.cases if case.verdict != "same"]
@@ -35,7 +35,7 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
                 for c in changed
             ]
             blocks.append(
-                wrap(changed[0].row.curve_title())
+                wrap(changed[0].row.curve.title())
                 + columns(["size", "base us", "new us", "time", "verdict"], cells, ">>>><", "  ")
             )
     blocks.append([line for row in comparison.now_wrong for line in wrap(f"WRONG: {row.title()}: {row.reason}")])
@@ -53,23 +53,23 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
     return paragraphs([*blocks, [line for note in comparison.notes for line in wrap(f"Note: {note}.")], wrap(ending)])
 
 
-def _one_sided(heading: str, rows: list[Row]) -> list[str]:
+def _one_sided(heading: str, rows: list[Result]) -> list[str]:
     described = (
-        f"{curve[0].curve_title()}: {plural(len(curve), 'size')}, "
+        f"{curve[0].curve.title()}: {plural(len(curve), 'size')}, "
         f"{size_range(curve[0].size_bytes, curve[-1].size_bytes)}"
         for curve in by_curve(rows)
     )
     return [heading, *(line for text in described for line in wrap(text, "  "))] if rows else []
 
 
-def _axes(row: Row) -> dict[str, Any]:
+def _axes(row: Result) -> dict[str, Any]:
     return {axis: getattr(row, axis) for axis in (*CURVE_AXES, "ranks")}
 
 
 def case_records(comparison: Comparison) -> list[dict[str, Any]]:
     """Every case of either side."""
 
-    def record(row: Row, verdict: str, base: float | None, new: float | None, curve: str = "") -> dict[str, Any]:
+    def record(row: Result, verdict: str, base: float | None, new: float | None, curve: str = "") -> dict[str, Any]:
         times = {
             "base_us": base and round(base, 3),
             "new_us": new and round(new, 3),

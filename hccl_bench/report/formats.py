@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from hccl_bench.base.errors import printable
-from hccl_bench.plan.row import by_curve
+from hccl_bench.model.result import by_curve, timed
 from hccl_bench.report import terminal
 from hccl_bench.report.overview import overview, provenance
 from hccl_bench.report.text import columns, paragraphs, wrap
@@ -59,8 +59,8 @@ def _markdown(datasets: list[Dataset]) -> str:
             [f"## {_plain(dataset.name)}"],
             [f"- {name}: {_plain(value)}" for name, value in provenance(dataset).items()],
         ]
-        for curve in by_curve([row for row in dataset.rows if row.time_us is not None]):
-            blocks += [[f"### {_plain(curve[0].curve_title())}"], _markdown_table(*terminal.measurement_columns(curve))]
+        for curve in by_curve(timed(dataset.rows)):
+            blocks += [[f"### {_plain(curve[0].curve.title())}"], _markdown_table(*terminal.measurement_columns(curve))]
     return paragraphs(blocks)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hccl_bench.analysis.summary import CurveSummary, summarise
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.topology import format_grid
-from hccl_bench.plan.row import Row, by_curve
+from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.terminal import reasons
 from hccl_bench.store.run_folder import Dataset
 
@@ -18,8 +18,8 @@ class Overview:
     remarks: dict[str, list[str]]  # wrong, failed, cliffs, noisy, skipped
 
 
-def curve_name(dataset: Dataset, row: Row, several: bool) -> str:
-    return f"{dataset.name}: {row.curve_title()}" if several else row.curve_title()
+def curve_name(dataset: Dataset, row: Result, several: bool) -> str:
+    return f"{dataset.name}: {row.curve.title()}" if several else row.curve.title()
 
 
 def overview(datasets: list[Dataset]) -> Overview:

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from hccl_bench.base.units import format_number, plural
-from hccl_bench.plan.row import by_curve
+from hccl_bench.model.result import by_curve
 from hccl_bench.report import plots, terminal
 from hccl_bench.report.overview import curve_name, overview, provenance
 from hccl_bench.report.panels import scaling_panels, size_panels

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hccl_bench.base.units import format_size
-from hccl_bench.plan.row import Row, by_curve
+from hccl_bench.model.result import Result, by_curve
 from hccl_bench.store.run_folder import Dataset
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
@@ -15,7 +15,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 class Series:
     label: str
     colour: str
-    rows: list[Row]
+    rows: list[Result]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Panel:
     series: list[Series]
 
 
-def _named(members: list[tuple[list[str], list[Row]]]) -> Panel:
+def _named(members: list[tuple[list[str], list[Result]]]) -> Panel:
     """What all its curves share goes in the title, and the rest in their labels."""
     shared = [part for part in members[0][0] if all(part in parts for parts, _ in members)]
     labels = [", ".join(part for part in parts if part not in shared) for parts, _ in members]
@@ -35,7 +35,7 @@ def _named(members: list[tuple[list[str], list[Row]]]) -> Panel:
     return Panel(", ".join(shared), series)
 
 
-def _panels(members: list[tuple[list[str], list[Row]]], depth: int = 0) -> Iterator[Panel]:
+def _panels(members: list[tuple[list[str], list[Result]]], depth: int = 0) -> Iterator[Panel]:
     """Splits by collective, then by dtype and operator, then by tier, until the colours suffice."""
     splits = (
         lambda r: r.collective,
@@ -46,17 +46,17 @@ def _panels(members: list[tuple[list[str], list[Row]]], depth: int = 0) -> Itera
     if len(members) <= len(COLOURS) or depth == len(splits):
         yield from (_named(members[start : start + len(COLOURS)]) for start in range(0, len(members), len(COLOURS)))
         return
-    groups: dict[Any, list[tuple[list[str], list[Row]]]] = {}
+    groups: dict[Any, list[tuple[list[str], list[Result]]]] = {}
     for member in members:
         groups.setdefault(splits[depth](member[1][0]), []).append(member)
     for group in groups.values():
         yield from _panels(group, depth + 1)
 
 
-def _parts(dataset: Dataset, row: Row, several: bool) -> list[str]:
-    what, *rest = row.curve_title().split(", ")
-    collective, _, data = what.partition(" ")
-    return [collective, data.removesuffix(" sum"), *rest, *[dataset.name] * several]
+def _parts(dataset: Dataset, row: Result, several: bool, **changed: str) -> list[str]:
+    labels = row.curve.labels() | changed
+    labels["dtype"] = row.dtype if row.reduce_op == "sum" else labels["dtype"]
+    return [*labels.values(), *([dataset.name] if several else [])]
 
 
 def size_panels(datasets: list[Dataset]) -> list[Panel]:
@@ -70,14 +70,13 @@ def scaling_panels(datasets: list[Dataset]) -> list[Panel]:
     """Over device counts, at the largest size that all the counts share."""
     members = []
     for dataset in datasets:
-        families: dict[Any, dict[int, dict[int, Row]]] = {}
+        families: dict[Any, dict[int, dict[int, Result]]] = {}
         for row in dataset.rows:
             if row.status == "ok" and row.groups == "one" and row.num_devices > 1:
-                family = families.setdefault(row.curve[:4] + row.curve[5:], {})
+                family = families.setdefault(replace(row.curve, num_devices=0), {})
                 family.setdefault(row.num_devices, {})[row.size_bytes] = row
         for counts in (counts for counts in families.values() if len(counts) > 1):
             size = min(max(sizes) for sizes in counts.values())
             rows = [sizes[min(sizes, key=lambda each: abs(each - size))] for _, sizes in sorted(counts.items())]
-            parts = _parts(dataset, replace(rows[0], num_devices=0), len(datasets) > 1)
-            members.append(([f"at {format_size(size)}" if part == "0 device" else part for part in parts], rows))
+            members.append((_parts(dataset, rows[0], len(datasets) > 1, num_devices=f"at {format_size(size)}"), rows))
     return list(_panels(members))

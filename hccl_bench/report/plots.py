@@ -14,7 +14,7 @@ from matplotlib.ticker import NullLocator
 
 from hccl_bench.base.errors import UserError, printable
 from hccl_bench.base.units import format_size
-from hccl_bench.plan.row import Row
+from hccl_bench.model.result import Result
 from hccl_bench.report.panels import Panel, size_panels
 from hccl_bench.store.run_folder import Dataset
 
@@ -32,7 +32,7 @@ def _powers(low: float, high: float, base: int, most: int) -> list[float]:
     return [float(base) ** power for power in range(first, last + 1, step)]
 
 
-def _draw(time: Axes, bandwidth: Axes, panel: Panel, across: Callable[[Row], int], label: str) -> None:
+def _draw(time: Axes, bandwidth: Axes, panel: Panel, across: Callable[[Result], int], label: str) -> None:
     """Both axes hold logarithms on linear scales, which matplotlib draws several times faster."""
     for series in panel.series:
         x = np.log2([float(across(row)) for row in series.rows])

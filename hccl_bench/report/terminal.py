@@ -6,11 +6,12 @@ from itertools import groupby
 
 from hccl_bench.analysis.winners import contests
 from hccl_bench.base.units import format_number, format_ranks, format_size, plural
+from hccl_bench.model.result import Measurement, Result, by_curve, timed
 from hccl_bench.plan.env_axis import env_values
-from hccl_bench.plan.row import Row, by_curve
 from hccl_bench.report.text import columns, paragraphs, wrap
 from hccl_bench.timing.modes import host_bound
 
+_LOG_LABELS = ("log", "backend", "zero_copy", "symmetric_memory")
 _MOST_COLUMNS = 8  # that fit a terminal
 _SPARE_COLUMNS = ("alg GB/s", "p90 us", "launch us")
 _HOST_BOUND = (
@@ -23,7 +24,7 @@ def size_range(first: int, last: int) -> str:
     return format_size(first) if first == last else f"{format_size(first)} to {format_size(last)}"
 
 
-def tally(rows: list[Row]) -> str:
+def tally(rows: list[Result]) -> str:
     """'60 cases: 58 ok (3 noisy), 2 skipped'."""
     parts = []
     for status in ("planned", "ok", "wrong", "failed", "skipped"):
@@ -33,7 +34,7 @@ def tally(rows: list[Row]) -> str:
     return f"{plural(len(rows), 'case')}: {', '.join(parts)}"
 
 
-def measurement_columns(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
+def measurement_columns(rows: list[Measurement]) -> tuple[list[str], list[list[str]]]:
     """The header and cells of one curve's table. Columns that would be empty are left out."""
     table = {
         "size": [format_size(row.size_bytes) for row in rows],
@@ -55,12 +56,12 @@ def measurement_columns(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
     return list(table), [list(cells) for cells in zip(*table.values(), strict=True)]
 
 
-def _remark(row: Row) -> str:
+def _remark(row: Result) -> str:
     verdict = "WRONG" if row.status == "wrong" else "ok" if row.checked else "off"
     return ", ".join([verdict, *["noisy"] * row.noisy, *["added"] * row.refined, *["host-bound"] * host_bound(row)])
 
 
-def reasons(curve: list[Row]) -> Iterator[str]:
+def reasons(curve: list[Result]) -> Iterator[str]:
     """A line for each stretch of sizes that is not simply measured and right."""
     for (status, _), alike in groupby(
         curve, key=lambda row: (row.status, "" if " of memory " in row.reason else row.reason)
@@ -71,17 +72,17 @@ def reasons(curve: list[Row]) -> Iterator[str]:
             yield f"{sizes} {status.upper() if status == 'wrong' else status}: {first.reason}"
 
 
-def _title(row: Row) -> str:
+def _title(row: Result) -> str:
     scattered = row.groups == "one" and row.ranks != tuple(range(len(row.ranks)))
-    return row.curve_title() + (f" (ranks {format_ranks(row.ranks, most=4)})" if scattered else "")
+    return row.curve.title() + (f" (ranks {format_ranks(row.ranks, most=4)})" if scattered else "")
 
 
-def results_table(rows: list[Row]) -> str:
+def results_table(rows: list[Result]) -> str:
     blocks = []
     for curve in by_curve(rows):
         block = wrap(_title(curve[0]))
-        if timed := [row for row in curve if row.time_us is not None]:
-            header, cells = measurement_columns(timed)
+        if measurements := timed(curve):
+            header, cells = measurement_columns(measurements)
             for spare in [name for name in _SPARE_COLUMNS if name in header][: max(len(header) - _MOST_COLUMNS, 0)]:
                 index = header.index(spare)
                 for line in (header, *cells):
@@ -97,7 +98,7 @@ def results_table(rows: list[Row]) -> str:
     return paragraphs([*blocks, *winner_blocks(rows), wrap(tally(rows))])
 
 
-def winner_blocks(rows: list[Row]) -> list[list[str]]:
+def winner_blocks(rows: list[Result]) -> list[list[str]]:
     """Which setting, and which algorithm, wins over which sizes."""
     blocks = []
     for axis, noun in (("env", "setting"), ("algorithm", "algorithm")):
@@ -110,7 +111,10 @@ def winner_blocks(rows: list[Row]) -> list[list[str]]:
                 sizes = size_range(stretch.first_bytes, stretch.last_bytes)
                 block += wrap(f"{sizes}: {stretch.winner or 'no further setting'} ({margin})", "  ")
                 if axis == "env":  # never wrapped, so that they can be pasted
-                    settings = env_values(stretch.winner).items()
+                    # An imported log's own labels, such as its file, are no variables.
+                    settings = [
+                        (name, value) for name, value in env_values(stretch.winner).items() if name not in _LOG_LABELS
+                    ]
                     block += [f"    export {n}={shlex.quote(v)}" if v else f"    unset {n}" for n, v in settings]
             blocks.append(block)
     return blocks

@@ -6,13 +6,13 @@ from dataclasses import MISSING, fields
 from typing import Any, get_args, get_origin, get_type_hints
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.model.result import STATUSES, Result, result_from
 from hccl_bench.operations.dtypes import DTYPES
-from hccl_bench.plan.row import STATUSES, Row
+from hccl_bench.operations.registry import OPERATIONS
 
 _LARGEST = 2**63
-_REQUIRED = [column.name for column in fields(Row) if column.default is MISSING]
-_CHOICES: dict[str, Collection[str]] = {"collective": COLLECTIVES, "dtype": DTYPES, "status": STATUSES}
+_REQUIRED = [column.name for column in fields(Result) if column.default is MISSING]
+_CHOICES: dict[str, Collection[str]] = {"collective": OPERATIONS, "dtype": DTYPES, "status": STATUSES}
 _ABOVE_ZERO = ("num_devices", "size_bytes", "time_us", "ci_low_us", "ci_high_us")
 
 
@@ -27,10 +27,10 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
     return lambda value: type(value) in types and (type(value) not in (int, float) or 0 <= value < _LARGEST)
 
 
-_FITS = {name: _test_for(hint) for name, hint in get_type_hints(Row).items()}
+_FITS = {name: _test_for(hint) for name, hint in get_type_hints(Result).items()}
 
 
-def rows_of(record: Any) -> list[Row]:
+def rows_of(record: Any) -> list[Result]:
     if not isinstance(record, dict) or record.get("type") not in ("round", "rows", "withdrawn"):
         raise UserError("it is no record of a known type")
     if record["type"] == "round":
@@ -40,7 +40,7 @@ def rows_of(record: Any) -> list[Row]:
     return [_row(data) for data in record["rows"]]
 
 
-def _row(data: dict[str, Any]) -> Row:
+def _row(data: dict[str, Any]) -> Result:
     def bad(name: str) -> UserError:
         return UserError(f"{name} cannot be {json.dumps(data.get(name))[:40]}")
 
@@ -58,4 +58,4 @@ def _row(data: dict[str, Any]) -> Row:
             raise bad(name)
     if data["status"] == "ok" and data.get("time_us") is None:
         raise bad("time_us")
-    return Row.from_data(data)
+    return result_from(data)

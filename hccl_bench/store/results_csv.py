@@ -8,15 +8,16 @@ from typing import Any
 
 from hccl_bench.base.csv_table import Line, format_csv, read_table
 from hccl_bench.base.errors import UserError, unknown
-from hccl_bench.operations.collectives import find_collective
+from hccl_bench.model.result import COLUMNS, STATUSES, Result, column_values, result_from
+from hccl_bench.operations.collective import Collective
 from hccl_bench.operations.dtypes import find_dtype
-from hccl_bench.plan.row import COLUMNS, STATUSES, Row, column_values
+from hccl_bench.operations.registry import find_operation
 
 _REQUIRED = ("collective", "dtype", "num_devices", "size_bytes", "time_us", "status")
 _LOWER_CASE = ("reduce_op", "status", "backend", "timing", "groups", "cache")
 
 
-def format_results(rows: Iterable[Row]) -> str:
+def format_results(rows: Iterable[Result]) -> str:
     return format_csv([COLUMNS, *map(column_values, rows)])
 
 
@@ -46,18 +47,18 @@ _BY_TYPE: dict[Any, Callable[[Line, str], Any]] = {
     str: Line.text, bool: _flag, int: Line.integer, int | None: Line.integer, float | None: Line.decimal,
     tuple[int, ...]: _listed(int), tuple[float, ...]: _listed(float),
 }  # fmt: skip
-_READERS = {column.name: _BY_TYPE[column.type] for column in fields(Row)}
+_READERS = {column.name: _BY_TYPE[column.type] for column in fields(Result)}
 _COLUMNS = {name: {Line.integer: int, Line.decimal: float}.get(read, str) for name, read in _READERS.items()}
 
 
-def read_results(path: Path) -> list[Row]:
+def read_results(path: Path) -> list[Result]:
     sheet = read_table(path, _COLUMNS, _REQUIRED)
     if not sheet.lines:
         raise UserError(f"{path}:{sheet.header_line + 1}: no rows under the header")
     return [_row(line) for line in sheet.lines]
 
 
-def _row(line: Line) -> Row:
+def _row(line: Line) -> Result:
     line.check_width()
     values = {name: _READERS[name](line, name) for name, place in line.sheet.places.items() if line.cells[place]}
     values |= {name: values[name].lower() for name in _LOWER_CASE if name in values}
@@ -71,9 +72,11 @@ def _row(line: Line) -> Row:
         for name in ("num_devices", "size_bytes", "time_us", "ci_low_us", "ci_high_us"):
             if values.get(name, 1) <= 0:
                 raise UserError(f"{name} must be above 0")
-        collective = find_collective(values["collective"])
+        collective = find_operation(values["collective"])
         values |= {"collective": collective.name, "dtype": find_dtype(values["dtype"]).name}
     except UserError as error:
         raise line.error(error) from None
-    values.setdefault("message_bytes", collective.message_bytes(values["size_bytes"], values["num_devices"]))
-    return Row(**values)
+    if "message_bytes" not in values:
+        size, n = values["size_bytes"], values["num_devices"]
+        values["message_bytes"] = collective.message_bytes(size, n) if isinstance(collective, Collective) else size
+    return result_from(values)

@@ -1,17 +1,18 @@
 """Raw samples in the journal: writing a round, and reading rounds back by their case."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.plan.row import CURVE_AXES, Row
+from hccl_bench.model.case import CURVE_FIELDS, Case, CaseKey
+from hccl_bench.model.result import result_from
 from hccl_bench.store.journal import Record, read_journal
 from hccl_bench.store.run_folder import JOURNAL_FILE
 from hccl_bench.timing.rounds import Round
 
 
-def round_record(case: Row, taken: Round) -> Record:
+def round_record(case: Case, taken: Round) -> Record:
     """`case` is for people to read, and `key` for programs."""
     microseconds = {
         rank: [round(seconds * 1e6, 3) for seconds in taken.samples[rank]] for rank in sorted(taken.samples)
@@ -22,27 +23,37 @@ def round_record(case: Row, taken: Round) -> Record:
         "size_bytes": case.size_bytes,
         "calls": taken.calls,
         "us": microseconds,
-        "key": {axis: getattr(case, axis) for axis in CURVE_AXES},
+        "key": {axis: getattr(case, axis) for axis in CURVE_FIELDS if axis != "ranks"},
         "elapsed_us": round(taken.elapsed * 1e6),
         "launch_us": taken.launch and round(taken.launch * 1e6, 3),
     }
 
 
-def rounds_by_case(folder: Path, cases: Iterable[Row]) -> dict[tuple[Any, ...], list[Round]]:
-    """The rounds of these cases."""
-    by_axes: dict[tuple[Any, ...], list[Row]] = {}
+def read_rounds(folder: Path, cases: Iterable[Case], titled_too: bool = False) -> Iterator[tuple[Case, Round]]:
+    """The journal's rounds of these cases, in order. The first release named a round by its title alone."""
+    alike: dict[CaseKey, list[Case]] = {}
     for case in cases:
-        by_axes.setdefault((*(getattr(case, axis) for axis in CURVE_AXES), case.size_bytes), []).append(case)
-    found: dict[tuple[Any, ...], list[Round]] = {}
+        alike.setdefault(replace(case, ranks=()).key, []).append(case)
+    by_title = {case.title(): each for each in alike.values() for case in each} if titled_too else {}
     for number, record in read_journal(folder / JOURNAL_FILE, skip="rows"):
         try:
-            if record["type"] == "round" and "key" in record:
-                taken = _round(record)
-                for case in by_axes.get((*(record["key"][axis] for axis in CURVE_AXES), record["size_bytes"]), ()):
-                    if taken.samples.keys() >= set(case.ranks):
-                        found.setdefault(case.key, []).append(taken)
+            if record["type"] != "round":
+                continue
+            if "key" in record:
+                key = Case(**record["key"], size_bytes=record["size_bytes"], message_bytes=0).key
+                owners = alike.get(key, [])
+            else:
+                owners = [case for case in by_title.get(record["case"], []) if case.size_bytes == record["size_bytes"]]
+            taken = _round(record)
         except (KeyError, TypeError, ValueError, AttributeError):
             raise UserError(f"{folder / JOURNAL_FILE}:{number}: a damaged line; delete it") from None
+        yield from ((case, taken) for case in owners if taken.samples.keys() >= set(case.ranks))
+
+
+def rounds_by_case(folder: Path, cases: Iterable[Case]) -> dict[CaseKey, list[Round]]:
+    found: dict[CaseKey, list[Round]] = {}
+    for case, taken in read_rounds(folder, cases):
+        found.setdefault(case.key, []).append(taken)
     return found
 
 
@@ -54,11 +65,11 @@ def _round(record: Record) -> Round:
     return Round(samples, int(record["calls"]), record.get("elapsed_us", 0) / 1e6, launch and launch / 1e6)
 
 
-def failure_order(folder: Path) -> dict[tuple[Any, ...], int]:
+def failure_order(folder: Path) -> dict[CaseKey, int]:
     """For each case that has failed, a number that grows with time. The cases that one fault ended share theirs."""
     order, turn, last_reason = {}, 0, ""
     for _, record in read_journal(folder / JOURNAL_FILE, skip="round"):
-        for row in map(Row.from_data, record.get("rows", ())):
+        for row in map(result_from, record.get("rows", ())):
             if row.status == "failed":
                 turn, last_reason = turn + (row.reason != last_reason), row.reason
                 order[row.key] = turn

@@ -6,20 +6,24 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
+from hccl_bench.hardware.devices import is_cpu_name
 from hccl_bench.hardware.settings import comparable
 from hccl_bench.hardware.topology import Topology
+from hccl_bench.hardware.traits import runs_on_cpu
+from hccl_bench.model.case import CaseKey, Curve
+from hccl_bench.model.result import Result, unmeasured
 from hccl_bench.plan.plan import Plan, topology_from_data
-from hccl_bench.plan.row import Row
 from hccl_bench.store.journal import damaged_line, read_journal
 from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.results_csv import read_results
+from hccl_bench.timing.modes import TIMINGS
 
 FORMAT_VERSION = 1
 RUN_FILE, RESULTS_FILE, JOURNAL_FILE = "run.json", "results.csv", "journal.jsonl"
 MAX_RUN_FILE_BYTES = 1 << 30
 NOT_REACHED = "not measured: the run ended first"
 
-Rows = dict[tuple[Any, ...], Row]
+Rows = dict[CaseKey, Result]
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Dataset:
     """Rows and where they came from: a run folder, or a database folder."""
 
     path: Path
-    rows: list[Row]
+    rows: list[Result]
     info: dict[str, Any]  # a run's run.json
     topology: Topology | None = None
     label: str = ""
@@ -38,7 +42,7 @@ class Dataset:
 
     @property
     def on_cpu(self) -> bool:
-        return any(row.backend == "gloo" or row.device.upper().startswith("CPU") for row in self.rows[:1])
+        return any(runs_on_cpu(row.backend) or is_cpu_name(row.device) for row in self.rows[:1])
 
     def facts(self, key: str) -> dict[str, str]:
         found = self.info.get(key)
@@ -78,19 +82,22 @@ def replay(folder: Path, plan: Plan) -> Rows:
                     rows.pop(row.key, None)
                 else:
                     keep(rows, row)
+                    if curves:
+                        curves.setdefault(row.curve, row)
         except UserError as error:
             raise damaged_line(folder / JOURNAL_FILE, number, str(error)) from None
     return rows
 
 
-def _require_planned(row: Row, rows: Rows, curves: dict[tuple[Any, ...], Row]) -> None:
-    """Refining adds sizes to the plan's curves, and nothing else."""
+def _require_planned(row: Result, rows: Rows, curves: dict[Curve, Result]) -> None:
+    """Refining adds sizes to the plan's curves, a timing mode may give way to another, and nothing else changes."""
     case = rows.get(row.key) or (curves.get(row.curve) if row.refined else None)
+    case = case or next(filter(None, (rows.get(replace(row, timing=name).key) for name in TIMINGS)), None)
     if case is None or (case.ranks, case.backend, case.device) != (row.ranks, row.backend, row.device):
         raise UserError(f"the plan has no such case as {row.title()[:200]}")
 
 
-def lost_from_journal(folder: Path, info: dict[str, Any], rows: Rows) -> list[Row]:
+def lost_from_journal(folder: Path, info: dict[str, Any], rows: Rows) -> list[Result]:
     """The finished rows that results.csv has, and the journal's `rows` lack."""
     if not (folder / RESULTS_FILE).exists():
         return []
@@ -109,18 +116,18 @@ def lost_from_journal(folder: Path, info: dict[str, Any], rows: Rows) -> list[Ro
     ]
 
 
-def keep(rows: Rows, row: Row) -> None:
+def keep(rows: Rows, row: Result) -> None:
     """A case's latest result stands, except that a wrong one is never forgotten, nor a right one for a mere plan."""
     known = rows.get(row.key)
     if known is None or (known.status != "wrong" and (row.status != "planned" or known.status == "planned")):
         rows[row.key] = row
 
 
-def in_order(rows: Rows) -> list[Row]:
+def in_order(rows: Rows) -> list[Result]:
     """As results.csv lists them: curve by curve, with cases never reached marked as failed."""
-    curves = {curve: index for index, curve in enumerate(dict.fromkeys(key[:-1] for key in rows))}
-    ordered = (rows[key] for key in sorted(rows, key=lambda key: (curves[key[:-1]], key[-1])))
-    return [replace(row, status="failed", reason=NOT_REACHED) if row.status == "planned" else row for row in ordered]
+    curves = {curve: index for index, curve in enumerate(dict.fromkeys(key.curve for key in rows))}
+    ordered = (rows[key] for key in sorted(rows, key=lambda key: (curves[key.curve], key.size_bytes)))
+    return [unmeasured(row, "failed", NOT_REACHED) if row.status == "planned" else row for row in ordered]
 
 
 def read_run(folder: Path) -> Dataset:

@@ -13,8 +13,9 @@ from typing import Any
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.files import write_atomically
 from hccl_bench.hardware.secrets import hide_in_argument
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Result, unmeasured
 from hccl_bench.plan.plan import Plan
-from hccl_bench.plan.row import Row
 from hccl_bench.store.journal import Journal
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.rounds import round_record
@@ -111,10 +112,10 @@ class RunWriter:
         except OSError:
             (self.folder / _RESERVE_FILE).unlink(missing_ok=True)
 
-    def sampled(self, case_set: Sequence[Row], taken: Round) -> None:
+    def sampled(self, case_set: Sequence[Case], taken: Round) -> None:
         self._journal.append(round_record(case_set[0], taken))
 
-    def record(self, rows: list[Row]) -> None:
+    def record(self, rows: Sequence[Result]) -> None:
         """Results, or further planned cases."""
         self._journal.append({"type": "rows", "rows": [row.as_data() for row in rows]})
         for row in rows:
@@ -125,12 +126,12 @@ class RunWriter:
                 write_atomically({self.folder / RESULTS_FILE: format_results(self.results())})
             self._next_rewrite = started + (time.monotonic() - started) / _REWRITE_SHARE
 
-    def withdraw(self, rows: list[Row]) -> None:
-        self._journal.append({"type": "withdrawn", "rows": [row.as_data() for row in rows]})
+    def withdraw(self, rows: Sequence[Case]) -> None:
+        self._journal.append({"type": "withdrawn", "rows": [unmeasured(row).as_data() for row in rows]})
         for row in rows:
             del self.rows[row.key]
 
-    def results(self) -> list[Row]:
+    def results(self) -> list[Result]:
         return in_order(self.rows)
 
     def end(self, status: str, exit_code: int, **facts: Any) -> None:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from hccl_bench.operations.collectives import COLLECTIVES
-from hccl_bench.plan.row import NOT_TREES, Row
+from hccl_bench.hardware.devices import ASCEND_FAMILIES
+from hccl_bench.model.case import NOT_TREES, Case
+from hccl_bench.model.result import Result
+from hccl_bench.operations.registry import OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ _QUEUED_LIMITS = RoundLimits(round_seconds=0.02, budget_seconds=1.0, least_calls
 _GATED_LIMITS = RoundLimits(round_seconds=0.001, budget_seconds=1.0, least_calls=2, most_calls=40)
 
 # From a case, its chip's family and its settings, to why a mode cannot time it, or ''.
-Obstacle = Callable[[Row, str, Mapping[str, str]], str]
+Obstacle = Callable[[Case, str, Mapping[str, str]], str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,18 +51,18 @@ class TimingMode:
         return _CPU_LIMITS if on_cpu else _QUEUED_LIMITS
 
 
-def _kernel_obstacle(case: Row, family: str, settings: Mapping[str, str]) -> str:
-    if case.algorithm not in ("native", "bytes") or not COLLECTIVES[case.collective].single_kernel:
+def _kernel_obstacle(case: Case, family: str, settings: Mapping[str, str]) -> str:
+    if case.algorithm not in ("native", "bytes") or not OPERATIONS[case.collective].single_kernel:
         return "kernel timing needs a call that is one HCCL kernel; use --timing device"
     if case.groups == "all" or case.num_devices == 1:
         return "kernel timing needs one group of two or more devices; use --timing device"
     return ""
 
 
-def _graph_obstacle(case: Row, family: str, settings: Mapping[str, str]) -> str:
+def _graph_obstacle(case: Case, family: str, settings: Mapping[str, str]) -> str:
     if case.cache == "cold":
         return "a graph replays on the same buffers, so its cache cannot be cold; use --timing device"
-    if family in ("gloo", "nccl"):
+    if family not in ASCEND_FAMILIES:
         return ""
     if settings.get("TASK_QUEUE_ENABLE") == "2":
         return "torch-npu cannot capture a graph with TASK_QUEUE_ENABLE=2; set it to 1"
@@ -126,7 +128,7 @@ TIMINGS = {
 SELECTABLE = [name for name, mode in TIMINGS.items() if mode.selectable]
 
 
-def host_bound(row: Row) -> bool:
+def host_bound(row: Result) -> bool:
     """Whether the row's time is the host's time to launch the calls, and not the device's time to run them."""
     share = TIMINGS[row.timing].host_bound_from if row.timing in TIMINGS else None
     if share is None or row.launch_us is None or row.time_us is None:

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from hccl_bench.operations.calls import Call, Operands
-from hccl_bench.operations.trees import executor
-from hccl_bench.operations.trees.ownership import fit
-from hccl_bench.operations.trees.schedule import compile_rank
-from hccl_bench.operations.trees.steps import Slots, Step
-from hccl_bench.operations.workload import ALIGNMENT, Workload
+from hccl_bench.operations.calls import Call
+from hccl_bench.operations.operation import RankContext
+from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.operations.workload import Workload
 from hccl_bench.worker.backends.base import Backend
 
-_OPS = {"sum": dist.ReduceOp.SUM, "prod": dist.ReduceOp.PRODUCT, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
+ALIGNMENT = 512
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,11 @@ class Membership:
 
 @dataclass(frozen=True)
 class Bound:
-    """A call, with its buffers as bytes."""
+    """An operation's call on one stretch of the block."""
 
     call: Call
     post: Callable[[], Any]  # makes the call, and returns its work if the caller must still wait for that
-    input: torch.Tensor
-    output: torch.Tensor
+    context: RankContext
     whole: torch.Tensor
 
 
@@ -69,29 +65,21 @@ class Arena:
         return self._block.narrow(0, start, size)
 
     def bind(self, workload: Workload, membership: Membership) -> Bound:
-        rank = membership.rank(workload)
-        sizes = workload.buffer_bytes(rank)
-        padded = [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]
-        whole = self._take(max(sum(padded), ALIGNMENT), workload.evict_bytes)
-        raw = [whole.narrow(0, sum(padded[:index]), size) for index, size in enumerate(sizes)]
-        dtype = torch.uint8 if workload.as_bytes else getattr(torch, str(workload.dtype.torch_name))
-        source, target, scratch = (part.view(dtype) for part in raw)
-        operands = Operands(
-            dist, self._backend.vendor, membership.group, membership.order(workload), rank,
-            workload.counts, source, target, _OPS.get(workload.op),
-        )  # fmt: skip
-        collective = workload.collective
-        deferrable = False
-        if workload.is_tree:
-            steps = _schedule(
-                workload.algorithm, workload.tree, collective.name, membership.level_sizes, workload.slots, rank
-            )
-            call = executor.bind(steps, operands, scratch, workload.op)
-        elif workload.algorithm == "composed" and collective.composed:
-            call = collective.composed(operands)
-        else:
-            call, deferrable = collective.call(operands), collective.takes_async_op
-        return Bound(call, partial(call, async_op=True) if deferrable else call, raw[0], raw[1], whole)
+        operation, rank = OPERATIONS[workload.case.collective], membership.rank(workload)
+        sizes = operation.buffer_bytes(workload, rank)
+        *starts, end = accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes.values()), initial=0)
+        whole = self._take(max(end, ALIGNMENT), workload.evict_bytes)
+        context = RankContext(
+            workload=workload,
+            torch=torch,
+            vendor=self._backend.vendor,
+            group=membership.group,
+            members=membership.order(workload),
+            rank=rank,
+            level_sizes=membership.level_sizes,
+            buffers={name: whole.narrow(0, start, sizes[name]) for name, start in zip(sizes, starts, strict=True)},
+        )
+        return Bound(*operation.bind(context), context, whole)
 
     def rotation(self, workload: Workload, membership: Membership, count: int) -> list[Bound]:
         """A cold case goes round the block, and its next round starts where this one stops."""
@@ -103,12 +91,3 @@ class Arena:
         ring += [self.bind(workload, membership) for _ in range(lap - 1)]
         self._cursor = int(ring[(count - 1) % len(ring)].whole.storage_offset()) + size
         return [ring[index % len(ring)] for index in range(count)]
-
-
-@lru_cache(maxsize=32)
-def _schedule(
-    name: str, text: str | None, collective: str, sizes: tuple[int, ...], slots: Slots, rank: int
-) -> list[Step]:
-    from hccl_bench.operations.trees.tree_file import tree_for  # its schema library would slow every start
-
-    return compile_rank(fit(tree_for(name, text, sizes), collective, sizes), slots, rank)

@@ -68,7 +68,7 @@ class Commands:
 
     def prepare(self, case: int, workload: dict[str, Any], timer: str, check: bool) -> str | None:
         """With `check`, the answer says where this rank's result is wrong, if it is."""
-        self._prepared[case] = TIMERS[timer](self.member, Workload(**workload))
+        self._prepared[case] = TIMERS[timer](self.member, Workload.from_data(workload))
         return self._prepared[case].check() if check else None
 
     def time(self, case: int, **order: Any) -> dict[str, Any]:

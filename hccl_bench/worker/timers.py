@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from hccl_bench.measure.ranks import NotCapturable
+from hccl_bench.model.rank_errors import NotCapturable
 from hccl_bench.operations.calls import Call
-from hccl_bench.operations.collective_check import verify
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.operations.workload import Workload
 from hccl_bench.worker.backends.base import Graph
 from hccl_bench.worker.buffers import Bound
@@ -58,7 +58,9 @@ class Timer:
             self.backend.synchronize()
             self.member.phase += 1
 
-        return verify(self.workload, self.member.membership.rank(self.workload), bound, run, self.member.pulse)
+        mismatch = OPERATIONS[self.workload.case.collective].check(bound.context, run, self.member.pulse)
+        bound.whole.zero_()
+        return mismatch
 
     def _warmed_up(self, order: RoundOrder) -> list[Call]:
         """The round's calls, once the warm-up is over and the ranks have met."""

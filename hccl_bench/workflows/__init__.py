@@ -1,1 +1,1 @@
-"""What the commands do. A workflow returns its result, prints nothing and never exits."""
+"""What each command does. A workflow returns its results, prints nothing, and never exits the process."""

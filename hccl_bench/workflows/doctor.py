@@ -4,74 +4,102 @@ import os
 import platform
 import shutil
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from hccl_bench.base.errors import ExitCode, Stop, UserError
+from hccl_bench.base.errors import Stop, UserError
 from hccl_bench.base.units import format_size
-from hccl_bench.cli.common import emit
 from hccl_bench.hardware import host, settings
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.survey import Facts, might_work, survey
-from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
 from hccl_bench.launch.detection import detect
 from hccl_bench.launch.signals import Interrupted
 from hccl_bench.launch.standby import Standby
 from hccl_bench.measure.loop import case_sets
+from hccl_bench.model.result import Result
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.limits import curve_obstacle
 from hccl_bench.plan.planner import make_plan
-from hccl_bench.plan.row import Row
 from hccl_bench.plan.scenario import parse_flags, resolve_request
-from hccl_bench.report.text import wrap
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.timing.modes import SELECTABLE, TIMINGS
-from hccl_bench.workflows import job
+from hccl_bench.workflows.job import open_job
+from hccl_bench.workflows.observer import Observer
+from hccl_bench.workflows.recording import Recording
 
 _TRIAL = {"sizes": "12K", "dtype": "fp32", "iters": 2, "rounds": 2, "timeout": 60, "no_db": True, "keep_going": True}
 _PRIVATE = ("_IP", "IFNAME", "_PATH", "_HOME", "_FILE", "_DIR", "ADDR")  # shown as set, without their values
 
 
+@dataclass(frozen=True)
+class Check:
+    mark: str  # ok, note or FAIL
+    what: str
+    detail: str
+
+
 @dataclass
-class _Chart:
-    failures: list[str] = field(default_factory=list)
+class Checklist:
+    on_check: Callable[[Check], None]
+    checks: list[Check] = field(default_factory=list)
+    summary: dict[str, str] = field(default_factory=dict)  # for a bug report
+
+    @property
+    def failures(self) -> list[str]:
+        return [check.what for check in self.checks if check.mark == "FAIL"]
 
     def say(self, mark: str, what: str, detail: str) -> None:
-        emit("\n".join(wrap(f"{mark:<5} {what}: {detail}", hang=" " * 6)) + "\n")
-        self.failures += [what] * (mark == "FAIL")
+        self.checks.append(Check(mark, what, detail))
+        self.on_check(self.checks[-1])
 
     def check(self, good: object, what: str, detail: str, problem: str) -> None:
         self.say("ok" if good else "FAIL", what, detail if good else problem)
 
 
-def checkup(flags: dict[str, Any]) -> int:
+class _TrialObserver(Observer):
+    def __init__(self, checklist: Checklist, usual_timing: str, cure: str, outer: Observer) -> None:
+        self._checklist, self._usual_timing, self._cure, self._outer = checklist, usual_timing, cure, outer
+
+    def warn(self, text: str) -> None:
+        self._outer.warn(text)
+
+    def finished(self, results: Sequence[Result]) -> None:
+        for row in results:
+            what = row.collective if row.timing == self._usual_timing else f"{row.timing} timing"
+            if row.status == "skipped":
+                self._checklist.say("note", what, f"skipped: {row.reason}")
+            else:
+                how = ", composed of other calls" if row.algorithm == "composed" else ""
+                right = f"right on {row.num_devices} ranks{how}"
+                self._checklist.check(row.status == "ok", what, right, f"{row.reason}; {self._cure}")
+
+
+def check_host(flags: dict[str, Any], on_check: Callable[[Check], None], observer: Observer) -> Checklist:
     if detect():
         raise UserError("doctor checks one host and starts its own ranks; run it without a launcher")
-    chart, wanted = _Chart(), parse_flags(flags).get("backend", "auto")
+    checklist, wanted = Checklist(on_check), parse_flags(flags).get("backend", "auto")
     recorded = settings.recorded(os.environ)
-    chart.check(not might_work("gloo"), "torch", host.versions().get("torch", ""), might_work("gloo"))
-    backend, facts = _find_backend(chart, wanted)
-    if backend == "hccl":
-        _check_ascend(chart, facts, recorded)
+    checklist.check(not might_work(CPU_BACKEND), "torch", host.versions().get("torch", ""), might_work(CPU_BACKEND))
+    backend, facts = _find_backend(checklist, wanted)
+    if BACKENDS[backend].ascend:
+        _check_ascend(checklist, facts, recorded)
     if "problem" not in facts:
-        _trial(chart, flags | {"backend": backend}, facts)
-    summary = {
+        _trial(checklist, flags | {"backend": backend}, facts, observer)
+    checklist.summary = {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         **facts.get("versions", host.versions()),
         "backend": backend,
         "chip": facts.get("chip", "unknown"),
         **{name: "(set)" if any(part in name for part in _PRIVATE) else value for name, value in recorded.items()},
-        "failed": ", ".join(chart.failures) or "nothing",
+        "failed": ", ".join(checklist.failures) or "nothing",
     }
-    emit(
-        "\nSummary for a bug report\n"
-        + "".join(f"{line}\n" for item in summary.items() for line in wrap(": ".join(item), "  "))
-    )
-    return ExitCode.FINDING if chart.failures else ExitCode.OK
+    return checklist
 
 
-def _find_backend(chart: _Chart, wanted: str) -> tuple[str, Facts]:
+def _find_backend(checklist: Checklist, wanted: str) -> tuple[str, Facts]:
     """The backend to try. If an expected accelerator fails, the CPU is tried, to show whether the rest works."""
     expected = {"hccl": bool(host.npu_nodes() or not might_work("hccl")), "nccl": not might_work("nccl")}
     for backend in expected:
@@ -79,12 +107,12 @@ def _find_backend(chart: _Chart, wanted: str) -> tuple[str, Facts]:
             facts = _survey(backend)
             if "problem" not in facts:
                 memory = f"{format_size(facts['memory'])} of {format_size(facts['total_memory'])} free"
-                chart.say("ok", "devices", f"{facts['device_count']} x {facts['chip']}, {memory}")
+                checklist.say("ok", "devices", f"{facts['device_count']} x {facts['chip']}, {memory}")
                 return backend, facts
-            chart.say("FAIL", backend, facts["problem"])
-        elif wanted == "auto" and backend == "hccl":
-            chart.say("note", "hccl", "no NPU and no torch-npu here, so CANN and the driver are not checked")
-    return "gloo", _survey("gloo")
+            checklist.say("FAIL", backend, facts["problem"])
+        elif wanted == "auto" and BACKENDS[backend].ascend:
+            checklist.say("note", "hccl", "no NPU and no torch-npu here, so CANN and the driver are not checked")
+    return CPU_BACKEND, _survey(CPU_BACKEND)
 
 
 def _survey(backend: str) -> Facts:
@@ -95,20 +123,20 @@ def _survey(backend: str) -> Facts:
         standby.dismiss()
 
 
-def _check_ascend(chart: _Chart, facts: Facts, recorded: dict[str, str]) -> None:
+def _check_ascend(checklist: Checklist, facts: Facts, recorded: dict[str, str]) -> None:
     versions = facts["versions"]
     torch, plugin = (versions.get(name, "").split(".")[:2] for name in ("torch", "torch_npu"))
-    chart.check(
+    checklist.check(
         torch == plugin,
         "torch-npu",
         versions["torch_npu"],
         f"{versions['torch_npu']} is for another torch; install matching versions",
     )
-    chart.check(
+    checklist.check(
         versions.get("cann"), "CANN", versions.get("cann", ""), "its version is unknown; source CANN's set_env.sh"
     )
-    chart.say("ok" if "driver" in versions else "note", "driver", versions.get("driver", "its version is unknown"))
-    chart.check(
+    checklist.say("ok" if "driver" in versions else "note", "driver", versions.get("driver", "its version is unknown"))
+    checklist.check(
         shutil.which("msprof"),
         "msprof",
         "on PATH",
@@ -120,28 +148,24 @@ def _check_ascend(chart: _Chart, facts: Facts, recorded: dict[str, str]) -> None
         for name in ("PROFILING_MODE", "PROFILER_SAMPLECONFIG")
         if name in recorded
     ]
-    chart.check(not problems, "settings", "none spoils a measurement", "; ".join(problems))
+    checklist.check(not problems, "settings", "none spoils a measurement", "; ".join(problems))
 
 
-def _trial(chart: _Chart, flags: dict[str, Any], facts: Facts) -> None:
+def _trial(checklist: Checklist, flags: dict[str, Any], facts: Facts, observer: Observer) -> None:
     backend = flags["backend"]
     with tempfile.TemporaryDirectory() as scratch:
         usual = {"devices": min(facts.get("device_count", 2), 2), "out": str(Path(scratch, "run"))}
         request = resolve_request(",".join(COLLECTIVES), _TRIAL | usual | flags)
         try:
-            with job.lead(flags, request) as joined:
-                plan = make_plan(request, joined.inventory, None)
+            with open_job(flags, request, observer) as job:
+                plan = make_plan(request, job.inventory, None)
                 modes = [TIMINGS[name] for name in SELECTABLE if name != plan.rows[0].timing]
                 timings = [mode.name for mode in modes if mode.needs in ("", *BACKENDS[backend].features)]
-                batches = [plan.rows, *([_retimed(plan.rows[0], timing, joined.inventory)] for timing in timings)]
+                batches = [plan.rows, *([_retimed(plan.rows[0], timing, job.inventory)] for timing in timings)]
                 plan.rows = [row for batch in batches for row in batch]
-
-                def show(rows: list[Row]) -> None:
-                    for row in rows:
-                        _show(chart, row, plan.rows[0].timing, BACKENDS[backend].cure)
-
-                show([row for row in plan.rows if row.status == "skipped"])
-                with job.Recording(joined, RunWriter.create(plan, "doctor", {}), on_rows=show) as recording:
+                trial = _TrialObserver(checklist, plan.rows[0].timing, BACKENDS[backend].cure, observer)
+                trial.finished([row for row in plan.rows if row.status == "skipped"])
+                with Recording(job, RunWriter.create(plan, "doctor", {}), trial) as recording:
                     for batch in batches:
                         recording.loop.measure(case_sets(row for row in batch if row.status == "planned"))
                 if recording.stopped:
@@ -149,18 +173,9 @@ def _trial(chart: _Chart, flags: dict[str, Any], facts: Facts) -> None:
         except Stop as error:
             if isinstance(error, Interrupted | UserError):
                 raise
-            chart.say("FAIL", "ranks", f"{error}; {BACKENDS[backend].cure}")
+            checklist.say("FAIL", "ranks", f"{error}; {BACKENDS[backend].cure}")
 
 
-def _retimed(case: Row, timing: str, inventory: Inventory) -> Row:
+def _retimed(case: Result, timing: str, inventory: Inventory) -> Result:
     reason = curve_obstacle(inventory, replace(case, timing=timing))
     return replace(case, timing=timing, status="skipped" if reason else case.status, reason=reason or case.reason)
-
-
-def _show(chart: _Chart, row: Row, usual_timing: str, cure: str) -> None:
-    what = row.collective if row.timing == usual_timing else f"{row.timing} timing"
-    if row.status == "skipped":
-        chart.say("note", what, f"skipped: {row.reason}")
-    else:
-        detail = f"right on {row.num_devices} ranks" + ", composed of other calls" * (row.algorithm == "composed")
-        chart.check(row.status == "ok", what, detail, f"{row.reason}; {cure}")

@@ -7,8 +7,10 @@ from hccl_bench.analysis.pairings import ALL_PAIRS_UP_TO, Link, machine_turns, p
 from hccl_bench.base.errors import Fault
 from hccl_bench.base.units import name_ranks
 from hccl_bench.hardware.topology import tier_of
+from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.measure.loop import Loop
-from hccl_bench.plan.row import Row
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Measurement, Result, timed
 
 # On the CPU and on accelerators. CPU ranks share cores, and so differ more when all is well.
 _SLOW_RATIO = {True: 2.0, False: 1.3}
@@ -22,13 +24,13 @@ _CALLS_OF_DELAY = 2  # a late rank may be late for its send and its receive
 @dataclass
 class Examination:
     loop: Loop
-    template: Row  # an exchange over all ranks
+    template: Case  # an exchange over all ranks
     threshold: float | None
 
     def run(self) -> Diagnosis:
-        plan, on_cpu = self.loop.plan, self.loop.plan.backend == "gloo"
+        plan, on_cpu = self.loop.plan, runs_on_cpu(self.loop.plan.backend)
         self.loop.sampler.compare_with_lone = False
-        self._wrong: list[Row] = []
+        self._wrong: list[Result] = []
         hosts = {location.rank: location.host for location in plan.locations}
         late = self._late_ranks(self.template.ranks, _LATE_US[on_cpu])  # this also starts the workers
         stalls = diagnose_stalls(hosts, _STALL_RATIO[on_cpu], self._stalled_shares)
@@ -92,9 +94,9 @@ class Examination:
         first, second = (self._times([[self._case(link, "alone")] for link in links]) for _ in range(2))
         return {link: min(first[link], second[link]) for link in links}
 
-    def _times(self, sets: list[list[Row]]) -> dict[Link, float]:
+    def _times(self, sets: list[list[Case]]) -> dict[Link, float]:
         """A late rank's delay is taken off its links, down to the fastest link's time."""
-        times = {(row.ranks[0], row.ranks[1]): row.time_us or 0 for row in self._measure(sets)}
+        times = {(row.ranks[0], row.ranks[1]): row.time_us for row in self._measure(sets)}
         fastest: dict[int, float] = {}
         for link, time in times.items():
             fastest[self._tier(link)] = min(time, fastest.get(self._tier(link), time))
@@ -103,17 +105,17 @@ class Examination:
             for link, time in times.items()
         }
 
-    def _measure(self, sets: list[list[Row]]) -> list[Row]:
+    def _measure(self, sets: list[list[Case]]) -> list[Measurement]:
         self.loop.listener.added([case for case_set in sets for case in case_set])
         rows = self.loop.measure(sets)
         if failed := next((row for row in rows if row.time_us is None), None):
             raise Fault(failed.reason)
         self._wrong += [row for row in rows if row.status == "wrong"]
-        return rows
+        return timed(rows)
 
     def _tier(self, ranks: tuple[int, ...]) -> int:
         plan = self.loop.plan
         return tier_of(plan.topology.grid, [plan.location_of[rank].place for rank in ranks]) or 0
 
-    def _case(self, link: Link, groups: str) -> Row:
+    def _case(self, link: Link, groups: str) -> Case:
         return replace(self.template, num_devices=2, ranks=link, topology_tier=self._tier(link), groups=groups)

@@ -1,7 +1,7 @@
 """The one policy for putting a run's rows in the database, after a sweep or through `db add`."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,16 +9,17 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
 from hccl_bench.hardware.settings import spoilers, tuning
 from hccl_bench.importers.placing import imported_plan
-from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.model.case import AXES
+from hccl_bench.model.result import Result
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.plan import Plan
-from hccl_bench.plan.row import Row
 from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
 from hccl_bench.store.database.update import merge_into, require_writable
 from hccl_bench.store.run_folder import read_plan, read_run
 from hccl_bench.timing.modes import fidelity, host_bound
+from hccl_bench.workflows.observer import Observer
 
-Tell = Callable[[str], None]
 _NOT_CHECKED, _UNKNOWN_TIER, _HOST_BOUND = "not checked", "of unknown tier", "bound by the host"
 _CURES = {_NOT_CHECKED: "--unchecked takes those not checked", _UNKNOWN_TIER: "import them with --tier"}
 
@@ -46,16 +47,21 @@ class AddOptions:
     dry_run: bool = False
 
 
-def exclusion(row: Row, unchecked_too: bool = False, host_bound_too: bool = False) -> str:
+def _further_axes(row: Result) -> list[str]:
+    """The axes on which the row has a value that the database does not take."""
+    return [name for name, axis in AXES.items() if getattr(row, name) not in (axis.default, *axis.in_database)]
+
+
+def exclusion(row: Result, unchecked_too: bool = False, host_bound_too: bool = False) -> str:
     """Why a row is not for the database, or '' if it is plain. A planned row is judged as if it will be right."""
     reasons = {
         "not measured": row.status in ("skipped", "failed"),
         "wrong": row.status == "wrong",
-        "of a collective that has no table": not COLLECTIVES[row.collective].in_database,
+        "of a collective that has no table": not OPERATIONS[row.collective].in_database,
         "of one device": row.num_devices < 2,
-        "not the native call": row.algorithm not in ("native", "bytes"),
+        "not the native call": "algorithm" in _further_axes(row),
         "not a sum": row.reduce_op not in ("", "sum"),
-        "on a further axis": bool(row.env or row.root) or (row.groups, row.skew, row.cache) != ("one", "even", "warm"),
+        "on a further axis": bool(row.root or _further_axes(row)),
         _NOT_CHECKED: row.status == "ok" and not row.checked and not unchecked_too,
         _UNKNOWN_TIER: row.topology_tier is None,
         _HOST_BOUND: host_bound(row) and not host_bound_too,
@@ -64,7 +70,7 @@ def exclusion(row: Row, unchecked_too: bool = False, host_bound_too: bool = Fals
 
 
 def _contributions(
-    plan: Plan, rows: list[Row], run: str, settings: Mapping[str, str] | None, version: str
+    plan: Plan, rows: list[Result], run: str, settings: Mapping[str, str] | None, version: str
 ) -> list[Contribution]:
     """One for each timing among the rows, the truest first. Imported logs have no settings."""
     timings = sorted({row.timing for row in rows}, key=lambda timing: (-fidelity(timing), timing))
@@ -88,17 +94,16 @@ def _files_itself(plan: Plan, settings: Mapping[str, str]) -> bool:
     return not plan.options.no_db and plan.options.check and not spoilers(settings)
 
 
-def preview(plan: Plan, settings: Mapping[str, str], tell: Tell) -> None:
+def preview(plan: Plan, settings: Mapping[str, str], observer: Observer) -> None:
     """Says, before any time is spent, what will not reach the database."""
     plain = [row for row in plan.rows if not exclusion(row)]
     if plan.options.no_db:
         return
     if not plan.options.check:
-        tell("warning: unchecked rows stay out of the database")
+        observer.warn("unchecked rows stay out of the database")
     elif plain and not _files_itself(plan, settings):
-        tell(
-            f"warning: with {' and '.join(spoilers(settings))} the rows stay out of the database, unless 'db add' files them"
-        )
+        spoiling = " and ".join(spoilers(settings))
+        observer.warn(f"with {spoiling} the rows stay out of the database, unless 'db add' files them")
     elif plain:
         folder = _own_folder(plan)
         require_writable(folder)
@@ -106,16 +111,18 @@ def preview(plan: Plan, settings: Mapping[str, str], tell: Tell) -> None:
         require_same_kind(database, plan.device)
         for contribution in _contributions(plan, plain, "", settings, plan.version):
             for line in describe_conflicts(folder, conflicts(database, contribution)):
-                tell(f"warning: {line}; they stay in the run folder (use another --db, or later 'db add --replace')")
+                observer.warn(f"{line}; they stay in the run folder (use another --db, or later 'db add --replace')")
 
 
-def file_sweep(plan: Plan, rows: list[Row], run: Path, settings: Mapping[str, str], tell: Tell) -> Filed | None:
+def file_sweep(
+    plan: Plan, rows: list[Result], run: Path, settings: Mapping[str, str], observer: Observer
+) -> Filed | None:
     """Files a sweep's plain rows, if it has any that may be filed unasked."""
     if not _files_itself(plan, settings):
         return None
     if doubtful := sum(exclusion(row) == _HOST_BOUND for row in rows):
-        tell(
-            f"warning: {plural(doubtful, 'row')} bound by the host left out of the database; use --timing device, or 'db add'"
+        observer.warn(
+            f"{plural(doubtful, 'row')} bound by the host left out of the database; use --timing device, or 'db add'"
         )
     plain = [row for row in rows if not exclusion(row)]
     if not plain:
@@ -123,25 +130,25 @@ def file_sweep(plan: Plan, rows: list[Row], run: Path, settings: Mapping[str, st
     folder = _own_folder(plan)
     filed = Filed(folder, *merge_into(folder, _contributions(plan, plain, str(run.resolve()), settings, plan.version)))
     for warning in filed.merge.warnings():
-        tell(f"warning: {warning}")
+        observer.warn(warning)
     count = filed.merge.counts["added"] + filed.merge.counts["updated"]
-    tell(
+    observer.say(
         f"filed {plural(count, 'row')} in {folder}"
         + (f"; {len(plain) - count} left out" if filed.merge.refused else "")
     )
     if filed.merge.superseded:
-        tell(
+        observer.say(
             f"they replace {plural(len(filed.merge.superseded), 'curve')} of a less true timing; *.bak files keep those"
         )
     return filed
 
 
-def add_runs(runs: Sequence[Path], options: AddOptions, tell: Tell) -> list[Filed]:
+def add_runs(runs: Sequence[Path], options: AddOptions, observer: Observer) -> list[Filed]:
     if options.into and not options.into.is_dir():
         raise UserError(f"--into {options.into}: no such folder; to start a new database use --db")
     folders: dict[Path, list[Contribution]] = {}
     for run in runs:
-        for each in _stored_contributions(run, options, tell):
+        for each in _stored_contributions(run, options, observer):
             folders.setdefault(options.into or folder_for(options.root, each.device, each.version), []).append(each)
     return [
         Filed(folder, *merge_into(folder, offered, options.replace, bool(options.into), options.dry_run))
@@ -149,7 +156,7 @@ def add_runs(runs: Sequence[Path], options: AddOptions, tell: Tell) -> list[File
     ]
 
 
-def _stored_contributions(folder: Path, options: AddOptions, tell: Tell) -> list[Contribution]:
+def _stored_contributions(folder: Path, options: AddOptions, observer: Observer) -> list[Contribution]:
     run = read_run(folder)
     plan, rows = read_plan(folder, run.info), run.rows
     if name := options.device_name:
@@ -163,7 +170,7 @@ def _stored_contributions(folder: Path, options: AddOptions, tell: Tell) -> list
         raise UserError(f"{folder} names no device; pass --device-name")
     version = options.cann_version or plan.version
     if not version and not options.into:
-        tell(f"warning: {folder} names no version, so it is filed under vunknown; --cann-version names one")
+        observer.warn(f"{folder} names no version, so it is filed under vunknown; --cann-version names one")
     rows = [row for row in rows if not options.dtypes or row.dtype in options.dtypes]
     reasons = [exclusion(row, options.unchecked, host_bound_too=True) for row in rows]
     counts = Counter(filter(None, reasons))
@@ -173,9 +180,9 @@ def _stored_contributions(folder: Path, options: AddOptions, tell: Tell) -> list
     if not plain:
         raise UserError(f"{folder} has no row for the database: {left_out or 'none is of that dtype'}")
     if left_out:
-        tell(f"note: left out of {folder}: {left_out}")
+        observer.say(f"note: left out of {folder}: {left_out}")
     if doubtful := sum(map(host_bound, plain)):
-        tell(f"warning: {folder} has {plural(doubtful, 'row')} bound by the host, whose times are too high")
+        observer.warn(f"{folder} has {plural(doubtful, 'row')} bound by the host, whose times are too high")
     settings = None if run.info.get("kind") == "import" else run.facts("settings")
     return _contributions(plan, plain, str(folder.resolve()), settings, version or "unknown")
 

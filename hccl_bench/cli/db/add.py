@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import emit
+from hccl_bench.cli.common import emit, tell
 from hccl_bench.cli.flags import given, with_flags
 
 
@@ -36,9 +36,9 @@ def add(
     Example:
       hccl-bench db add results/example --db results/db --dry-run
     """
+    from hccl_bench.cli.messages import Messages
     from hccl_bench.plan.options import Options
     from hccl_bench.plan.scenario import parse_flags
-    from hccl_bench.report.progress import tell
     from hccl_bench.store.database.merge import describe_conflicts
     from hccl_bench.workflows.filing import AddOptions, add_runs, data_reference
 
@@ -56,7 +56,7 @@ def add(
         dry_run=dry_run,
     )
     code = ExitCode.OK
-    for filed in add_runs(runs, options, tell):
+    for filed in add_runs(runs, options, Messages()):
         for warning in filed.merge.warnings():
             tell(f"warning: {warning}")
         for line in describe_conflicts(filed.folder, filed.merge.refused):

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.base.errors import ExitCode
-from hccl_bench.cli.common import emit, emit_json, format_option
+from hccl_bench.cli.common import emit, emit_json, format_option, tell
 
 if TYPE_CHECKING:
-    from hccl_bench.plan.row import Row
+    from hccl_bench.model.result import Result
     from hccl_bench.store.database.folder import Database
 
 _MATRIX = "a3-matrix"  # its axes are the collection matrix of every device
@@ -32,7 +32,6 @@ def check(folder: Path, scenario: Path | None, output_format: str) -> int:
     from hccl_bench.base.files import write_output
     from hccl_bench.plan.scenario_writer import Wanted, scenario_text
     from hccl_bench.report.audit import audit_data, audit_table
-    from hccl_bench.report.progress import tell
     from hccl_bench.store.database.folder import find_folder
 
     result = audit(find_folder(folder))
@@ -72,7 +71,7 @@ def _collection_options(database: "Database") -> dict[str, object]:
     }
 
 
-def _matrix(database: "Database", options: dict[str, object]) -> "list[Row]":
+def _matrix(database: "Database", options: dict[str, object]) -> "list[Result]":
     """The collection matrix, planned for this device, so that what cannot fit is marked as skipped."""
     from dataclasses import replace
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.cli.common import emit, emit_records, format_option
+from hccl_bench.cli.common import emit, emit_records, format_option, tell
 
 if TYPE_CHECKING:
     from hccl_bench.analysis.fit import TierFit
@@ -65,7 +65,6 @@ def fit(folder: Path, write: bool, output_format: str) -> int:
 
 
 def _write(folder: Path, fits: "list[TierFit]") -> None:
-    from hccl_bench.report.progress import tell
     from hccl_bench.store.database.update import set_fitted_tiers
 
     figures = {each.tier: (each.bandwidth_gbps, each.latency_us or 0) for each in fits if each.bandwidth_gbps}

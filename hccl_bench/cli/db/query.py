@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import emit, emit_records, format_option, parsed
+from hccl_bench.base.parsers import parsed
+from hccl_bench.cli.common import emit, emit_records, format_option
 
 
 @click.command(short_help="The time that the simulator would get, and how.")
@@ -35,7 +36,7 @@ def query(
       hccl-bench db query results/db --collective allreduce --sizes 3M --devices 2
     """
     from hccl_bench.analysis.lookup import consult, explain
-    from hccl_bench.base.schema import listed, size, whole
+    from hccl_bench.base.parsers import listed, size, whole
     from hccl_bench.base.units import format_number, format_size
     from hccl_bench.operations.collectives import find_collective
     from hccl_bench.plan.options import MAX_RANKS

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import torch
-
 from hccl_bench.operations.calls import Call, Operands
 from hccl_bench.operations.trees.steps import CCL, INPUT, OUTPUT, Span, Step
 
-_REDUCERS: dict[str, Any] = {"sum": torch.add, "prod": torch.mul, "max": torch.maximum, "min": torch.minimum}
+_REDUCERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
 
-def bind(schedule: list[Step], operands: Operands, scratch: torch.Tensor, reduce_op: str) -> Call:
+def bind(torch: Any, schedule: list[Step], operands: Operands, scratch: Any, reduce_op: str) -> Call:
     buffers = {INPUT: operands.input, OUTPUT: operands.output, CCL: scratch}
-    reducer: Any = _REDUCERS.get(reduce_op)
+    reducer: Any = getattr(torch, _REDUCERS[reduce_op]) if reduce_op else None
 
     def view(span: Span) -> Any:
         return buffers[span[0]].narrow(0, span[1], span[2])

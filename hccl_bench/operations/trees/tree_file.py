@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field
 
 from hccl_bench.base.errors import UserError, unknown
 from hccl_bench.base.files import read_text
-from hccl_bench.base.schema import Schema, choice, listed, whole
+from hccl_bench.base.parsers import choice, listed, whole
+from hccl_bench.base.schema import Schema
 from hccl_bench.base.yaml_file import MAX_BYTES, Document, Place, parse_yaml, validate
 from hccl_bench.operations.collectives import find_collective
 from hccl_bench.operations.trees.peer_orders import PLANNERS

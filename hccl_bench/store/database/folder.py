@@ -12,9 +12,9 @@ from hccl_bench.base.yaml_file import read_yaml
 from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.hardware.settings import format_settings
 from hccl_bench.hardware.topology import Topology
+from hccl_bench.model.result import Result
 from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.plan.comm_config import CONFIG_NAME, CommConfig, parse_config
-from hccl_bench.plan.row import Row
 from hccl_bench.store.database.table import Point, Table, read_points, row_of, table_path
 from hccl_bench.store.run_folder import FORMAT_VERSION, MAX_RUN_FILE_BYTES, Dataset
 
@@ -76,11 +76,11 @@ class Database:
         return Topology(tuple(self.provenance.grid), by_host=self.provenance.by_host) if self.provenance.grid else None
 
     def as_dataset(self) -> Dataset:
-        rows: dict[tuple[str, str], Row] = {}
+        rows: dict[tuple[str, str], Result] = {}
         for table in self.tables.values():
             for point in table.points or table.tierless:
                 row, origin = row_of(point, table.collective), self.provenance.origin(table.collective.kernel, point)
-                row.device, row.timing, row.checked = self.device, origin.timing if origin else "", origin is not None
+                row = replace(row, device=self.device, timing=origin.timing if origin else "", checked=bool(origin))
                 rows.setdefault((row.collective, point.key), row)
         if not rows:
             raise UserError(f"{self.folder}: the tables are empty")

@@ -1,7 +1,7 @@
 """Merging a run's rows into a database folder, without mixing what must not be mixed."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,9 +10,9 @@ from hccl_bench.base.units import format_size
 from hccl_bench.base.yaml_file import parse_yaml
 from hccl_bench.hardware.devices import is_ascend_name
 from hccl_bench.hardware.topology import Tier, Topology, format_grid
+from hccl_bench.model.result import Result, significant, timed
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.comm_config import CONFIG_NAME, parse_config
-from hccl_bench.plan.row import Row, significant
 from hccl_bench.store.database.config_text import GENERATED, ConfigText, blank_config
 from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, Origin, Provenance, other_table_names
 from hccl_bench.store.database.table import CurveKey, Point, Table, format_table, point_of, row_of, table_path
@@ -27,7 +27,7 @@ Curve = tuple[str, CurveKey]
 class Contribution:
     """The rows that one run offers to a database."""
 
-    rows: list[Row]
+    rows: Sequence[Result]  # a preview has no times yet
     origin: Origin
     topology: Topology
     device: str
@@ -105,7 +105,7 @@ class Merge:
             self._clear(superseded, everything=False)
             self.superseded |= superseded
         accepted: dict[str, list[Point]] = {}
-        for row in offer.rows:
+        for row in timed(offer.rows):
             point = point_of(row)
             if replacing or (row.collective, point.curve) not in clashing:
                 accepted.setdefault(row.collective, []).append(point)
@@ -163,7 +163,7 @@ class Merge:
             if index not in listed or measured.get(str(index)) == "peak":
                 measured[str(index)] = "peak"
                 own = [row for row in rows if row.topology_tier == index]
-                peak, least = max(row.busbw_gb_s or 0 for row in own), min(row.time_us or 0 for row in own)
+                peak, least = max(row.busbw_gb_s or 0 for row in own), min(row.time_us for row in own)
                 tier = topology.tiers.get(index, Tier(f"tier_{index}"))
                 tiers[index] = replace(tier, bandwidth_gbps=significant(peak, 3), latency_us=significant(least, 3))
         return tiers

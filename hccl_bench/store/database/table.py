@@ -5,9 +5,12 @@ from pathlib import Path
 
 from hccl_bench.base.csv_table import Line, format_csv, read_table, unescape
 from hccl_bench.base.errors import UserError
-from hccl_bench.operations.collectives import COLLECTIVES, Collective
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Measurement, significant
+from hccl_bench.operations.collective import Collective
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, match_dtype
-from hccl_bench.plan.row import Row, significant
+from hccl_bench.operations.registry import measured
 
 HEADER = ("message_bytes", "num_devices", "dtype", "topology_tier", "Duration(us)", "bandwidth_gbps")
 ANY_TIER = -1  # of the points in `Table.tierless`
@@ -67,22 +70,21 @@ class Table:
         return found
 
 
-def point_of(row: Row) -> Point:
-    assert row.time_us is not None and row.topology_tier is not None
+def point_of(row: Measurement) -> Point:
+    assert row.topology_tier is not None
     return Point(row.message_bytes, row.num_devices, DTYPES[row.dtype].database_name, row.topology_tier, row.time_us)
 
 
-def row_of(point: Point, collective: Collective) -> Row:
+def row_of(point: Point, collective: Collective) -> Measurement:
     dtype = match_dtype(point.dtype)
-    row = Row(
+    case = Case(
         collective=collective.name, dtype=dtype.name if dtype else point.dtype,
         reduce_op="sum" if collective.reduces else "", root=0 if collective.rooted else None,
         num_devices=point.num_devices, topology_tier=None if point.tier == ANY_TIER else point.tier,
         message_bytes=point.message_bytes,
-        size_bytes=collective.buffer_bytes(point.message_bytes, point.num_devices), status="ok",
+        size_bytes=collective.whole_bytes(point.message_bytes, point.num_devices),
     )  # fmt: skip
-    row.set_time(point.duration_us)
-    return row
+    return measured(case, point.duration_us)
 
 
 def read_points(path: Path, collective: Collective, problems: list[str] | None = None) -> Table:

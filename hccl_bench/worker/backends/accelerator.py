@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.operations.calls import Call
 from hccl_bench.worker.backends.base import Backend, Graph, Profiler, Timed
 
@@ -16,17 +17,17 @@ _LAUNCH_CALLS = 32  # later calls may find the device's queue full, and waiting 
 
 class Accelerator(Backend):
     def __init__(self, name: str, index: int) -> None:
-        self.name = name
-        if name == "hccl":
+        self.name, traits = name, BACKENDS[name]
+        if traits.ascend:
             import torch_npu
 
-            self.module, self.vendor = torch_npu.npu, torch_npu.distributed
+            self.module, self.vendor = torch_npu.npu, torch_npu
             self._new_graph = lambda: self.module.NPUGraph()
             self.group_options = {}  # HCCL derives its own from HCCL_EXEC_TIMEOUT, and warns about others
         else:
             self.module, self._new_graph = torch.cuda, torch.cuda.CUDAGraph
         self.module.set_device(index)  # before any group: communicators bind to the current device
-        self.device = torch.device("npu" if name == "hccl" else "cuda", index)
+        self.device = torch.device(traits.device_type, index)
         self._token = torch.zeros(1, dtype=torch.float32, device=self.device)
 
     def groups_opened(self) -> None:

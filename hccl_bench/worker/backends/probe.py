@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.operations.registry import OPERATIONS
 
 
 def probe(backend: str, wanted_device: int) -> dict[str, Any]:
@@ -22,7 +23,7 @@ def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
 
     from hccl_bench.worker.backends.accelerator import open_accelerator
 
-    if backend == "hccl":
+    if BACKENDS[backend].ascend:
         import torch_npu
 
         count = torch_npu.npu.device_count()
@@ -34,7 +35,7 @@ def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
     if not count:
         return {"problem": "no device is visible"}
     accelerator = open_accelerator(backend, wanted_device % count)
-    offered = [
-        c.vendor_call for c in COLLECTIVES.values() if c.vendor_call and hasattr(accelerator.vendor, c.vendor_call)
-    ]
+    wanted = (operation.vendor_call for operation in OPERATIONS.values() if operation.vendor_call)
+    modules = (accelerator.vendor, accelerator.vendor.distributed) if accelerator.vendor else ()
+    offered = [name for name in wanted if any(hasattr(module, name) for module in modules)]
     return accelerator.facts() | {"device_count": count, "versions": versions, "vendor_calls": offered}

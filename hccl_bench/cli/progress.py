@@ -5,27 +5,22 @@ import sys
 import time
 from typing import Any
 
-from hccl_bench.base.errors import printable
 from hccl_bench.base.units import format_size
-from hccl_bench.plan.row import Row
+from hccl_bench.cli.common import tell
+from hccl_bench.model.case import Case
 
 _REDRAW_SECONDS = 0.25
 _LINE_SECONDS = 5.0
 
 
-def tell(text: str) -> None:
-    with contextlib.suppress(OSError):  # a closed terminal must not cost the run
-        print(printable(text), file=sys.stderr, flush=True)
-
-
 class Progress:
     """Draws only between rounds, with no thread of its own to disturb one."""
 
-    def __init__(self, total: int, silent: bool = False) -> None:
-        self._total, self._done, self._silent = total, 0, silent
+    def __init__(self, total: int) -> None:
+        self._total, self._done = total, 0
         self._started = self._shown = time.monotonic()
         self._bar: Any = None
-        if sys.stderr.isatty() and not silent:
+        if sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
             from rich.progress import Progress as Bar
@@ -40,10 +35,10 @@ class Progress:
     def grow(self, cases: int) -> None:
         self._total += cases
 
-    def at(self, row: Row, finished: int = 0) -> None:
+    def at(self, row: Case, finished: int = 0) -> None:
         self._done += finished
         now = time.monotonic()
-        if self._silent or now - self._shown < (_REDRAW_SECONDS if self._bar else _LINE_SECONDS):
+        if now - self._shown < (_REDRAW_SECONDS if self._bar else _LINE_SECONDS):
             return
         self._shown = now
         left = round((now - self._started) / self._done * (self._total - self._done)) if self._done else None

@@ -1,0 +1,16 @@
+"""A workflow's messages, on stderr."""
+
+from hccl_bench.base.errors import Stop
+from hccl_bench.cli.common import show_error, tell
+from hccl_bench.workflows.observer import Observer
+
+
+class Messages(Observer):
+    def say(self, text: str) -> None:
+        tell(text)
+
+    def warn(self, text: str) -> None:
+        tell(f"warning: {text}")
+
+    def error(self, error: Stop) -> None:
+        show_error(error)

@@ -1,0 +1,16 @@
+"""Who hears of the loop's progress."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Result
+from hccl_bench.timing.rounds import Round
+
+
+class Listener(Protocol):
+    def sampled(self, case_set: Sequence[Case], taken: Round) -> None: ...
+    def finished(self, results: Sequence[Result]) -> None: ...
+    def added(self, cases: Sequence[Case]) -> None: ...
+    def replaced(self, old: Sequence[Case], new: Sequence[Case]) -> None: ...
+    def note(self, text: str) -> None: ...

@@ -1,0 +1,132 @@
+"""A case is one point to measure, and a curve is the cases that differ only in size. A new axis is a field here."""
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from hccl_bench.base.parsers import choice
+from hccl_bench.base.units import format_ranks, format_size, plural
+from hccl_bench.model.axis import Axis, axis
+
+# The backend's own call, perhaps on a byte view, or a stand-in for it. Other algorithms are trees.
+NOT_TREES = ("native", "bytes", "composed")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Curve:
+    collective: str  # the name of any operation
+    dtype: str
+    reduce_op: str = ""
+    root: int | None = None
+    num_devices: int
+    topology_tier: int | None = None
+    ranks: tuple[int, ...] = ()
+    timing: str = "pipelined"
+    shape: str = ""  # the first number sets the size, so a curve has a letter in its place
+    algorithm: str = axis(
+        default="native",
+        metavar="NAME|FILE,...",
+        help="native (default), built-in trees, or tree files.",
+        label=attrgetter("algorithm"),
+        in_database=("bytes",),
+    )
+    env: str = axis(
+        default="",
+        metavar="NAME=a,b",
+        help="Sweep a setting; repeatable. Quote a value that holds commas: NAME='\"a,b\",c'.",
+        label=attrgetter("env"),
+    )
+    groups: str = axis(
+        default="one",
+        metavar="one|all",
+        help="A lone group (default), or all at once.",
+        parse=choice("groups value", ("one", "all")),
+        label=lambda case: f"group {format_ranks(case.ranks, most=4)}",
+    )
+    skew: str = axis(
+        default="even",
+        metavar="SPEC,...",
+        help="even (default), zipf:S, hot:FRACTION, or a CSV matrix.",
+        label=lambda case: f"skew {case.skew}",
+        every_operation=False,
+    )
+    cache: str = axis(
+        default="warm",
+        metavar="warm|cold",
+        help="Reuse buffers (default), or rotate them.",
+        parse=choice("cache state", ("warm", "cold")),
+        label=lambda case: "cold cache",
+    )
+
+    def labels(self) -> dict[str, str]:
+        """The parts of the title, by field. An axis at its default has none."""
+        labels = {
+            "collective": self.collective,
+            "dtype": f"{self.dtype} {self.reduce_op}".strip(),
+            "num_devices": plural(self.num_devices, "device").replace(",", ""),
+            "topology_tier": "" if self.topology_tier is None else f"tier {self.topology_tier}",
+            "root": f"root {self.root}" if self.root else "",
+            "shape": self.shape,
+        }
+        labels |= {name: each.label(self) for name, each in AXES.items() if getattr(self, name) != each.default}
+        return {name: label for name, label in labels.items() if label}
+
+    def title(self) -> str:
+        """'allreduce bf16 sum, 4 devices, tier 0', with any axis that is not at its default."""
+        collective, *others = self.labels().values()
+        return f"{collective} {', '.join(others)}"
+
+
+AXES: dict[str, Axis] = {each.name: each.metadata["axis"] for each in fields(Curve) if "axis" in each.metadata}
+CURVE_FIELDS = tuple(each.name for each in fields(Curve))
+_curve_values = attrgetter(*(name for name in CURVE_FIELDS if name != "ranks"))
+
+
+class CaseKey(NamedTuple):
+    """Equal for a case and its result, in any run."""
+
+    curve: Curve
+    size_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Case(Curve):
+    size_bytes: int
+    message_bytes: int
+    backend: str = ""
+    device: str = ""
+    imbalance: float | None = None
+    refined: bool = False
+
+    @property
+    def curve(self) -> Curve:
+        """Groups that run at the same time are a curve each. A lone group's ranks do not matter."""
+        return _curve(_curve_values(self), () if self.groups == "one" else self.ranks)
+
+    @property
+    def key(self) -> CaseKey:
+        return CaseKey(self.curve, self.size_bytes)
+
+    @property
+    def case(self) -> "Case":
+        """Of a result: what was to be measured."""
+        return Case(**self.case_fields())
+
+    def case_fields(self) -> dict[str, Any]:
+        return dict(zip(CASE_FIELDS, _case_values(self), strict=True))
+
+    def title(self) -> str:
+        return f"{Curve.title(self)}, {format_size(self.size_bytes)}"
+
+
+CASE_FIELDS = tuple(each.name for each in fields(Case))
+_case_values = attrgetter(*CASE_FIELDS)
+
+
+@lru_cache(maxsize=1 << 14)
+def _curve(values: tuple[Any, ...], ranks: tuple[int, ...]) -> Curve:
+    named: dict[str, Any] = dict(zip((name for name in CURVE_FIELDS if name != "ranks"), values, strict=True))
+    _, times, rest = named["shape"].partition("x")
+    named["shape"] = f"M{times}{rest}" if rest else ""
+    return Curve(**named, ranks=ranks)

@@ -1,0 +1,36 @@
+"""All operations, by name."""
+
+from typing import Any
+
+from hccl_bench.base.errors import unknown
+from hccl_bench.base.units import fold
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Measurement, bandwidth_gb_s, significant
+from hccl_bench.operations.collectives import COLLECTIVES, match_collective
+from hccl_bench.operations.operation import Operation
+
+OPERATIONS: dict[str, Operation] = {**COLLECTIVES}
+_SPELLINGS = {fold(name): operation for name, operation in OPERATIONS.items()}
+
+
+def match_operation(spelling: str) -> Operation | None:
+    return OPERATIONS.get(spelling) or _SPELLINGS.get(fold(spelling)) or match_collective(spelling)
+
+
+def find_operation(spelling: str) -> Operation:
+    if (operation := match_operation(spelling)) is None:
+        raise unknown("collective", spelling, OPERATIONS)
+    return operation
+
+
+def measured(case: Case, time_us: float, status: str = "ok", **columns: Any) -> Measurement:
+    """The case with this time, and the bandwidths that follow from it."""
+    time_us = significant(time_us, 9)
+    return Measurement(
+        **case.case_fields(),
+        status=status,
+        time_us=time_us,
+        algbw_gb_s=bandwidth_gb_s(case.size_bytes, time_us),
+        busbw_gb_s=bandwidth_gb_s(OPERATIONS[case.collective].bus_bytes(case), time_us) or None,
+        **columns,
+    )

@@ -1,0 +1,30 @@
+"""How a workflow tells its caller what is happening."""
+
+from collections.abc import Sequence
+
+from hccl_bench.base.errors import Stop
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Result
+
+
+class Observer:
+    """This one ignores everything. The command line's prints, and the Python interface's logs."""
+
+    def say(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def error(self, error: Stop) -> None:
+        """Called as soon as the error is known, and perhaps again."""
+
+    def started(self, cases: Sequence[Case]) -> None:
+        """Measuring begins."""
+
+    def added(self, cases: Sequence[Case]) -> None: ...
+
+    def sampled(self, case: Case) -> None: ...
+
+    def finished(self, results: Sequence[Result]) -> None: ...
+
+    def ended(self) -> None:
+        """Measuring is over, for whatever reason."""
