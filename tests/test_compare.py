@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.analysis.compare import compare
-from hccl_bench.store.run_folder import Dataset
+from hccl_bench.base.errors import UserError
+from hccl_bench.report.comparison import case_records, comparison_table
+from hccl_bench.store.run_folder import NOT_REACHED, Dataset
 from tests.support.made_up import plan_for, straight, timed_rows, write_run
-from tests.support.product import bench, refused
+from tests.support.product import SHARED, bench, refused, table
 
 FOUR = "allreduce,allgather,reducescatter,alltoallv"
 
@@ -71,7 +73,8 @@ def test_the_command_lists_what_differs():
 
 def test_what_cannot_be_compared_is_an_error():
     write_run("a")
-    assert "isolated and pipelined timing" in refused(f"compare a {write_run('b', timing='isolated')}")
+    error = refused(f"compare a {write_run('b', timing='isolated')}")
+    assert "isolated and pipelined timing" in error and "measure the new side with --timing pipelined" in error
     assert "no case in common" in refused(f"compare a {write_run('c', 'allgather')}")
 
 
@@ -80,3 +83,69 @@ def test_a_database_is_a_side_and_wrong_data_a_regression():
     assert "Only in" not in bench("compare results/db a").out
     write_run("b", edit=lambda rows: [replace(rows[0], status="wrong", reason="rank 1"), *rows[1:]])
     assert "WRONG" in bench("compare a b", code=1).out
+
+
+def made_up(edit=lambda row: row, kind="run", **flags):
+    rows = timed_rows(plan_for("allreduce,allgather", **flags), noise=0.01, rng=random.Random(0))
+    return Dataset(Path(kind), [edited for row in rows if (edited := edit(row))], {"kind": kind})
+
+
+def large_ones(status):
+    def edit(row):
+        if row.size_bytes < 1 << 20:
+            return row
+        return status and replace(row.case, status=status, reason="out of memory")
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "outcome", "verdict", "shown"),
+    [
+        ("failed", "run", "regression", "failed", "(out of memory)"),
+        ("skipped", "run", "inconclusive", "only_base", "Skipped in the new"),
+        (None, "run", "no_regression", "only_base", "not judged"),
+        (None, "import", "inconclusive", "only_base", "ends early"),
+    ],
+)
+def test_a_case_that_only_the_base_measured(status, kind, outcome, verdict, shown):
+    result = compare([made_up()], [made_up(large_ones(status), kind)], 0.1)
+    assert result.outcome == outcome and result.fails(strict=True) == (outcome != "no_regression")
+    assert shown in " ".join(comparison_table(result, 10).split())
+    large = [record for record in case_records(result) if record["size_bytes"] >= 1 << 20]
+    assert [(record["verdict"], record["new_status"]) for record in large] == [(verdict, status or "")] * 10
+
+
+def test_a_failure_counts_only_against_a_measured_base_and_in_every_repeat():
+    whole, broken = made_up(), made_up(large_ones("failed"))
+    assert compare([broken], [broken], 0.1).outcome == "no_regression"
+    assert compare([whole], [whole, broken], 0.1).outcome == "inconclusive"
+    assert compare([whole], [broken, broken], 0.1).outcome == "regression"
+
+
+def test_a_run_that_reached_nothing_is_a_regression():
+    write_run("a")
+    write_run("b", edit=lambda rows: [])
+    assert NOT_REACHED in " ".join(bench("compare a b", code=1).out.split())
+    assert {row["verdict"] for row in table(bench("compare a b --format csv", code=1).out)} == {"failed"}
+
+
+def test_a_run_may_mix_timings():
+    mixed = made_up(lambda row: replace(row, timing="device") if row.collective == "allgather" else row)
+    assert compare([mixed], [mixed], 0.1).outcome == "no_regression"
+    with pytest.raises(UserError, match=r"allgather.*with --timing pipelined.*by default"):
+        compare([made_up()], [mixed], 0.1)
+    both = made_up()
+    both.rows += [replace(row, timing="device", time_us=row.time_us / 2) for row in both.rows]
+    result = compare([both], [made_up(lambda row: replace(row, timing="device"))], 0.1)
+    assert [round(curve.ratio, 2) for curve in result.curves] == [2, 2] and len(result.only_base) == 30
+
+
+@pytest.mark.skipif(not (SHARED.parent / "faults").is_dir(), reason="needs the sample logs")
+def test_one_spike_in_a_log_is_inconclusive():
+    for name in ("quiet", "one_spike"):
+        bench(f"import {SHARED.parent}/faults/cmp_{name}.log --dtype fp32 --out {name}")
+    assert "Inconclusive" in bench("compare quiet one_spike").out
+    data = json.loads(bench("compare quiet one_spike --strict --format json", code=1).out)
+    assert (data["regression"], data["outcome"]) == (False, "inconclusive")
+    assert [case["size_bytes"] for case in data["cases"] if case["verdict"] != "same"] == [65536]

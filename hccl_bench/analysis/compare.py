@@ -1,202 +1,230 @@
-"""Whether one set of runs is slower than another, allowing for noise, drift and the number of cases."""
+"""Matches the cases of two sets of runs, and says whether the new set is slower or has lost cases."""
 
-import math
 from dataclasses import dataclass, field
-from itertools import pairwise
 from operator import attrgetter
-from statistics import NormalDist, fmean, median
 from typing import Any
 
+from hccl_bench.analysis.changes import Judgement, Stretch, judge
+from hccl_bench.analysis.noise import Pair, Time
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.units import plural
 from hccl_bench.model.result import Result
 from hccl_bench.store.run_folder import Dataset
 
-FALSE_ALARMS = 0.02  # the chance, over all tests together, that noise alone makes one fail
-_LEAST_NOISE = 0.005
-_MAD_TO_SIGMA = 1.4826
-_CURVES_FOR_SCATTER = 6
-
-Key = tuple[Any, ...]
+Key = tuple[Any, ...]  # the curve, and the size
 Side = dict[Key, list[Result | None]]  # a case's row in each run
 
 
 @dataclass
 class CaseVerdict:
-    base: list[Result | None]
-    new: list[Result | None]
     row: Result  # one of the new side's, for its axes
     base_us: float
     new_us: float
-    noise: float = 0.0  # the standard error of the log ratio
-    verdict: str = "same"  # or slower, faster, unsure
-
-    @property
-    def log_ratio(self) -> float:
-        return math.log(self.new_us / self.base_us)
+    verdict: str  # same, slower, faster or unsure
 
 
 @dataclass
 class CurveVerdict:
     cases: list[CaseVerdict]
-    verdict: str = "same"
-    ratio: float = 1.0  # over `stretch`
-    stretch: list[CaseVerdict] = field(default_factory=list)  # the sizes that the verdict is about
+    verdict: str
+    ratio: float  # over `stretch`
+    stretch: list[CaseVerdict]  # the sizes that the verdict is about
+    suspect: Stretch | None  # a large slowdown that stayed unsure
+
+
+@dataclass
+class Unmeasured:
+    """A case that the base measured, with the row in which the new side says why it did not."""
+
+    base: Result
+    new: Result
 
 
 @dataclass
 class Comparison:
-    curves: list[CurveVerdict]
-    now_wrong: list[Result]
-    only_base: list[Result]
-    only_new: list[Result]
-    differences: dict[str, tuple[str, str]]
-    notes: list[str]
+    curves: list[CurveVerdict] = field(default_factory=list)
+    now_wrong: list[Result] = field(default_factory=list)
+    now_failed: list[Unmeasured] = field(default_factory=list)  # or never reached
+    now_skipped: list[Unmeasured] = field(default_factory=list)
+    sometimes_failed: list[Unmeasured] = field(default_factory=list)  # but measured in another of the new runs
+    only_base: list[Result] = field(default_factory=list)  # the new side did not plan them
+    cut_short: list[Result] = field(
+        default_factory=list
+    )  # those of `only_base` that lie past the end of an imported log
+    only_new: list[Result] = field(default_factory=list)
+    differences: dict[str, tuple[str, str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def regressed(self) -> bool:
-        return bool(self.now_wrong) or any(curve.verdict == "slower" for curve in self.curves)
+        return bool(self.now_wrong or self.now_failed) or any(curve.verdict == "slower" for curve in self.curves)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why a regression cannot be ruled out."""
+        counts = [
+            (
+                sum(curve.suspect is not None for curve in self.curves),
+                "curve",
+                "may be slower, but noise could explain it",
+            ),
+            (len(self.now_skipped), "case", "that the base measured had to be skipped"),
+            (len(self.sometimes_failed), "case", "failed in some of the new runs"),
+            (len(self.cut_short), "case", "may be missing because the new log ends early"),
+        ]
+        return [f"{plural(count, noun)} {what}" for count, noun, what in counts if count]
+
+    @property
+    def outcome(self) -> str:
+        if self.regressed:
+            return "regression"
+        return "inconclusive" if self.doubts else "no_regression"
+
+    def fails(self, strict: bool = False) -> bool:
+        return self.regressed or (strict and bool(self.doubts))
 
 
 def compare(base: list[Dataset], new: list[Dataset], threshold: float) -> Comparison:
     """`threshold` is a fraction."""
-    notes = []
-    tiered = all(any(row.topology_tier is not None for run in side for row in run.rows) for side in (base, new))
-    before, after = (_cases(side, tiered) for side in (base, new))
-    curves: dict[Key, list[CaseVerdict]] = {}
-    for key in filter(before.__contains__, after):
-        old, fresh = _present(before[key]), _present(after[key])
-        if len(timings := {row.timing for row in old + fresh if row.timing}) > 1:
-            raise UserError(f"{fresh[0].title()} has {' and '.join(sorted(timings))} timing, which cannot be compared")
-        base_us, new_us = (math.exp(fmean(math.log(row.time_us or 1) for row in rows)) for rows in (old, fresh))
-        curves.setdefault(key[:-1], []).append(CaseVerdict(before[key], after[key], fresh[0], base_us, new_us))
-    wrong = [row for run in new for row in run.rows if row.status == "wrong"]
-    if not curves and not wrong:
-        first = [
-            next((_present(rows)[0].title() for rows in side.values()), "nothing measured") for side in (before, after)
-        ]
+    matching = _Matching(base, new)
+    before, after = matching.cases(base, "ok"), matching.cases(new, "ok")
+    result = Comparison(
+        curves=_judged_curves(before, after, threshold),
+        now_wrong=[row for run in new for row in run.rows if row.status == "wrong"],
+        only_new=[_first(rows) for key, rows in after.items() if key not in before],
+    )
+    wrong, skipped = matching.cases(new, "wrong"), matching.cases(new, "skipped")
+    failed = matching.cases(new, "failed", "planned")
+    log_ends = _largest_sizes(after) if all(run.info.get("kind") == "import" for run in new) else {}
+    for key, rows in before.items():
+        if key in failed:
+            kind = result.sometimes_failed if key in after else result.now_failed
+            kind.append(Unmeasured(_first(rows), _first(failed[key])))
+        elif key in after or key in wrong:
+            continue
+        elif key in skipped:
+            result.now_skipped.append(Unmeasured(_first(rows), _first(skipped[key])))
+        else:
+            result.only_base.append(_first(rows))
+            curve, size = key
+            if size > log_ends.get(curve, size):
+                result.cut_short.append(_first(rows))
+    if not (result.curves or result.regressed):
+        first = [next((_first(rows).title() for rows in side.values()), "nothing measured") for side in (before, after)]
         raise UserError(f"no case in common: the base starts with '{first[0]}', the new side with '{first[1]}'")
+    result.differences = _differences(base, new)
+    result.notes = _notes(base, new, failed_without_base=len(failed.keys() - before.keys()))
+    return result
+
+
+class _Matching:
+    """Decides which rows are the same case."""
+
+    def __init__(self, base: list[Dataset], new: list[Dataset]) -> None:
+        # An imported log may not know its tier.
+        tiered = all(any(row.topology_tier is not None for run in side for row in run.rows) for side in (base, new))
+        ignored = {"timing", "algorithm"} if tiered else {"timing", "algorithm", "topology_tier"}
+        self._axes = attrgetter(*(axis for axis in CURVE_AXES if axis not in ignored))
+        # Timing tells curves apart only where one run has the same case in two timings. Elsewhere it must agree.
+        self._timed_twice: set[Key] = set()
+        for run in base + new:
+            if len({row.timing for row in run.rows}) > 1:
+                seen: dict[Key, str] = {}
+                for row in run.rows:
+                    curve = self._curve(row)
+                    if row.status == "ok" and seen.setdefault((curve, row.size_bytes), row.timing) != row.timing:
+                        self._timed_twice.add(curve)
+
+    def _curve(self, row: Result) -> Key:
+        algorithm = "native" if row.algorithm == "bytes" else row.algorithm  # a database does not tell them apart
+        return (*self._axes(row), algorithm, () if row.groups == "one" else row.ranks)
+
+    def cases(self, runs: list[Dataset], *statuses: str) -> Side:
+        side: Side = {}
+        for index, run in enumerate(runs):
+            for row in run.rows:
+                if row.status not in statuses:
+                    continue
+                if (curve := self._curve(row)) in self._timed_twice:
+                    curve = (*curve, row.timing)
+                rows = side.setdefault((curve, row.size_bytes), [None] * len(runs))
+                if (known := rows[index]) and row.status == "ok" and known.topology_tier != row.topology_tier:
+                    raise UserError(f"{run.name} has several tiers, and the other side none; import that with --tier")
+                rows[index] = known or row
+        return side
+
+
+def _first(rows: list[Result | None]) -> Result:
+    return next(row for row in rows if row)
+
+
+def _largest_sizes(side: Side) -> dict[Key, int]:
+    return dict(sorted(side, key=lambda key: key[1]))
+
+
+def _judged_curves(before: Side, after: Side, threshold: float) -> list[CurveVerdict]:
+    sizes: dict[Key, list[int]] = {}
+    for key in filter(before.__contains__, after):
+        _require_one_timing(before[key], after[key])
+        sizes.setdefault(key[0], []).append(key[1])
+    curves = {
+        curve: {size: Pair(_times(before[curve, size]), _times(after[curve, size])) for size in sorted(common)}
+        for curve, common in sizes.items()
+    }
+    return [
+        _curve_verdict([_first(after[curve, size]) for size in pairs], list(pairs.values()), judgement)
+        for (curve, pairs), judgement in zip(curves.items(), judge(list(curves.values()), threshold), strict=True)
+    ]
+
+
+def _times(rows: list[Result | None]) -> list[Time | None]:
+    return [
+        Time(row.time_us or 1, None if row.ci_low_us is None or row.ci_high_us is None else row.uncertainty)
+        if row
+        else None
+        for row in rows
+    ]
+
+
+def _curve_verdict(rows: list[Result], pairs: list[Pair], judgement: Judgement) -> CurveVerdict:
+    cases = [
+        CaseVerdict(row, pair.base_value, pair.new_value, verdict)
+        for row, pair, verdict in zip(rows, pairs, judgement.cases, strict=True)
+    ]
+    finding = judgement.finding
+    stretch = [cases[place] for place in finding.places]
+    return CurveVerdict(cases, finding.verdict, finding.ratio, stretch, judgement.suspect)
+
+
+def _require_one_timing(base: list[Result | None], new: list[Result | None]) -> None:
+    timings = {row.timing for row in base + new if row and row.timing}
+    if len(timings) < 2:
+        return
+    in_base = {row.timing for row in base if row and row.timing}
+    if len(in_base) == 1:
+        advice = (
+            f"the base has {min(in_base)}, so measure the new side with --timing {min(in_base)}, or take a new base"
+        )
+    else:
+        advice = "join only runs of one timing, and give both sides the same --timing"
+    if timings == {"device", "pipelined"}:
+        advice += " (on accelerators, earlier releases used pipelined timing by default)"
+    raise UserError(
+        f"{_first(new).title()} has {' and '.join(sorted(timings))} timing, which cannot be compared; {advice}"
+    )
+
+
+def _notes(base: list[Dataset], new: list[Dataset], failed_without_base: int) -> list[str]:
+    notes = []
     if len(base) == 1 and len(new) == 1:
         notes.append(
             "with one run a side, drift between runs is unknown; give several, joined by commas, to measure it"
         )
     if any(not row.timing for run in base + new for row in run.rows):
         notes.append("some database rows are of unknown timing; make sure that both sides were timed alike")
-    verdicts = [CurveVerdict(sorted(cases, key=attrgetter("row.size_bytes"))) for cases in curves.values()]
-    _Judge(verdicts, threshold).judge()
-    return Comparison(verdicts, wrong, _only(before, after), _only(after, before), _differences(base, new), notes)
-
-
-def _only(side: Side, other: Side) -> list[Result]:
-    return [_present(rows)[0] for key, rows in side.items() if key not in other]
-
-
-def _cases(runs: list[Dataset], tiered: bool) -> Side:
-    """Without `tiered`, one side is an imported log that does not know its tier."""
-    axes = attrgetter(*(a for a in CURVE_AXES if a not in ("timing", "algorithm") and (tiered or a != "topology_tier")))
-    side: Side = {}
-    for index, run in enumerate(runs):
-        for row in run.rows:
-            if row.status == "ok":
-                # A database does not tell these two apart.
-                algorithm = "native" if row.algorithm == "bytes" else row.algorithm
-                rows = side.setdefault((*axes(row), algorithm, row.curve[-1], row.size_bytes), [None] * len(runs))
-                if (known := rows[index]) and known.topology_tier != row.topology_tier:
-                    raise UserError(f"{run.name} has several tiers, and the other side none; import that with --tier")
-                rows[index] = known or row
-    return side
-
-
-def _present(rows: list[Result | None]) -> list[Result]:
-    return [row for row in rows if row]
-
-
-def _robust_sigma(values: list[float]) -> float:
-    middle = median(values)
-    return _MAD_TO_SIGMA * median(abs(value - middle) for value in values)
-
-
-def _variance_of_mean(values: list[float]) -> float:
-    mean = fmean(values) if values else 0.0
-    return sum((value - mean) ** 2 for value in values) / (len(values) - 1) / len(values) if len(values) > 1 else 0.0
-
-
-class _Judge:
-    def __init__(self, curves: list[CurveVerdict], threshold: float) -> None:
-        self.curves, self.limit = curves, math.log1p(threshold)
-        self.cases = [case for curve in curves for case in curve.cases]
-
-    def judge(self) -> None:
-        if not self.cases:
-            return
-        self._estimate_noise()
-        tests = len(self.cases) + sum(len(_stretches(curve.cases)) for curve in self.curves)
-        self.z = NormalDist().inv_cdf(1 - FALSE_ALARMS / tests)
-        self.shift = median(case.log_ratio for case in self.cases)
-        middles = [median(case.log_ratio for case in curve.cases) for curve in self.curves]
-        # How much whole curves wander, which neither the rounds nor neighbouring sizes reveal.
-        self.scatter = _robust_sigma(middles) if len(middles) >= _CURVES_FOR_SCATTER else 0.0
-        self.z_curves = NormalDist().inv_cdf(1 - FALSE_ALARMS / len(middles))
-        for curve in self.curves:
-            for case in curve.cases:
-                case.verdict = self._test([case])[0]
-            self._judge_curve(curve)
-
-    def _estimate_noise(self) -> None:
-        """A few rounds can understate a case's noise, so it is never taken for less than is typical."""
-        for case in self.cases:
-            sides = (_present(case.base), _present(case.new))
-            case.noise = math.sqrt(
-                sum(sum((row.uncertainty / 2) ** 2 for row in rows) / len(rows) ** 2 for rows in sides)
-            )
-        jumps = [b.log_ratio - a.log_ratio for curve in self.curves for a, b in pairwise(curve.cases)]
-        roughness = _robust_sigma(jumps) / math.sqrt(2) if len(jumps) >= 4 else 0.0
-        floor = max(roughness, median(case.noise for case in self.cases), _LEAST_NOISE)
-        for case in self.cases:
-            case.noise = max(case.noise, floor)
-
-    def _test(self, cases: list[CaseVerdict]) -> tuple[str, float]:
-        """The verdict on these cases together, and their log ratio."""
-        weights = [case.noise**-2 for case in cases]
-        change = sum(weight * case.log_ratio for weight, case in zip(weights, cases, strict=True)) / sum(weights)
-        size, sign = abs(change), math.copysign(1, change)
-        if size <= self.limit:
-            return "same", change
-        # Where the run as a whole moved the other way, that hides part of the change.
-        hidden = max(-sign * self.shift, 0)
-        margin = size + min(hidden, self.limit) - self.z / math.sqrt(sum(weights)) - self.limit
-        if margin <= 0 or size <= max(self.z_curves * self.scatter, 2.5 * self._drift(cases)):
-            return "unsure", change
-        return "slower" if change > 0 else "faster", change
-
-    def _drift(self, cases: list[CaseVerdict]) -> float:
-        """The standard error of the change, from how each side's runs differ among themselves."""
-        variance = 0.0
-        for rows, mean in (("base", "base_us"), ("new", "new_us")):
-            runs = zip(*(getattr(case, rows) for case in cases), strict=True)
-            offsets = [
-                [math.log(row.time_us / getattr(c, mean)) for row, c in zip(run, cases, strict=True) if row]
-                for run in runs
-            ]
-            variance += _variance_of_mean([fmean(run) for run in offsets if run])
-        return math.sqrt(variance)
-
-    def _judge_curve(self, curve: CurveVerdict) -> None:
-        flagged = [[case] for case in curve.cases if case.verdict in ("slower", "faster")]
-        tested = [(self._test(stretch), stretch) for stretch in [*_stretches(curve.cases), *flagged]]
-        (curve.verdict, change), curve.stretch = tested[0]
-        for verdict in ("faster", "slower"):
-            if found := [each for each in tested if each[0][0] == verdict]:
-                # The stretch that stands out most: large in its change, and long.
-                (curve.verdict, change), curve.stretch = max(
-                    found, key=lambda each: abs(each[0][1]) * len(each[1]) ** 0.5
-                )
-        curve.ratio = math.exp(change)
-
-
-def _stretches(cases: list[CaseVerdict]) -> list[list[CaseVerdict]]:
-    """The whole curve, then its largest and its smallest sizes in growing numbers."""
-    lengths = sorted({round(1.4**power) for power in range(2, 40)} & set(range(2, len(cases))))
-    return [cases, *(cases[-length:] for length in lengths), *(cases[:length] for length in lengths)]
+    if failed_without_base:
+        notes.append(f"the new side failed {plural(failed_without_base, 'case')} that the base has no time for either")
+    return notes
 
 
 def _differences(base: list[Dataset], new: list[Dataset]) -> dict[str, tuple[str, str]]:

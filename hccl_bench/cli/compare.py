@@ -5,19 +5,20 @@ from pathlib import Path
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.base.parsers import parsed
-from hccl_bench.cli.common import emit, emit_json, emit_records, format_option, tell
+from hccl_bench.cli.common import emit, emit_json, emit_records, format_option, parsed
 
 
 @click.command(short_help="Say whether the new runs are slower than the base.")
 @click.argument("base")
 @click.argument("new")
 @click.option("--threshold", metavar="PERCENT", default="10", help="The smallest slowdown that counts. Default 10.")
+@click.option("--strict", is_flag=True, help="Also exit 1 if the result is inconclusive.")
 @format_option("csv", "json")
-def compare(base: str, new: str, threshold: str, output_format: str) -> int:
+def compare(base: str, new: str, threshold: str, strict: bool, output_format: str) -> int:
     """Compare NEW with BASE, and exit 1 on a regression.
 
-    Each side is a run or database folder, or several joined by commas, which count as repeats.
+    Each side is a run or database folder, or several joined by commas, which count as repeats. A regression is a
+    slower curve, a wrong result, or a case that BASE measured and NEW failed or never reached.
 
     \b
     Example:
@@ -26,6 +27,7 @@ def compare(base: str, new: str, threshold: str, output_format: str) -> int:
     from hccl_bench.analysis import compare as analysis
     from hccl_bench.base.parsers import above
     from hccl_bench.report import comparison
+    from hccl_bench.report.progress import tell
     from hccl_bench.store.datasets import open_datasets
 
     percent = parsed("--threshold", threshold, above(0))
@@ -38,7 +40,8 @@ def compare(base: str, new: str, threshold: str, output_format: str) -> int:
         emit_records(comparison.case_records(result), output_format)
         for note in result.notes:
             tell(f"note: {note}")
-    return ExitCode.FINDING if result.regressed else ExitCode.OK
+        tell(comparison.conclusion(result, percent))
+    return ExitCode.FINDING if result.fails(strict) else ExitCode.OK
 
 
 def _paths(side: str) -> list[Path]:

@@ -3,11 +3,13 @@
 from collections import Counter
 from typing import Any
 
-from hccl_bench.analysis.compare import CaseVerdict, Comparison
+from hccl_bench.analysis.compare import CaseVerdict, Comparison, Unmeasured
 from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.terminal import size_range
 from hccl_bench.report.text import columns, paragraphs, wrap
+
+_HEADLINES = {"regression": "Regression", "inconclusive": "Inconclusive", "no_regression": "No regression"}
 
 
 def _change(ratio: float) -> str:
@@ -23,7 +25,7 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
     blocks = [columns(["verdict", "time", "sizes", "curve"], cells, "<><<")] if cells else []
     for curve in comparison.curves:
         changed = [case for case in curve.cases if case.verdict != "same"]
-        if changed and curve.verdict in ("slower", "faster"):
+        if changed and (curve.suspect or curve.verdict in ("slower", "faster")):
             cells = [
                 [
                     format_size(c.row.size_bytes),
@@ -39,27 +41,52 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
                 + columns(["size", "base us", "new us", "time", "verdict"], cells, ">>>><", "  ")
             )
     blocks.append([line for row in comparison.now_wrong for line in wrap(f"WRONG: {row.title()}: {row.reason}")])
-    blocks += [_one_sided("Only in the base", comparison.only_base), _one_sided("Only in the new", comparison.only_new)]
+    blocks += [
+        _unmeasured("FAILED or never reached in the new, but measured in the base", comparison.now_failed),
+        _unmeasured("Failed in some of the new runs, and compared in the others", comparison.sometimes_failed),
+        _unmeasured("Skipped in the new, but measured in the base", comparison.now_skipped),
+        _one_sided("Only in the base (not part of the new side, so not judged)", comparison.only_base),
+        _one_sided("Only in the new", comparison.only_new),
+    ]
     if comparison.differences:
         changes = (f"{name}: {old} -> {new}" for name, (old, new) in comparison.differences.items())
         blocks.append(["What else differs", *(line for change in changes for line in wrap(change, "  "))])
-    cases = Counter(case.verdict for curve in comparison.curves for case in curve.cases)
+    notes = [line for note in comparison.notes for line in wrap(f"Note: {note}.")]
+    return paragraphs([*blocks, notes, wrap(conclusion(comparison, threshold))])
+
+
+def conclusion(comparison: Comparison, threshold: float) -> str:
     slower = sum(curve.verdict == "slower" for curve in comparison.curves)
-    ending = "Regression" if comparison.regressed else "No regression"
-    ending += f": {slower} of {plural(len(comparison.curves), 'curve')}"
-    ending += (
-        f" slower by over {threshold:g}%. Cases: {', '.join(f'{n:,} {verdict}' for verdict, n in cases.most_common())}."
-    )
-    return paragraphs([*blocks, [line for note in comparison.notes for line in wrap(f"Note: {note}.")], wrap(ending)])
+    findings = [f"{slower} of {plural(len(comparison.curves), 'curve')} slower by over {threshold:g}%"]
+    if comparison.now_wrong:
+        findings.append(f"{plural(len(comparison.now_wrong), 'case')} wrong")
+    if comparison.now_failed:
+        findings.append(f"{plural(len(comparison.now_failed), 'case')} failed or never reached")
+    sentences = [f"{_HEADLINES[comparison.outcome]}: {'; '.join(findings + comparison.doubts)}."]
+    if cases := Counter(case.verdict for curve in comparison.curves for case in curve.cases):
+        sentences.append(f"Cases: {', '.join(f'{n:,} {verdict}' for verdict, n in cases.most_common())}.")
+    if comparison.outcome == "inconclusive":
+        sentences.append("Measure these again to settle it. With --strict, this result exits 1.")
+    return " ".join(sentences)
+
+
+def _sizes(curve: list[Result]) -> str:
+    sizes = size_range(curve[0].size_bytes, curve[-1].size_bytes)
+    return f"{curve[0].curve.title()}: {plural(len(curve), 'size')}, {sizes}"
+
+
+def _listed(heading: str, entries: list[str]) -> list[str]:
+    return [heading, *(line for entry in entries for line in wrap(entry, "  "))] if entries else []
 
 
 def _one_sided(heading: str, rows: list[Result]) -> list[str]:
-    described = (
-        f"{curve[0].curve.title()}: {plural(len(curve), 'size')}, "
-        f"{size_range(curve[0].size_bytes, curve[-1].size_bytes)}"
-        for curve in by_curve(rows)
-    )
-    return [heading, *(line for text in described for line in wrap(text, "  "))] if rows else []
+    return _listed(heading, [_sizes(curve) for curve in by_curve(rows)])
+
+
+def _unmeasured(heading: str, cases: list[Unmeasured]) -> list[str]:
+    """Each curve with the reason given for its first size."""
+    curves = by_curve([case.new for case in cases])
+    return _listed(heading, [f"{_sizes(curve)} ({curve[0].reason or 'no reason given'})" for curve in curves])
 
 
 def _axes(row: Result) -> dict[str, Any]:
@@ -69,21 +96,27 @@ def _axes(row: Result) -> dict[str, Any]:
 def case_records(comparison: Comparison) -> list[dict[str, Any]]:
     """Every case of either side."""
 
-    def record(row: Result, verdict: str, base: float | None, new: float | None, curve: str = "") -> dict[str, Any]:
-        times = {
+    def record(row: Result, verdict: str, base: float | None, new: float | None) -> dict[str, Any]:
+        return _axes(row) | {
+            "size_bytes": row.size_bytes,
             "base_us": base and round(base, 3),
             "new_us": new and round(new, 3),
             "ratio": base and new and round(new / base, 4),
+            "verdict": verdict,
+            "curve_verdict": "",
+            "new_status": row.status,
+            "reason": row.reason,
         }
-        return _axes(row) | {"size_bytes": row.size_bytes, **times, "verdict": verdict, "curve_verdict": curve}
 
     def paired(case: CaseVerdict, curve: str) -> dict[str, Any]:
-        return record(case.row, case.verdict, case.base_us, case.new_us, curve)
+        return record(case.row, case.verdict, case.base_us, case.new_us) | {"curve_verdict": curve}
 
     return [
         *(paired(case, curve.verdict) for curve in comparison.curves for case in curve.cases),
         *(record(row, "wrong", None, row.time_us) for row in comparison.now_wrong),
-        *(record(row, "only_base", row.time_us, None) for row in comparison.only_base),
+        *(record(case.new, "failed", case.base.time_us, None) for case in comparison.now_failed),
+        *(record(case.new, "only_base", case.base.time_us, None) for case in comparison.now_skipped),
+        *(record(row, "only_base", row.time_us, None) | {"new_status": ""} for row in comparison.only_base),
         *(record(row, "only_new", None, row.time_us) for row in comparison.only_new),
     ]
 
@@ -101,4 +134,6 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
         "cases": case_records(comparison),
         "differences": comparison.differences,
         "notes": comparison.notes,
+        "outcome": comparison.outcome,
+        "doubts": comparison.doubts,
     }
