@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 from hccl_bench.analysis.lookup import Curve
@@ -23,6 +24,8 @@ class Outcome:
     mean_error: float
     worst_error: float
     budget_spent: bool
+    noisy_gaps: int  # too noisy to probe to the tolerance; their error counts as at least their noise
+    gaps: int
 
 
 def _pairs(rows: list[Result]) -> list[tuple[int, float]]:
@@ -98,12 +101,22 @@ class Refiner:
             if max(at_point, *_errors(table, truth, low, high)) <= max(self.tolerance / 2, row.uncertainty):
                 needless.append(kept.pop(index))
         table = Curve(_pairs(kept))
-        gaps = [(math.log(high / low), _errors(table, truth, low, high)) for low, high in pairwise(table.sizes)]
-        mean = sum(width * sum(errors) / len(errors) for width, errors in gaps) / sum(width for width, _ in gaps)
-        added = sum(row.refined for row in curve.values())
-        worst = max(max(errors) for _, errors in gaps)
+        gaps, noisy_gaps = [], 0
+        for below, above in pairwise(kept):
+            errors = _errors(table, truth, below.message_bytes, above.message_bytes)
+            if (noise := max(below.uncertainty, above.uncertainty)) > self.tolerance:
+                errors = [max(error, noise) for error in errors]
+                noisy_gaps += 1
+            gaps.append((math.log(above.message_bytes / below.message_bytes), errors))
         return Outcome(
-            kept[0].curve.title(), sum(row.refined for row in kept), needless, mean, worst, added >= self.budget
+            title=kept[0].curve.title(),
+            kept=sum(row.refined for row in kept),
+            needless=needless,
+            mean_error=sum(width * fmean(errors) for width, errors in gaps) / sum(width for width, _ in gaps),
+            worst_error=max(max(errors) for _, errors in gaps),
+            budget_spent=sum(row.refined for row in curve.values()) >= self.budget,
+            noisy_gaps=noisy_gaps,
+            gaps=len(gaps),
         )
 
 
