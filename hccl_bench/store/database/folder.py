@@ -38,20 +38,35 @@ class Provenance:
     measured_tiers: dict[str, str] = field(default_factory=dict)  # tiers whose figures are 'peak' or 'fit', not nominal
     origins: list[dict[str, Any]] = field(default_factory=list)
     rows: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # table -> row key -> [origin, duration]
+    noisy: dict[str, list[str]] = field(default_factory=dict)  # table -> the keys of rows that were marked noisy
 
     def origin(self, kernel: str, point: Point) -> Origin | None:
         """None, too, for a row whose duration was changed by something else."""
         index, duration = self.rows.get(kernel, {}).get(point.key, (0, None))
         return Origin(**self.origins[int(index)]) if duration == point.duration_us else None
 
-    def note(self, kernel: str, points: list[Point], origin: Origin) -> None:
+    def noisy_points(self, kernel: str, points: list[Point]) -> list[Point]:
+        """Those that were marked noisy when they were filed, and still have that duration."""
+        keys = set(self.noisy.get(kernel, ()))
+        return [point for point in points if point.key in keys and self.origin(kernel, point)]
+
+    def note(self, kernel: str, points: list[Point], origin: Origin, noisy_keys: set[str]) -> None:
         if (described := asdict(origin)) not in self.origins:
             self.origins.append(described)
         index = self.origins.index(described)
         self.rows.setdefault(kernel, {}).update({point.key: [index, point.duration_us] for point in points})
+        still_noisy = set(self.noisy.get(kernel, ())) - {point.key for point in points}
+        self.noisy[kernel] = sorted(still_noisy | noisy_keys)
 
     def text(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **vars(self)}) + "\n"
+        data = {"format_version": FORMAT_VERSION, **vars(self)}
+        listed = {
+            kernel: [key for key in self.noisy.get(kernel, ()) if key in rows] for kernel, rows in self.rows.items()
+        }
+        data["noisy"] = {kernel: keys for kernel, keys in listed.items() if keys}
+        if not data["noisy"]:
+            del data["noisy"]  # earlier releases refuse a key that they do not know
+        return json.dumps(data) + "\n"
 
 
 @dataclass
@@ -159,6 +174,8 @@ def _read_provenance(path: Path) -> Provenance:
         provenance = Provenance(**data)
         origins = [Origin(**origin) for origin in provenance.origins]
         if any(not 0 <= index < len(origins) for rows in provenance.rows.values() for index, _ in rows.values()):
+            raise ValueError
+        if not all(isinstance(key, str) for keys in provenance.noisy.values() for key in keys):
             raise ValueError
     except (TypeError, ValueError, AttributeError):
         raise UserError(f"{path}: damaged; restore it, or delete it to mark all rows as of unknown origin") from None

@@ -10,7 +10,7 @@ from hccl_bench.base.units import format_size
 from hccl_bench.base.yaml_file import parse_yaml
 from hccl_bench.hardware.devices import is_ascend_name
 from hccl_bench.hardware.topology import Tier, Topology, format_grid
-from hccl_bench.model.result import Result, significant, timed
+from hccl_bench.model.result import Result, significant
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.comm_config import CONFIG_NAME, parse_config
 from hccl_bench.store.database.config_text import GENERATED, ConfigText, blank_config
@@ -105,17 +105,20 @@ class Merge:
             self._clear(superseded, everything=False)
             self.superseded |= superseded
         accepted: dict[str, list[Point]] = {}
-        for row in timed(offer.rows):
+        noisy_keys: dict[str, set[str]] = {}
+        for row in offer.rows:
             point = point_of(row)
             if replacing or (row.collective, point.curve) not in clashing:
                 accepted.setdefault(row.collective, []).append(point)
+                if row.noisy:
+                    noisy_keys.setdefault(row.collective, set()).add(point.key)
         for name, points in accepted.items():
             table = database.tables.setdefault(name, Table(table_path(database.folder, name), COLLECTIVES[name]))
             keys = {point.key for point in points}
             updated = len(keys & {point.key for point in table.points})
             self.counts.update(updated=updated, added=len(keys) - updated)
             table.put(points)
-            database.provenance.note(table.collective.kernel, points, offer.origin)
+            database.provenance.note(table.collective.kernel, points, offer.origin, noisy_keys.get(name, set()))
             self.touched.add(name)
             if table.foreign:
                 self.to_back_up.add(table.path)
