@@ -1,30 +1,36 @@
 """db check: what is wrong with a database, what it lacks, and how well it interpolates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
+import pandas as pd
+
 from hccl_bench.analysis.lookup import leave_one_out
+from hccl_bench.analysis.roughness import rough_places
 from hccl_bench.base.units import format_number, plural
 from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.hardware.topology import Topology, format_grid, tier_capacity
-from hccl_bench.model.result import Result
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, match_dtype
-from hccl_bench.store.database.folder import Database, open_database, other_table_names
+from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, open_database, other_table_names
 from hccl_bench.store.database.merge import dtype_disagreement
-from hccl_bench.store.database.table import HEADER, Point, Table, row_of
+from hccl_bench.store.database.table import ANY_TIER, HEADER, Point, Table, row_of, table_path
 
 _BANDWIDTH_TOLERANCE = 0.02
 _ROUNDING = 0.006  # other tools print two decimals
 _LINK_TOLERANCE = 1.05
+_LARGE_ERROR_PERCENT = 50
+_LINES_SHOWN = 8
+_DURATIONS = (HEADER[4], f"Average {HEADER[4]}", f"Profiling Average {HEADER[4]}")
 
 
 @dataclass(frozen=True)
 class CurveError:
     table: str
     num_devices: int
-    topology_tier: int
+    topology_tier: int | None  # None: the table has no such column
     sizes: int
     mean_percent: float | None
     worst_percent: float | None
@@ -46,14 +52,24 @@ def audit(folder: Path) -> Audit:
             "there is no comm_config.yaml" + ("" if database.topology else ", so tiers go unchecked")
         )
     aliases = other_table_names(database.config)
-    for name, table in database.tables.items():
+    for name, stored in database.tables.items():
+        table = replace(stored, points=stored.points or stored.tierless)
+        if table.tierless:
+            result.warnings.append(
+                f"{table.path.name} has no topology_tier column, so the simulator uses its rows at every tier"
+            )
         result.errors += _format_errors(table, name in aliases)
         result.errors += _row_errors(table, database)
         result.warnings += filter(None, [dtype_disagreement(table), *_warnings(table, database)])
+        result.warnings += _bandwidth_warnings(table)
+        result.warnings += _noise_warnings(table, database)
         for (devices, tier), points in sorted(table.curves().items()):
             errors = [100 * error for error in leave_one_out([(p.message_bytes, p.duration_us) for p in points])]
             mean, worst = (round(fmean(errors), 1), round(max(errors), 1)) if errors else (None, None)
-            result.curves.append(CurveError(name, devices, tier, len({p.message_bytes for p in points}), mean, worst))
+            sizes = len({point.message_bytes for point in points})
+            result.curves.append(CurveError(name, devices, None if tier == ANY_TIER else tier, sizes, mean, worst))
+    result.warnings += _interpolation_warnings(result.curves)
+    result.warnings += _lost_rows(database)
     return result
 
 
@@ -61,10 +77,23 @@ def _format_errors(table: Table, aliased: bool) -> Iterator[str]:
     """This program reads a table as a spreadsheet saved it, but the simulator does not."""
     if aliased and table.path.stem != table.collective.kernel:
         yield f"{table.path}: the simulator looks only for {table.collective.kernel}.csv; copy the table to that name"
-    with table.path.open(encoding="utf-8-sig") as file:
-        header = [cell.strip('"') for cell in next((line for line in file if line.strip()), "").rstrip("\n").split(",")]
-    if not ({*HEADER[:4]} <= {*header} and {HEADER[4], f"Average {HEADER[4]}"} & {*header}):
-        yield f"{table.path}:1: the simulator needs commas, and as the first line exactly {','.join(HEADER)}"
+    try:
+        frame = pd.read_csv(table.path, low_memory=False)  # as the simulator does
+    except UnicodeError:
+        yield f"{table.path}: the simulator reads only UTF-8; save the table in that encoding ('CSV UTF-8' in Excel)"
+        return
+    except (pd.errors.ParserError, pd.errors.EmptyDataError):
+        yield f"{table.path}: the simulator needs commas between cells, and no line longer than the first"
+        return
+    header = [name for name in HEADER if not (table.tierless and name == "topology_tier")]
+    keys = header[:-2]
+    durations = [name for name in frame.columns if name in _DURATIONS]
+    if not (durations and {*keys} <= {*frame.columns}):
+        yield f"{table.path}:1: the simulator needs commas, and as the first line exactly {','.join(header)}"
+    elif len(frame) == len(table.points) > 0:  # otherwise the bad rows have been named already
+        numbers = frame.select_dtypes("number").columns
+        if texts := [name for name in (*keys, *durations) if name != "dtype" and name not in numbers]:
+            yield f"{table.path}: the simulator takes {texts[0]} for text; write plain numbers, such as 1234.5"
 
 
 def _row_errors(table: Table, database: Database) -> Iterator[str]:
@@ -74,11 +103,8 @@ def _row_errors(table: Table, database: Database) -> Iterator[str]:
         where = f"{table.path}:{point.line}"
         if (earlier := first.setdefault(point.key, point)) is not point:
             yield f"{where}: a duplicate of line {earlier.line}, which shadows it; delete one"
-        if topology and (problem := _impossible(point, topology)):
+        if topology and point.tier != ANY_TIER and (problem := _impossible(point, topology)):
             yield f"{where}: impossible tier: {problem}"
-        stated, true = point.bandwidth_gbps, point.true_bandwidth
-        if stated is not None and abs(stated - true) > _BANDWIDTH_TOLERANCE * true + _ROUNDING:
-            yield f"{where}: bandwidth_gbps is {stated:g}, but the size and duration give {format_number(true)}"
         # A larger group also uses the inner tiers' links, all at once.
         usable = [
             speed
@@ -124,15 +150,66 @@ def _warnings(table: Table, database: Database) -> Iterator[str]:
         yield f"{table.path.name}: {plural(unknown, 'row')} of unknown origin"
 
 
-def lacking(database: Database, matrix: list[Result]) -> list[Result]:
-    """The matrix's measurable cases that the tables do not have."""
-    present = {
-        (name, p.curve, p.dtype, p.message_bytes) for name, table in database.tables.items() for p in table.points
-    }
-    return [
-        row
-        for row in matrix
-        if row.status == "planned"
-        and (row.collective, (row.num_devices, row.topology_tier), DTYPES[row.dtype].database_name, row.message_bytes)
-        not in present
+def _bandwidth_warnings(table: Table) -> Iterator[str]:
+    off = [
+        point
+        for point in table.points
+        if point.bandwidth_gbps is not None
+        and abs(point.bandwidth_gbps - point.true_bandwidth) > _BANDWIDTH_TOLERANCE * point.true_bandwidth + _ROUNDING
     ]
+    if off:
+        more = f" (and likewise in {plural(len(off) - 1, 'more row')})" if len(off) > 1 else ""
+        yield (
+            f"{table.path}:{off[0].line}: bandwidth_gbps is {off[0].bandwidth_gbps:g}, but the size and duration give "
+            f"{format_number(off[0].true_bandwidth)}{more}; the simulator reads only the duration"
+        )
+
+
+def _noise_warnings(table: Table, database: Database) -> Iterator[str]:
+    if noisy := database.provenance.noisy_points(table.collective.kernel, table.points):
+        yield (
+            f"{table.path.name}: {plural(len(noisy), 'row')} marked noisy when measured ({_lines(noisy)}); "
+            "measure again with a larger --time-budget"
+        )
+    curves: dict[tuple[tuple[int, int], str], dict[int, Point]] = {}
+    for point in table.points:
+        curves.setdefault((point.curve, point.dtype), {}).setdefault(point.message_bytes, point)
+    rough = []
+    for by_size in curves.values():
+        points = [by_size[size] for size in sorted(by_size)]
+        rough += [points[place] for place in rough_places([(p.message_bytes, p.duration_us) for p in points])]
+    if rough:
+        yield (
+            f"{table.path.name}: {plural(len(rough), 'row')} may be noisy, being far slower than the sizes around "
+            f"or than the next larger one ({_lines(rough)}); measure again to tell noise from a real step"
+        )
+
+
+def _lines(points: list[Point]) -> str:
+    lines = sorted(point.line for point in points)
+    more = f" and {len(lines) - _LINES_SHOWN:,} more" if len(lines) > _LINES_SHOWN else ""
+    return f"{'line' if len(lines) == 1 else 'lines'} {', '.join(map(str, lines[:_LINES_SHOWN]))}{more}"
+
+
+def _interpolation_warnings(curves: list[CurveError]) -> Iterator[str]:
+    if poor := [curve for curve in curves if (curve.worst_percent or 0) > _LARGE_ERROR_PERCENT]:
+        worst = max(poor, key=lambda curve: curve.worst_percent or 0)
+        tier = "" if worst.topology_tier is None else f", tier {worst.topology_tier}"
+        yield (
+            f"the leave-one-out error is over {_LARGE_ERROR_PERCENT}% in {plural(len(poor), 'curve')}, and reaches "
+            f"{worst.worst_percent:.0f}% for {worst.table}, {worst.num_devices} devices{tier}; "
+            "the simulator may be far off between sizes, so add some with 'run --refine'"
+        )
+
+
+def _lost_rows(database: Database) -> Iterator[str]:
+    for name, collective in COLLECTIVES.items():
+        table, path = database.tables.get(name), table_path(database.folder, name)
+        if table is None and path.exists():
+            continue  # it cannot be read, which is an error already
+        present = {point.key for point in table.points} if table else set()
+        if lost := [key for key in database.provenance.rows.get(collective.kernel, {}) if key not in present]:
+            yield (
+                f"{path.name} has lost {plural(len(lost), 'row')} that {PROVENANCE_FILE} lists, such as {lost[0]}; "
+                "if that was not intended, restore the table or file the runs again with 'db add'"
+            )

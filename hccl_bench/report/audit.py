@@ -31,8 +31,11 @@ def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result]) -> str:
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value:.1f}%"
 
+    def tier(index: int | None) -> object:
+        return "any" if index is None else index
+
     cells = [
-        [c.table, c.num_devices, c.topology_tier, c.sizes, percent(c.mean_percent), percent(c.worst_percent)]
+        [c.table, c.num_devices, tier(c.topology_tier), c.sizes, percent(c.mean_percent), percent(c.worst_percent)]
         for c in audit.curves
     ]
     blocks = [[printable(str(audit.database.folder))]]
