@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from hccl_bench.model.case import Case
 from hccl_bench.operations.workload import Workload
 from hccl_bench.worker.buffers import Arena, Membership
 
@@ -15,7 +16,10 @@ EVICT = 1 << 20
 @pytest.mark.parametrize("size", [4096, 3 * 4096, EVICT, 3 * EVICT])
 def test_a_cold_buffer_comes_round_only_after_a_cacheful_of_others(size):
     arena = Arena(SimpleNamespace(device=torch.device("cpu"), vendor=None, release_memory=lambda: None))
-    workload = Workload("allreduce", "int8", "sum", 0, 2, size, "native", False, "even", None, 0, None, 0, EVICT)
+    case = Case(
+        collective="allreduce", dtype="int8", reduce_op="sum", num_devices=2, size_bytes=size, message_bytes=size
+    )
+    workload = Workload(case, evict_bytes=EVICT)
     membership, rng = Membership(None, [0, 1], [0, 1], (2,), 0), random.Random(size)
     rounds = [arena.rotation(workload, membership, rng.randint(1, 700)) for _ in range(8)]
     addresses, last_use = [bound.call.args[0].data_ptr() for calls in rounds for bound in calls], {}

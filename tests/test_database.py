@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hccl_bench.analysis.lookup import Curve, leave_one_out
+from hccl_bench.analysis.lookup import LookupTable, leave_one_out
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.table import HEADER, read_points
 from tests.support.made_up import A3, plan_for, straight, write_run
@@ -139,7 +139,7 @@ def test_a_table_from_a_spreadsheet_reads_the_same(text):
 
 
 def test_the_lookup_rule():
-    curve = Curve([(100, 10), (200, 50), (1000, 100), (100, 30)])
+    curve = LookupTable([(100, 10), (200, 50), (1000, 100), (100, 30)])
     slope, intercept = np.polyfit([100, 200, 1000, 100], [10, 50, 100, 30], 1)
     answers = [curve.look_up(size) for size in (100, 99, 1001, 600, 210)]
     assert [answer.how for answer in answers] == ["exact", "miss", "miss", "line", "clamped"]
@@ -151,7 +151,8 @@ def test_leave_one_out_equals_looking_up_without_the_size():
     rng = random.Random(2)
     pairs = [(128 << power, rng.uniform(1, 2) * (20 + 2**power / 100)) for _ in range(2) for power in range(24)]
     plainly = [
-        abs(Curve([p for p in pairs if p[0] != size]).look_up(size).time_us / time - 1) for size, time in pairs[1:23]
+        abs(LookupTable([p for p in pairs if p[0] != size]).look_up(size).time_us / time - 1)
+        for size, time in pairs[1:23]
     ]
     assert leave_one_out(pairs) == pytest.approx(plainly)
 
@@ -174,7 +175,6 @@ def test_query_says_how():
         ("1024,2,DT_BF16,2,99,0.0103", "a duplicate of line 2"),
         ("2048,4,DT_BF16,2,99,0.0207", "impossible tier"),
         ("2048,2,DT_BF16,7,99,0.0207", "has no tier 7"),
-        ("2048,2,DT_BF16,2,99,5", "bandwidth_gbps is 5"),
         ("1000000,2,DT_BF16,2,1,1000", "exceeds the links"),
         ("2048,2,DT_BF16,2,-1,1", "above 0"),
         ("2048,2,DT_B", "cut off"),

@@ -8,7 +8,7 @@ from itertools import count, pairwise
 import numpy as np
 import pytest
 
-from hccl_bench.analysis.lookup import Curve
+from hccl_bench.analysis.lookup import LookupTable
 from hccl_bench.analysis.refine import Refiner
 from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.measure.trial import ENOUGH_ROUNDS
@@ -47,7 +47,7 @@ def test_isolated_timing_gives_percentiles_over_calls():
 def test_rounds_of_cases_take_turns_and_each_group_opens_once():
     order = []
     plan = plan_for("allreduce,allgather", sizes="6K", devices="2,3", iters="1", rounds="2")
-    ranks = ClockedRanks(lambda case, rank: order.append(case["collective_name"]) or 1 if rank == 0 else 1)
+    ranks = ClockedRanks(lambda case, rank: order.append(case["collective"]) or 1 if rank == 0 else 1)
     Loop(plan, ranks, Deaf()).measure(case_sets(plan.rows))
     assert order == ["allreduce", "allgather"] * 4
     assert [ranks.commands.count(command) for command in ("start", "open", "close")] == [1, 2, 2]
@@ -88,7 +88,7 @@ def test_refining_halves_the_error_on_real_curves():
 
         rows, _ = refined(truth, minbytes="2K", maxbytes="1G")
         for name, kept in (("grid", [row for row in rows if not row.refined]), ("refined", rows)):
-            curve = Curve([(row.message_bytes, row.time_us) for row in kept])
+            curve = LookupTable([(row.message_bytes, row.time_us) for row in kept])
             errors[name] += [
                 abs(curve.look_up(x).time_us / truth(x) - 1) for x in np.geomspace(2049, (1 << 30) - 1, 1000)
             ]

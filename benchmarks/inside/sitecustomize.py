@@ -48,7 +48,7 @@ def bare_call(case, group):
         "alltoallv": lambda: dist.all_to_all_single(other, whole, splits, splits, group=group),
     }
     direct = {"allgather": mesh_gather, "reducescatter": mesh_scatter, "allreduce": mesh_reduce}
-    return (native if case["algorithm"] == "native" else direct)[case["collective_name"]]
+    return (native if case["algorithm"] == "native" else direct)[case["collective"]]
 
 
 def note(**record):
@@ -77,7 +77,7 @@ def install(mode):
 
     def time_both(self, case, **how):
         """Each goes first in turn: the second finds the sockets and the allocator used to the size."""
-        workload = asdict(self._prepared[case].workload)
+        workload = asdict(self._prepared[case].workload.case)
         group, key = self.member.membership.group, str(workload)
         call = calls[key] = calls.get(key) or bare_call(workload, group)
         rounds[key] += 1

@@ -10,20 +10,19 @@ import pandas as pd
 from hccl_bench.analysis.lookup import leave_one_out
 from hccl_bench.analysis.roughness import rough_places
 from hccl_bench.base.units import format_number, plural
-from hccl_bench.hardware.devices import DEVICES
+from hccl_bench.hardware.devices import DEVICES, is_cpu_name
 from hccl_bench.hardware.topology import Topology, format_grid, tier_capacity
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, match_dtype
 from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, open_database, other_table_names
 from hccl_bench.store.database.merge import dtype_disagreement
-from hccl_bench.store.database.table import ANY_TIER, HEADER, Point, Table, row_of, table_path
+from hccl_bench.store.database.table import ANY_TIER, DURATION_COLUMNS, HEADER, Point, Table, row_of, table_path
 
 _BANDWIDTH_TOLERANCE = 0.02
 _ROUNDING = 0.006  # other tools print two decimals
 _LINK_TOLERANCE = 1.05
 _LARGE_ERROR_PERCENT = 50
 _LINES_SHOWN = 8
-_DURATIONS = (HEADER[4], f"Average {HEADER[4]}", f"Profiling Average {HEADER[4]}")
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _format_errors(table: Table, aliased: bool) -> Iterator[str]:
         return
     header = [name for name in HEADER if not (table.tierless and name == "topology_tier")]
     keys = header[:-2]
-    durations = [name for name in frame.columns if name in _DURATIONS]
+    durations = [name for name in frame.columns if name in DURATION_COLUMNS]
     if not (durations and {*keys} <= {*frame.columns}):
         yield f"{table.path}:1: the simulator needs commas, and as the first line exactly {','.join(header)}"
     elif len(frame) == len(table.points) > 0:  # otherwise the bad rows have been named already
@@ -118,7 +117,7 @@ def _row_errors(table: Table, database: Database) -> Iterator[str]:
 
 def _nominal_links(database: Database) -> dict[int, float]:
     topology, measured = database.topology, database.provenance.measured_tiers
-    if topology is None or database.device.upper().startswith("CPU"):
+    if topology is None or is_cpu_name(database.device):
         return {}
     built_in = DEVICES[database.device].topology.tiers if database.device in DEVICES else {}
     tiers = {index: built_in.get(index) if str(index) in measured else tier for index, tier in topology.tiers.items()}

@@ -1,18 +1,16 @@
 """Matches the cases of two sets of runs, and says whether the new set is slower or has lost cases."""
 
-from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from hccl_bench.analysis.changes import Judgement, Stretch, judge
 from hccl_bench.analysis.noise import Pair, Time
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
-from hccl_bench.model.result import Result
+from hccl_bench.model.case import CaseKey, Curve
+from hccl_bench.model.result import Measurement, Result
 from hccl_bench.store.run_folder import Dataset
 
-Key = tuple[Any, ...]  # the curve, and the size
-Side = dict[Key, list[Result | None]]  # a case's row in each run
+Side = dict[CaseKey, list[Result | None]]  # a case's row in each run
 
 
 @dataclass
@@ -48,9 +46,7 @@ class Comparison:
     now_skipped: list[Unmeasured] = field(default_factory=list)
     sometimes_failed: list[Unmeasured] = field(default_factory=list)  # but measured in another of the new runs
     only_base: list[Result] = field(default_factory=list)  # the new side did not plan them
-    cut_short: list[Result] = field(
-        default_factory=list
-    )  # those of `only_base` that lie past the end of an imported log
+    cut_short: list[Result] = field(default_factory=list)  # in `only_base`, and past the end of an imported log
     only_new: list[Result] = field(default_factory=list)
     differences: dict[str, tuple[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -123,21 +119,29 @@ class _Matching:
     def __init__(self, base: list[Dataset], new: list[Dataset]) -> None:
         # An imported log may not know its tier.
         tiered = all(any(row.topology_tier is not None for run in side for row in run.rows) for side in (base, new))
-        ignored = {"timing", "algorithm"} if tiered else {"timing", "algorithm", "topology_tier"}
-        self._axes = attrgetter(*(axis for axis in CURVE_AXES if axis not in ignored))
+        self._tiered, self._curves = tiered, dict[Curve, Curve]()
         # Timing tells curves apart only where one run has the same case in two timings. Elsewhere it must agree.
-        self._timed_twice: set[Key] = set()
+        self._timed_twice: set[Curve] = set()
         for run in base + new:
             if len({row.timing for row in run.rows}) > 1:
-                seen: dict[Key, str] = {}
+                seen: dict[tuple[Curve, int], str] = {}
                 for row in run.rows:
                     curve = self._curve(row)
                     if row.status == "ok" and seen.setdefault((curve, row.size_bytes), row.timing) != row.timing:
                         self._timed_twice.add(curve)
 
-    def _curve(self, row: Result) -> Key:
-        algorithm = "native" if row.algorithm == "bytes" else row.algorithm  # a database does not tell them apart
-        return (*self._axes(row), algorithm, () if row.groups == "one" else row.ranks)
+    def _curve(self, row: Result) -> Curve:
+        """The row's curve, less what the two sides need not agree on."""
+        if (curve := row.curve) not in self._curves:
+            self._curves[curve] = replace(
+                curve,
+                timing="",
+                algorithm="native"
+                if row.algorithm == "bytes"
+                else row.algorithm,  # a database does not tell them apart
+                topology_tier=row.topology_tier if self._tiered else None,
+            )
+        return self._curves[curve]
 
     def cases(self, runs: list[Dataset], *statuses: str) -> Side:
         side: Side = {}
@@ -146,8 +150,8 @@ class _Matching:
                 if row.status not in statuses:
                     continue
                 if (curve := self._curve(row)) in self._timed_twice:
-                    curve = (*curve, row.timing)
-                rows = side.setdefault((curve, row.size_bytes), [None] * len(runs))
+                    curve = replace(curve, timing=row.timing)
+                rows = side.setdefault(CaseKey(curve, row.size_bytes), [None] * len(runs))
                 if (known := rows[index]) and row.status == "ok" and known.topology_tier != row.topology_tier:
                     raise UserError(f"{run.name} has several tiers, and the other side none; import that with --tier")
                 rows[index] = known or row
@@ -158,29 +162,32 @@ def _first(rows: list[Result | None]) -> Result:
     return next(row for row in rows if row)
 
 
-def _largest_sizes(side: Side) -> dict[Key, int]:
-    return dict(sorted(side, key=lambda key: key[1]))
+def _largest_sizes(side: Side) -> dict[Curve, int]:
+    return dict(sorted(side, key=lambda key: key.size_bytes))
 
 
 def _judged_curves(before: Side, after: Side, threshold: float) -> list[CurveVerdict]:
-    sizes: dict[Key, list[int]] = {}
+    sizes: dict[Curve, list[int]] = {}
     for key in filter(before.__contains__, after):
         _require_one_timing(before[key], after[key])
-        sizes.setdefault(key[0], []).append(key[1])
+        sizes.setdefault(key.curve, []).append(key.size_bytes)
     curves = {
-        curve: {size: Pair(_times(before[curve, size]), _times(after[curve, size])) for size in sorted(common)}
+        curve: {
+            size: Pair(_times(before[CaseKey(curve, size)]), _times(after[CaseKey(curve, size)]))
+            for size in sorted(common)
+        }
         for curve, common in sizes.items()
     }
     return [
-        _curve_verdict([_first(after[curve, size]) for size in pairs], list(pairs.values()), judgement)
+        _curve_verdict([_first(after[CaseKey(curve, size)]) for size in pairs], list(pairs.values()), judgement)
         for (curve, pairs), judgement in zip(curves.items(), judge(list(curves.values()), threshold), strict=True)
     ]
 
 
 def _times(rows: list[Result | None]) -> list[Time | None]:
     return [
-        Time(row.time_us or 1, None if row.ci_low_us is None or row.ci_high_us is None else row.uncertainty)
-        if row
+        Time(row.time_us, None if row.ci_low_us is None or row.ci_high_us is None else row.uncertainty)
+        if isinstance(row, Measurement)
         else None
         for row in rows
     ]

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, linear_regression
 
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.topology import tier_of
@@ -21,7 +21,7 @@ class Answer:
     above: Pair | None = None
 
 
-class Curve:
+class LookupTable:
     """The rows of one device count and tier, of every dtype, in file order."""
 
     def __init__(self, pairs: Sequence[Pair]) -> None:
@@ -29,10 +29,8 @@ class Curve:
         for size, time in pairs:
             self.first.setdefault(size, time)
         self.sizes = sorted(self.first)
-        mean_size, mean_time = (fmean(column) for column in zip(*pairs, strict=True))
-        spread = sum((size - mean_size) ** 2 for size, _ in pairs)
-        self.slope = sum((size - mean_size) * (time - mean_time) for size, time in pairs) / spread if spread else 0.0
-        self.intercept = mean_time - self.slope * mean_size
+        sizes, times = zip(*pairs, strict=True)
+        self.slope, self.intercept = linear_regression(sizes, times) if len(self.sizes) > 1 else (0.0, fmean(times))
 
     def look_up(self, size: float, between: bool = False) -> Answer:
         """`between` is the `bracket_linear` method that a few of the simulator's mappings ask for."""
@@ -50,10 +48,16 @@ class Curve:
         time = min(max(line, min(below[1], above[1])), max(below[1], above[1]))
         return Answer(time, "line" if time == line else "clamped", below, above)
 
+    def time_inside(self, size: float, between: bool = False) -> float:
+        """For a size that is known to lie within the table."""
+        time_us = self.look_up(size, between).time_us
+        assert time_us is not None
+        return time_us
+
 
 def leave_one_out(pairs: Sequence[Pair]) -> list[float]:
     """For each inner size, the relative error of looking it up in the table without it."""
-    whole = Curve(pairs)
+    whole = LookupTable(pairs)
     total = [len(pairs), *(sum(terms) for terms in zip(*((x, y, x * x, x * y) for x, y in pairs), strict=True))]
     at_size: dict[int, list[float]] = {}
     for size, time in pairs:
@@ -71,7 +75,7 @@ def leave_one_out(pairs: Sequence[Pair]) -> list[float]:
 
 def consult(
     database: Database, collective: str, devices: int, tier: int | None, ranks: Sequence[int] = ()
-) -> tuple[int | None, Curve | None]:
+) -> tuple[int | None, LookupTable | None]:
     """The tier and its curve. The default is that of `ranks`, else the only one, else that of consecutive ranks."""
     table = database.tables.get(collective)
     if table and table.tierless:
@@ -86,11 +90,11 @@ def consult(
     return tier, None if tier is None else _curve(curves.get((devices, tier), []))
 
 
-def _curve(points: list[Point]) -> Curve | None:
-    return Curve([(point.message_bytes, point.duration_us) for point in points]) if points else None
+def _curve(points: list[Point]) -> LookupTable | None:
+    return LookupTable([(point.message_bytes, point.duration_us) for point in points]) if points else None
 
 
-def explain(curve: Curve, answer: Answer) -> str:
+def explain(curve: LookupTable, answer: Answer) -> str:
     if answer.below and answer.above:
         ends = " and ".join(
             f"{format_size(size)} ({format_number(time)} us)" for size, time in (answer.below, answer.above)

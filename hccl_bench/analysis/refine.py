@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import fmean
-from typing import Any
 
-from hccl_bench.analysis.lookup import Curve
-from hccl_bench.model.result import Result
+from hccl_bench.analysis.lookup import LookupTable
+from hccl_bench.model.case import Case, Curve
+from hccl_bench.model.result import Measurement, Result, timed_and_right
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES
 
@@ -20,7 +20,7 @@ _FINEST_ALIGNMENT = 32
 class Outcome:
     title: str
     kept: int
-    needless: list[Result]
+    needless: list[Measurement]
     mean_error: float
     worst_error: float
     budget_spent: bool
@@ -28,14 +28,14 @@ class Outcome:
     gaps: int
 
 
-def _pairs(rows: list[Result]) -> list[tuple[int, float]]:
-    return [(row.message_bytes, float(row.time_us or 0)) for row in rows]
+def _pairs(rows: list[Measurement]) -> list[tuple[int, float]]:
+    return [(row.message_bytes, row.time_us) for row in rows]
 
 
-def _errors(table: Curve, truth: Curve, low: int, high: int) -> list[float]:
+def _errors(table: LookupTable, truth: LookupTable, low: int, high: int) -> list[float]:
     """How far the table's answers are from the line between measured neighbours, across one gap."""
     sizes = (low * (high / low) ** place for place in _PROBED_AT)
-    return [abs((table.look_up(x).time_us or 0) / (truth.look_up(x, between=True).time_us or 1) - 1) for x in sizes]
+    return [abs(table.time_inside(x) / truth.time_inside(x, between=True) - 1) for x in sizes]
 
 
 def _middle(low: Result, high: Result) -> int | None:
@@ -52,26 +52,26 @@ def _middle(low: Result, high: Result) -> int | None:
 class Refiner:
     tolerance: float  # a fraction
     budget: int  # added sizes per curve
-    curves: dict[tuple[Any, ...], dict[int, Result]] = field(default_factory=dict)
+    curves: dict[Curve, dict[int, Result]] = field(default_factory=dict)
 
     def learn(self, rows: list[Result]) -> list[dict[int, Result]]:
         touched = {}
         for row in rows:
-            if row.groups == "one" and row.skew == "even" and row.num_devices > 1:
+            if row.collective in COLLECTIVES and row.groups == "one" and row.skew == "even" and row.num_devices > 1:
                 touched[row.curve] = self.curves.setdefault(row.curve, {})
                 touched[row.curve][row.message_bytes] = row
         return list(touched.values())
 
-    def __call__(self, rows: list[Result]) -> list[Result]:
+    def __call__(self, rows: list[Result]) -> list[Case]:
         """Takes new results, and returns the cases to measure next."""
         return [case for curve in self.learn(rows) for case in self._further(curve)]
 
-    def _further(self, curve: dict[int, Result]) -> list[Result]:
+    def _further(self, curve: dict[int, Result]) -> list[Case]:
         measured = _measured(curve)
         room = self.budget - sum(row.refined for row in curve.values())
         if len(measured) < 2 or room <= 0 or any(row.status == "planned" for row in curve.values()):
             return []
-        table = Curve(_pairs(measured))
+        table = LookupTable(_pairs(measured))
         wanted = []
         for low, high in pairwise(measured):
             size, width = _middle(low, high), math.log(high.message_bytes / low.message_bytes)
@@ -79,7 +79,7 @@ class Refiner:
                 continue
             limit = max(self.tolerance, low.uncertainty, high.uncertainty)
             error = max(_errors(table, table, low.message_bytes, high.message_bytes))
-            rise = abs(math.log((high.time_us or 1) / (low.time_us or 1)))
+            rise = abs(math.log(high.time_us / low.time_us))
             if error > limit:
                 wanted.append((error * math.sqrt(width), size))
             elif rise > 2 * limit and not (low.refined or high.refined):
@@ -92,15 +92,15 @@ class Refiner:
     def _outcome(self, curve: dict[int, Result]) -> Outcome:
         """Drops the added sizes that the table does just as well without."""
         kept = _measured(curve)
-        truth, needless = Curve(_pairs(kept)), []
+        truth, needless = LookupTable(_pairs(kept)), []
         for row in [row for row in kept if row.refined]:
             index = kept.index(row)
             low, high = kept[index - 1].message_bytes, kept[index + 1].message_bytes
-            table = Curve(_pairs(kept[:index] + kept[index + 1 :]))
-            at_point = abs((table.look_up(row.message_bytes).time_us or 0) / (row.time_us or 1) - 1)
+            table = LookupTable(_pairs(kept[:index] + kept[index + 1 :]))
+            at_point = abs(table.time_inside(row.message_bytes) / row.time_us - 1)
             if max(at_point, *_errors(table, truth, low, high)) <= max(self.tolerance / 2, row.uncertainty):
                 needless.append(kept.pop(index))
-        table = Curve(_pairs(kept))
+        table = LookupTable(_pairs(kept))
         gaps, noisy_gaps = [], 0
         for below, above in pairwise(kept):
             errors = _errors(table, truth, below.message_bytes, above.message_bytes)
@@ -120,10 +120,10 @@ class Refiner:
         )
 
 
-def _measured(curve: dict[int, Result]) -> list[Result]:
-    return [curve[size] for size in sorted(curve) if curve[size].status == "ok"]
+def _measured(curve: dict[int, Result]) -> list[Measurement]:
+    return timed_and_right(curve[size] for size in sorted(curve))
 
 
-def _case(like: Result, message_bytes: int) -> Result:
+def _case(like: Result, message_bytes: int) -> Case:
     size = COLLECTIVES[like.collective].whole_bytes(message_bytes, like.num_devices)
     return replace(like.case, size_bytes=size, message_bytes=message_bytes, refined=True)

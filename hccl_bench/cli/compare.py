@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import emit, emit_json, emit_records, format_option, parsed
+from hccl_bench.base.parsers import parsed
+from hccl_bench.cli.common import emit, emit_json, emit_records, format_option, tell
 
 
 @click.command(short_help="Say whether the new runs are slower than the base.")
@@ -27,7 +28,6 @@ def compare(base: str, new: str, threshold: str, strict: bool, output_format: st
     from hccl_bench.analysis import compare as analysis
     from hccl_bench.base.parsers import above
     from hccl_bench.report import comparison
-    from hccl_bench.report.progress import tell
     from hccl_bench.store.datasets import open_datasets
 
     percent = parsed("--threshold", threshold, above(0))

@@ -8,6 +8,7 @@ from hccl_bench.base.units import plural
 from hccl_bench.importers.log_repeats import LoggedCurve, label_experiments, merged
 from hccl_bench.importers.log_runs import TIMINGS, Given, LoggedRun
 from hccl_bench.importers.log_tables import Table, read_tables
+from hccl_bench.model.case import CaseKey, Curve
 from hccl_bench.model.result import Measurement, by_curve
 
 __all__ = ["TIMINGS", "Given", "Imported", "import_logs"]
@@ -28,7 +29,7 @@ def import_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) 
     if len(given.timings) not in (0, 1, len(paths)):
         raise UserError(f"--timing has {len(given.timings)} names for {plural(len(paths), 'file')}; give one for each")
     imported, rows, empty = Imported(), [], 0
-    curves: dict[tuple[object, ...], list[LoggedCurve]] = {}
+    curves: dict[Curve, list[LoggedCurve]] = {}
     for index, path in enumerate(paths):
         timing = given.timings[index % len(given.timings)] if given.timings else None
         for table in _tables_with_rows(path, imported.warnings):
@@ -76,7 +77,7 @@ def _tables_with_rows(path: Path, warnings: list[str]) -> list[Table]:
 
 
 def _merge_repeats(rows: list[Measurement], imported: Imported) -> None:
-    repeats: dict[tuple[object, ...], list[Measurement]] = {}
+    repeats: dict[CaseKey, list[Measurement]] = {}
     for row in rows:
         repeats.setdefault(row.key, []).append(row)
     imported.rows = [merged(each) for each in repeats.values()]

@@ -5,10 +5,15 @@ from typing import Any
 
 from hccl_bench.analysis.compare import CaseVerdict, Comparison, Unmeasured
 from hccl_bench.base.units import format_number, format_size, plural
+from hccl_bench.model.case import CURVE_FIELDS
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.terminal import size_range
 from hccl_bench.report.text import columns, paragraphs, wrap
 
+_FIRST_AXES = (
+    *("collective", "dtype", "reduce_op", "root", "num_devices", "topology_tier"),
+    *("algorithm", "env", "groups", "skew", "cache", "timing", "ranks"),
+)
 _HEADLINES = {"regression": "Regression", "inconclusive": "Inconclusive", "no_regression": "No regression"}
 
 
@@ -90,7 +95,12 @@ def _unmeasured(heading: str, cases: list[Unmeasured]) -> list[str]:
 
 
 def _axes(row: Result) -> dict[str, Any]:
-    return {axis: getattr(row, axis) for axis in (*CURVE_AXES, "ranks")}
+    return {name: getattr(row, name) for name in _FIRST_AXES}
+
+
+def _further_axes(row: Result) -> dict[str, Any]:
+    """Those that were added later, and so come after the verdict."""
+    return {name: getattr(row, name) for name in CURVE_FIELDS if name not in _FIRST_AXES}
 
 
 def case_records(comparison: Comparison) -> list[dict[str, Any]]:
@@ -106,6 +116,7 @@ def case_records(comparison: Comparison) -> list[dict[str, Any]]:
             "curve_verdict": "",
             "new_status": row.status,
             "reason": row.reason,
+            **_further_axes(row),
         }
 
     def paired(case: CaseVerdict, curve: str) -> dict[str, Any]:
@@ -124,6 +135,7 @@ def case_records(comparison: Comparison) -> list[dict[str, Any]]:
 def comparison_data(comparison: Comparison) -> dict[str, Any]:
     curves = [
         _axes(curve.cases[0].row)
+        | _further_axes(curve.cases[0].row)
         | {"verdict": curve.verdict, "ratio": round(curve.ratio, 4)}
         | {"from_bytes": curve.stretch[0].row.size_bytes, "to_bytes": curve.stretch[-1].row.size_bytes}
         for curve in comparison.curves

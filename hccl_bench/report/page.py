@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from hccl_bench.base.units import format_number, plural
-from hccl_bench.model.result import by_curve
+from hccl_bench.model.result import by_curve, timed
 from hccl_bench.report import plots, terminal
 from hccl_bench.report.overview import curve_name, overview, provenance
 from hccl_bench.report.panels import scaling_panels, size_panels
@@ -35,7 +35,7 @@ def render_page(datasets: list[Dataset]) -> str:
     tables = [
         (curve_name(dataset, curve[0], len(datasets) > 1), *terminal.measurement_columns(curve))
         for dataset in datasets
-        for curve in by_curve([row for row in dataset.rows if row.time_us is not None])
+        for curve in by_curve(timed(dataset.rows))
     ]
     environment = Environment(
         loader=PackageLoader("hccl_bench.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True

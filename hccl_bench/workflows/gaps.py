@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from hccl_bench.hardware.devices import is_ascend_name
+from hccl_bench.hardware.devices import backend_of, is_ascend_name
 from hccl_bench.launch.assumed import assumed_inventory
 from hccl_bench.model.result import Result
 from hccl_bench.operations.collectives import COLLECTIVES
@@ -39,7 +39,7 @@ def _collection_options(database: Database) -> dict[str, object]:
     topology, device, origins = database.topology, database.device, database.provenance.origins
     timing = origins[-1]["timing"] if origins else "kernel" if is_ascend_name(device) else None
     return {
-        "backend": "gloo" if device.upper().startswith("CPU") else "hccl" if is_ascend_name(device) else "nccl",
+        "backend": backend_of(device).name,
         "device_name": device,
         "cann_version": database.config.cann_version if database.config else database.folder.name.removeprefix("v"),
         "grid": list(topology.grid) if topology and not topology.by_host else None,

@@ -2,10 +2,10 @@
 
 import math
 import random
-from dataclasses import replace
 
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.measure.loop import Loop, case_sets
+from hccl_bench.operations.registry import measured
 from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
@@ -28,11 +28,10 @@ def straight(row):
 def timed_rows(plan, clock=straight, noise=0.0, rng=random):
     rows = []
     for case in plan.rows:
-        row = replace(case)
+        row = case
         if case.status == "planned":
             time = estimate([[clock(case) * math.exp(rng.gauss(0, noise))] for _ in range(9)])
-            row = replace(case, status="ok", checked=True, ci_low_us=time.low, ci_high_us=time.high)
-            row.set_time(time.value)
+            row = measured(case, time.value, checked=True, ci_low_us=time.low, ci_high_us=time.high)
         rows.append(row)
     return rows
 
@@ -47,7 +46,7 @@ def write_run(out, target="allreduce", clock=straight, noise=0.0, facts=None, in
 
 
 class ClockedRanks:
-    """Stands in for the ranks: `clock(workload, rank)` gives each sample, in microseconds."""
+    """Stands in for the ranks: `clock(case, rank)` gives each sample, in microseconds."""
 
     scratch = ""
 
@@ -69,7 +68,7 @@ class ClockedRanks:
             return dict.fromkeys(ranks)
         case = self.prepared[arguments["case"]]
         each, calls = 1 if case["timer"] == "pipelined" else arguments["calls"], arguments["calls"]
-        samples = {rank: [self.clock(case["workload"], rank) / 1e6 for _ in range(each)] for rank in ranks}
+        samples = {rank: [self.clock(case["workload"]["case"], rank) / 1e6 for _ in range(each)] for rank in ranks}
         return {rank: {"samples": times, "elapsed": sum(times) / each * calls} for rank, times in samples.items()}
 
 

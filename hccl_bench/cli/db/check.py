@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from hccl_bench.base.errors import ExitCode
-from hccl_bench.cli.common import emit, emit_json, format_option
+from hccl_bench.cli.common import emit, emit_json, format_option, tell
 
 
 @click.command(short_help="Find errors and gaps, and how well it interpolates.")
@@ -24,7 +24,6 @@ def check(folder: Path, scenario: Path | None, output_format: str) -> int:
     from hccl_bench.analysis.audit import audit
     from hccl_bench.base.files import write_output
     from hccl_bench.report.audit import audit_data, audit_table
-    from hccl_bench.report.progress import tell
     from hccl_bench.store.database.folder import find_folder
     from hccl_bench.workflows.gaps import find_gaps
 

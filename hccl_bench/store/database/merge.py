@@ -10,17 +10,17 @@ from hccl_bench.base.units import format_size
 from hccl_bench.base.yaml_file import parse_yaml
 from hccl_bench.hardware.devices import is_ascend_name
 from hccl_bench.hardware.topology import Tier, Topology, format_grid
-from hccl_bench.model.result import Result, significant
+from hccl_bench.model.result import Result, significant, timed
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.comm_config import CONFIG_NAME, parse_config
 from hccl_bench.store.database.config_text import GENERATED, ConfigText, blank_config
 from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, Origin, Provenance, other_table_names
-from hccl_bench.store.database.table import CurveKey, Point, Table, format_table, point_of, row_of, table_path
+from hccl_bench.store.database.table import GroupShape, Point, Table, format_table, point_of, row_of, table_path
 from hccl_bench.timing.modes import fidelity
 
 DTYPE_TOLERANCE = 0.10
 
-Curve = tuple[str, CurveKey]
+FiledCurve = tuple[str, GroupShape]
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,14 @@ def grid_conflict(database: Database, topology: Topology) -> str:
     return f"its tiers are those of the grid {theirs}, not {ours}"
 
 
-def conflicts(database: Database, offer: Contribution) -> dict[Curve, str]:
+def conflicts(database: Database, contribution: Contribution) -> dict[FiledCurve, str]:
     """The offered curves that the folder already has in a form that stands, and how it differs."""
-    offered = dict.fromkeys((row.collective, (row.num_devices, int(row.topology_tier or 0))) for row in offer.rows)
-    if reason := grid_conflict(database, offer.topology):
+    offered = dict.fromkeys(
+        (row.collective, (row.num_devices, int(row.topology_tier or 0))) for row in contribution.rows
+    )
+    if reason := grid_conflict(database, contribution.topology):
         return dict.fromkeys(offered, reason)
-    found: dict[Curve, str] = {}
+    found: dict[FiledCurve, str] = {}
     for name, table in database.tables.items():
         if table.tierless:
             found |= {curve: "its table has no topology_tier column" for curve in offered if curve[0] == name}
@@ -60,8 +62,10 @@ def conflicts(database: Database, offer: Contribution) -> dict[Curve, str]:
                 origin = database.provenance.origin(table.collective.kernel, point)
                 if origin is None:
                     found[name, point.curve] = "it has rows of unknown origin there"
-                elif origin.method() != offer.origin.method() and not _truer(offer.origin, origin):
-                    found[name, point.curve] = f"its rows there have {origin.method()}, not {offer.origin.method()}"
+                elif origin.method() != contribution.origin.method() and not _truer(contribution.origin, origin):
+                    found[name, point.curve] = (
+                        f"its rows there have {origin.method()}, not {contribution.origin.method()}"
+                    )
     return found
 
 
@@ -69,16 +73,16 @@ def _truer(new: Origin, old: Origin) -> bool:
     return new.tuning == old.tuning and fidelity(new.timing) > fidelity(old.timing) > 0
 
 
-def _superseded(database: Database, offer: Contribution) -> set[Curve]:
+def _superseded(database: Database, contribution: Contribution) -> set[FiledCurve]:
     """The offered curves that the folder has from a less true timing, under the same settings."""
-    offered = {(row.collective, (row.num_devices, row.topology_tier)) for row in offer.rows}
+    offered = {(row.collective, (row.num_devices, row.topology_tier)) for row in contribution.rows}
     return {
         (name, point.curve)
         for name, table in database.tables.items()
         for point in table.points
         if (name, point.curve) in offered
         and (origin := database.provenance.origin(table.collective.kernel, point))
-        and _truer(offer.origin, origin)
+        and _truer(contribution.origin, origin)
     }
 
 
@@ -89,24 +93,24 @@ class Merge:
     database: Database
     keep_config_absent: bool = False
     counts: Counter[str] = field(default_factory=Counter)  # of rows added, updated and removed
-    refused: dict[Curve, str] = field(default_factory=dict)
-    superseded: set[Curve] = field(default_factory=set)
+    refused: dict[FiledCurve, str] = field(default_factory=dict)
+    superseded: set[FiledCurve] = field(default_factory=set)
     touched: set[str] = field(default_factory=set)
     to_back_up: set[Path] = field(default_factory=set)
     _stale_names: dict[str, set[str]] = field(default_factory=dict)  # from a config that was replaced
 
-    def add(self, offer: Contribution, replacing: bool) -> None:
-        database, clashing = self.database, conflicts(self.database, offer)
+    def add(self, contribution: Contribution, replacing: bool) -> None:
+        database, clashing = self.database, conflicts(self.database, contribution)
         if replacing and clashing:
-            self._clear(clashing, everything=bool(grid_conflict(database, offer.topology)))
+            self._clear(clashing, everything=bool(grid_conflict(database, contribution.topology)))
         else:
             self.refused |= clashing
-        if superseded := _superseded(database, offer) - clashing.keys():
+        if superseded := _superseded(database, contribution) - clashing.keys():
             self._clear(superseded, everything=False)
             self.superseded |= superseded
         accepted: dict[str, list[Point]] = {}
         noisy_keys: dict[str, set[str]] = {}
-        for row in offer.rows:
+        for row in timed(contribution.rows):
             point = point_of(row)
             if replacing or (row.collective, point.curve) not in clashing:
                 accepted.setdefault(row.collective, []).append(point)
@@ -118,14 +122,14 @@ class Merge:
             updated = len(keys & {point.key for point in table.points})
             self.counts.update(updated=updated, added=len(keys) - updated)
             table.put(points)
-            database.provenance.note(table.collective.kernel, points, offer.origin, noisy_keys.get(name, set()))
+            database.provenance.note(table.collective.kernel, points, contribution.origin, noisy_keys.get(name, set()))
             self.touched.add(name)
             if table.foreign:
                 self.to_back_up.add(table.path)
         if accepted:
-            self._describe(offer)
+            self._describe(contribution)
 
-    def _clear(self, curves: Collection[Curve], everything: bool) -> None:
+    def _clear(self, curves: Collection[FiledCurve], everything: bool) -> None:
         database = self.database
         for name, table in database.tables.items():
             kept = [point for point in table.points if not everything and (name, point.curve) not in curves]
@@ -141,8 +145,8 @@ class Merge:
             self._stale_names = other_table_names(database.config)
             database.config, database.config_text, database.provenance = None, None, Provenance()
 
-    def _describe(self, offer: Contribution) -> None:
-        database, topology, provenance = self.database, offer.topology, self.database.provenance
+    def _describe(self, contribution: Contribution) -> None:
+        database, topology, provenance = self.database, contribution.topology, self.database.provenance
         known = database.topology
         grid = tuple(map(max, known.grid, topology.grid)) if known and same_tiers(known, topology) else topology.grid
         provenance.grid, provenance.by_host = list(grid), topology.by_host
@@ -152,7 +156,7 @@ class Merge:
         if text is None or (topology.config_text and text.startswith(GENERATED)):
             text, provenance.measured_tiers = topology.config_text or blank_config(), {}
         config = ConfigText(text)
-        config.describe(offer.device, offer.version, grid)
+        config.describe(contribution.device, contribution.version, grid)
         config.set_tiers(self._tiers_to_write(config.tiers(), topology))
         database.config_text = config.text()
         database.config = parse_config(parse_yaml(CONFIG_NAME, database.config_text))
@@ -195,7 +199,7 @@ class Merge:
 
 def dtype_disagreement(table: Table) -> str:
     """The simulator never looks at the dtype, so a table's dtypes had better agree."""
-    by_size: dict[tuple[int, CurveKey], dict[str, Point]] = {}
+    by_size: dict[tuple[int, GroupShape], dict[str, Point]] = {}
     for point in table.points:
         by_size.setdefault((point.message_bytes, point.curve), {}).setdefault(point.dtype, point)
     spans = [sorted(points.values(), key=lambda point: point.duration_us) for points in by_size.values()]
@@ -217,7 +221,7 @@ def require_same_kind(database: Database, device: str) -> None:
         raise UserError(f"{database.folder} is the database of {database.device}, but these rows are of {device}")
 
 
-def describe_conflicts(folder: Path, found: dict[Curve, str]) -> list[str]:
+def describe_conflicts(folder: Path, found: dict[FiledCurve, str]) -> list[str]:
     """A line for each reason."""
     names: dict[str, list[str]] = {}
     for (collective, (devices, tier)), reason in found.items():

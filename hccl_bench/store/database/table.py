@@ -14,11 +14,15 @@ from hccl_bench.operations.registry import measured
 
 HEADER = ("message_bytes", "num_devices", "dtype", "topology_tier", "Duration(us)", "bandwidth_gbps")
 ANY_TIER = -1  # of the points in `Table.tierless`
-_DURATIONS = ("Average Duration(us)", "Profiling Average Duration(us)", "Duration(us)")  # as the simulator prefers them
-_COLUMNS = dict(zip(HEADER, (int, int, str, int, float, float), strict=True)) | dict.fromkeys(_DURATIONS, float)
+DURATION_COLUMNS = (
+    "Average Duration(us)",
+    "Profiling Average Duration(us)",
+    "Duration(us)",
+)  # as the simulator prefers them
+_COLUMNS = dict(zip(HEADER, (int, int, str, int, float, float), strict=True)) | dict.fromkeys(DURATION_COLUMNS, float)
 _DTYPE_ORDER = {dtype.database_name: index for index, dtype in enumerate(DTYPES.values())}
 
-CurveKey = tuple[int, int]  # devices and tier: all that the simulator tells rows apart by
+GroupShape = tuple[int, int]  # devices and tier: all that the simulator tells rows apart by
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Point:
     user_cells: tuple[str, ...] = field(default=(), compare=False)  # under `Table.user_columns`
 
     @property
-    def curve(self) -> CurveKey:
+    def curve(self) -> GroupShape:
         return self.num_devices, self.tier
 
     @property
@@ -62,9 +66,9 @@ class Table:
         self.points = [point for point in self.points if point.key not in keys]
         self.points += [replace(point, user_cells=written.get(point.key, ())) for point in points]
 
-    def curves(self) -> dict[CurveKey, list[Point]]:
+    def curves(self) -> dict[GroupShape, list[Point]]:
         """In file order, which decides exact hits."""
-        found: dict[CurveKey, list[Point]] = {}
+        found: dict[GroupShape, list[Point]] = {}
         for point in self.points:
             found.setdefault(point.curve, []).append(point)
         return found
@@ -92,7 +96,7 @@ def read_points(path: Path, collective: Collective, problems: list[str] | None =
     sheet = read_table(path, _COLUMNS, HEADER[:3])
     others = [place for place in range(len(sheet.titles)) if place not in sheet.places.values()]
     added = [place for place in others if sheet.titles[place] or any(line.cells[place] for line in sheet.lines)]
-    foreign = sheet.has_remarks or sum(name in sheet.places for name in _DURATIONS) > 1
+    foreign = sheet.has_remarks or sum(name in sheet.places for name in DURATION_COLUMNS) > 1
     table = Table(path, collective, foreign=foreign, user_columns=tuple(unescape(sheet.titles[at]) for at in added))
     points = table.points if "topology_tier" in sheet.places else table.tierless
     for line in sheet.lines:
@@ -109,7 +113,7 @@ def _point(line: Line, added: list[int]) -> Point:
     line.check_width()
     size, devices = _at_least(1, line, "message_bytes"), _at_least(1, line, "num_devices")
     tier = _at_least(0, line, "topology_tier") if "topology_tier" in line.sheet.places else ANY_TIER
-    duration = next((value for name in _DURATIONS if (value := line.decimal(name)) is not None), None)
+    duration = next((value for name in DURATION_COLUMNS if (value := line.decimal(name)) is not None), None)
     if duration is None or duration <= 0:
         raise line.error("Duration(us) must be a number above 0")
     dtype = match_dtype(line.text("dtype"))
