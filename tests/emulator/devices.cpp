@@ -1,0 +1,120 @@
+// What the host reports about its devices, and their memory, which is the host's own.
+#include <cstring>
+
+#include "streams.h"
+
+static thread_local int device = -1;
+
+int current_device() { return device; }
+const char* chip() { return setting("CHIP", "Ascend910B3"); }
+
+// A mask must ascend, and it ends at the first device that the host lacks.
+static int device_count() {
+  int mounted = number("DEVICES", 8), count = 0;
+  char* mask = getenv("ASCEND_RT_VISIBLE_DEVICES");
+  if (!mask) return mounted;
+  for (int previous = -1; isdigit(*mask); count++) {
+    int index = strtol(mask, &mask, 10);
+    if (index <= previous) return 0;
+    if (index >= mounted) break;
+    previous = index;
+    if (*mask == ',') mask++;
+  }
+  return count;
+}
+
+API const char* aclrtGetSocName() { return chip(); }
+API int aclsysGetCANNVersion(int, char* text) {
+  strcpy(text, setting("VERSION", "8.5.0"));
+  return 0;
+}
+API int aclsysGetVersionStr(char* package, char* text) {
+  if (strcasecmp(package, "driver")) return aclsysGetCANNVersion(0, text);
+  strcpy(text, "25.2.0");
+  return 0;
+}
+API int aclrtGetDeviceCount(u32* count) {
+  *count = device_count();
+  return 0;
+}
+API int aclrtSetDevice(int index) {
+  if (index < 0 || index >= device_count()) return fail(INVALID_DEVICE, "EE1001: Invalid device " + std::to_string(index) + ".");
+  device = index;
+  return 0;
+}
+API int aclrtGetDevice(int* index) {
+  if (device < 0) return NO_CONTEXT;
+  *index = device;
+  return 0;
+}
+API int aclrtGetCurrentContext(intptr_t* context) {
+  if (device < 0) return NO_CONTEXT;
+  *context = device + 1;
+  return 0;
+}
+API int aclrtSetCurrentContext(intptr_t context) {
+  device = context - 1;
+  return 0;
+}
+API int aclrtGetSysParamOpt(int, i64* value) {
+  *value = 0;
+  return 0;
+}
+API int aclGetDeviceCapability(u32, int kind, i64* value) {
+  const i64 cube_cores_vector_cores_l2[] = {20, 40, i64(number("L2_MIB", 192)) << 20};
+  *value = cube_cores_vector_cores_l2[kind % 3];
+  return 0;
+}
+API int aclrtGetDeviceInfo(u32 index, int, i64* value) { return aclGetDeviceCapability(index, 0, value); }
+
+SUCCEEDS(aclInit)
+SUCCEEDS(aclFinalize)
+SUCCEEDS(aclAppLog)
+SUCCEEDS(aclSetCompileopt)
+SUCCEEDS(aclmdlInitDump)
+SUCCEEDS(aclmdlFinalizeDump)
+SUCCEEDS(aclrtResetDevice)
+SUCCEEDS(aclrtSetDeviceSatMode)
+SUCCEEDS(aclrtSetOpWaitTimeout)
+SUCCEEDS(aclrtSetOpExecuteTimeOut)
+SUCCEEDS(aclrtSetSysParamOpt)
+SUCCEEDS(aclrtCtxSetSysParamOpt)
+SUCCEEDS(aclrtPeekAtLastError)
+SUCCEEDS(aclrtGetLastError)
+SUCCEEDS(MsprofRegisterCallback)
+
+// ---- Memory
+
+API int aclrtGetMemInfo(int, size_t* free, size_t* total) {
+  *free = *total = number("MEMORY_GIB", 61) * (1 << 30);
+  return 0;
+}
+API int aclrtMallocHost(void** block, size_t size) {
+  return posix_memalign(block, 512, size) ? fail(NO_MEMORY, "EL0004: Failed to allocate memory.") : 0;
+}
+API int aclrtMalloc(void** block, size_t size) {
+  if (int error = aclrtMallocHost(block, size)) return error;
+  memset(*block, 0xa5, size);  // a device hands out whatever its last user left
+  return 0;
+}
+API int aclrtMallocAlign32(void** block, size_t size) { return aclrtMalloc(block, size); }
+API int aclrtFree(void* block) {
+  free(block);
+  return 0;
+}
+API int aclrtFreeHost(void* block) { return aclrtFree(block); }
+API int aclrtMemset(void* to, size_t, int value, size_t size) {
+  memset(to, value, size);
+  return 0;
+}
+API int aclrtMemcpy(void* to, size_t, const void* from, size_t size) {
+  memmove(to, from, size);
+  return 0;
+}
+API int aclrtMemcpyAsync(void* to, size_t, const void* from, size_t size, int, Stream* stream) {
+  trace("aclrtMemcpyAsync bytes=%zu", size);
+  return submit(stream, [=](double& clock) {
+    memmove(to, from, size);
+    clock += local_us(size);
+  });
+}

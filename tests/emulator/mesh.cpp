@@ -1,0 +1,216 @@
+#include "mesh.h"
+
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <climits>
+#include <csignal>
+#include <cstring>
+#include <map>
+
+// ---- Communicators
+
+static std::map<std::string, Comm*> by_name;
+Comm* comm_named(const char* name) { return by_name.at(name); }
+
+static sockaddr_un address_of(const char* id, u32 rank) {
+  sockaddr_un address{AF_UNIX};
+  snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "cann-emulator-%.16s-%u", id, rank);
+  return address;
+}
+
+// Each rank calls those before it, and is called by those after it.
+static bool connect_all(Comm* comm, const char* id) {
+  int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_un own = address_of(id, comm->rank);
+  if (bind(listener, (sockaddr*)&own, sizeof own) || listen(listener, 128)) return false;
+  for (u32 peer = 0; peer < comm->rank; peer++) {
+    sockaddr_un address = address_of(id, peer);
+    int link = comm->sockets[peer] = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    while (connect(link, (sockaddr*)&address, sizeof address)) usleep(2000);
+    send(link, &comm->rank, sizeof comm->rank, 0);
+  }
+  for (u32 left = comm->size - comm->rank - 1, peer; left; left--) {
+    int link = TEMP_FAILURE_RETRY(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
+    if (recv(link, &peer, sizeof peer, MSG_WAITALL) != sizeof peer) return false;
+    comm->sockets[peer] = link;
+  }
+  close(listener);
+  const int ROOM = 1 << 20;  // fewer turns between two processes that share a core
+  for (int link : comm->sockets) setsockopt(link, SOL_SOCKET, SO_SNDBUF, &ROOM, sizeof ROOM);
+  return true;
+}
+
+API int HcclGetRootInfo(char* id) {
+  const int ROOT_INFO_BYTES = 4108;
+  u64 random;
+  if (getrandom(&random, sizeof random, 0) < 0) return HCCL_E_SYSCALL;
+  memset(id, 0, ROOT_INFO_BYTES);
+  sprintf(id, "%016lx", random);
+  return 0;
+}
+
+// The start of HcclCommConfig.
+struct Config {
+  char header[24];
+  int buffer_mb, deterministic;
+  char name[128];
+};
+
+API int HcclCommInitRootInfoConfig(u32 size, const char* id, u32 rank, const Config* config, Comm** made) {
+  trace("HcclCommInit ranks=%u rank=%u device=%d buffer=%d", size, rank, current_device(), config ? config->buffer_mb : -1);
+  Comm* comm = new Comm{size, rank, current_device(), std::vector<int>(size, -1), config && *config->name ? config->name : id};
+  if (!connect_all(comm, id)) return fail(HCCL_E_SYSCALL, "EI0006: Getting socket times out.");
+  *made = by_name[comm->name] = comm;
+  return 0;
+}
+API int HcclCommInitRootInfo(u32 size, const char* id, u32 rank, Comm** made) {
+  return HcclCommInitRootInfoConfig(size, id, rank, nullptr, made);
+}
+API int HcclCommDestroy(Comm* comm) {
+  trace("HcclCommDestroy ranks=%u", comm->size);
+  if (number("CRASH_AT_DESTROY", 0)) raise(SIGSEGV);
+  for (int link : comm->sockets) close(link);
+  return 0;
+}
+API int HcclGetCommAsyncError(Comm*, int* error) {
+  *error = 0;
+  return 0;
+}
+API int HcclGetCommName(Comm* comm, char* name) {
+  strcpy(name, comm->name.c_str());
+  return 0;
+}
+API u32 HcclGetCommConfigCapability() { return 11; }
+SUCCEEDS(HcclSetConfig)
+
+// ---- Moving data
+
+// What has yet to pass over one socket in one direction, in order.
+struct Flow {
+  int socket;
+  short direction;
+  std::vector<iovec> parts;
+
+  void move_some() {
+    msghdr message{.msg_iov = parts.data(), .msg_iovlen = std::min<size_t>(parts.size(), IOV_MAX)};
+    ssize_t moved = direction == POLLOUT ? sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) : recvmsg(socket, &message, MSG_DONTWAIT);
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    while (moved <= 0) pause();  // a lost peer is a hang, as on a device
+    auto part = parts.begin();
+    for (; part != parts.end() && size_t(moved) >= part->iov_len; part++) moved -= part->iov_len;
+    if (moved) *part = {(char*)part->iov_base + moved, part->iov_len - moved};
+    parts.erase(parts.begin(), part);
+  }
+};
+
+static void exchange(Comm* comm, const Pieces& sends, const Pieces& receives) {
+  std::vector<Flow> flows;
+  for (short direction : {POLLOUT, POLLIN})
+    for (int socket : comm->sockets) flows.push_back({socket, direction});
+  for (auto [pieces, first] : {std::pair{&sends, 0u}, {&receives, comm->size}})
+    for (const Piece& piece : *pieces)
+      if (piece.bytes) flows[first + piece.peer].parts.push_back({piece.data, piece.bytes});
+
+  std::vector<iovec>&own_out = flows[comm->rank].parts, &own_in = flows[comm->size + comm->rank].parts;
+  for (size_t i = 0; i < std::min(own_out.size(), own_in.size()); i++)
+    if (own_in[i].iov_base != own_out[i].iov_base) memmove(own_in[i].iov_base, own_out[i].iov_base, own_in[i].iov_len);
+  own_out.clear();
+  own_in.clear();
+
+  for (std::vector<pollfd> waiting;; waiting.clear()) {
+    for (Flow& flow : flows) {
+      if (!flow.parts.empty()) flow.move_some();
+      if (!flow.parts.empty()) waiting.push_back({flow.socket, flow.direction, 0});
+    }
+    if (waiting.empty()) return;
+    poll(waiting.data(), waiting.size(), -1);
+  }
+}
+
+// ---- The model
+
+struct Speed {
+  double latency_us, gb_s;
+};
+
+// SPEED_WHEN is a list of NAME=VALUE:latency factor:bandwidth factor. Every rule whose variable has that value applies.
+static Speed read_speed() {
+  Speed speed{number("LATENCY_US", 10), number("GB_S", 20)};
+  std::string rules = setting("SPEED_WHEN");
+  char* rest = rules.data();
+  while (char* rule = strtok_r(rest, ";", &rest)) {
+    char name[128], value[128];
+    double latency_factor, bandwidth_factor;
+    if (sscanf(rule, "%127[^=]=%127[^:]:%lf:%lf", name, value, &latency_factor, &bandwidth_factor) != 4) {
+      fprintf(stderr, "CANN_EMU_SPEED_WHEN: '%s' is not NAME=VALUE:latency_factor:bandwidth_factor\n", rule);
+      abort();
+    }
+    if (getenv(name) && !strcmp(getenv(name), value)) speed = {speed.latency_us * latency_factor, speed.gb_s * bandwidth_factor};
+  }
+  return speed;
+}
+
+static double duration(Comm* comm, u64 bytes) {
+  static const Speed speed = read_speed();
+  static const int slow_device = number("SLOW_DEVICE", -1);
+  double time = speed.latency_us + bytes / speed.gb_s / 1e3;
+  return comm->device == slow_device ? 3 * time : time;
+}
+
+void transfer(Comm* comm, const Pieces& sends, const Pieces& receives, u64 whole_bytes, double& clock) {
+  struct Timing {
+    double start, duration;
+  } own{clock, duration(comm, whole_bytes)};
+  std::vector<Timing> timings(comm->size, own);
+  std::vector<bool> named(comm->size);
+  for (const Pieces* pieces : {&sends, &receives})
+    for (const Piece& piece : *pieces) named[piece.peer] = true;
+
+  Pieces out, in;  // each peer's data follows its timing
+  for (u32 peer = 0; peer < comm->size; peer++)
+    if (named[peer]) {
+      out.push_back({peer, (char*)&own, sizeof own});
+      in.push_back({peer, (char*)&timings[peer], sizeof own});
+    }
+  out.insert(out.end(), sends.begin(), sends.end());
+  in.insert(in.end(), receives.begin(), receives.end());
+  exchange(comm, out, in);
+  for (Timing& theirs : timings) own = {std::max(own.start, theirs.start), std::max(own.duration, theirs.duration)};
+  clock = own.start + own.duration;
+}
+
+void reduce(Comm* comm, const Pieces& sends, char* to, Type type, Op op, u64 whole_bytes, double& clock) {
+  static thread_local std::vector<char> scratch;
+  const Piece& own = sends[comm->rank];
+  if (scratch.size() < (comm->size - 1) * own.bytes) scratch.resize((comm->size - 1) * own.bytes);
+  Pieces receives;
+  std::vector<const char*> parts;
+  for (u32 peer = 0, slot = 0; peer < comm->size; peer++) {
+    receives.push_back({peer, peer == comm->rank ? own.data : scratch.data() + slot++ * own.bytes, own.bytes});
+    parts.push_back(receives.back().data);
+  }
+  transfer(comm, sends, receives, whole_bytes, clock);
+  combine(parts, to, own.bytes / width(type), type, op);
+}
+
+// With a large buffer, each rank reduces only a share of it and hands that round. The modelled time is the same.
+void all_reduce(Comm* comm, char* from, char* to, u64 count, Type type, Op op, double& clock) {
+  u64 bytes = count * width(type);
+  bool in_shares = bytes > 64 << 10;
+  Pieces inputs, outputs, own_output;
+  for (u32 peer = 0; peer < comm->size; peer++) {
+    u64 start = in_shares ? count * peer / comm->size * width(type) : 0;
+    u64 end = in_shares ? count * (peer + 1) / comm->size * width(type) : bytes;
+    inputs.push_back({peer, from + start, end - start});
+    outputs.push_back({peer, to + start, end - start});
+  }
+  const Piece& own = outputs[comm->rank];
+  reduce(comm, inputs, own.data, type, op, bytes, clock);
+  if (!in_shares) return;
+  for (u32 peer = 0; peer < comm->size; peer++) own_output.push_back({peer, own.data, own.bytes});
+  exchange(comm, own_output, outputs);
+}

@@ -1,0 +1,25 @@
+// Communicators: a mesh of local sockets that really moves the data, and the model of how long a device would take.
+#pragma once
+#include "elements.h"
+
+struct Comm {
+  u32 size, rank;
+  int device;
+  std::vector<int> sockets;  // by peer
+  std::string name;
+};
+Comm* comm_named(const char* name);
+
+// Bytes to send to a peer, or room for what it sends.
+struct Piece {
+  u32 peer;
+  char* data;
+  u64 bytes;
+};
+using Pieces = std::vector<Piece>;
+
+// Each of these is one call. It starts when the last peer that it names arrives, and takes latency + whole_bytes / bandwidth.
+void transfer(Comm* comm, const Pieces& sends, const Pieces& receives, u64 whole_bytes, double& clock);
+// `sends` has a piece for each rank, in order. This rank combines the pieces that are meant for it.
+void reduce(Comm* comm, const Pieces& sends, char* to, Type type, Op op, u64 whole_bytes, double& clock);
+void all_reduce(Comm* comm, char* from, char* to, u64 count, Type type, Op op, double& clock);

@@ -1,0 +1,22 @@
+// Streams. Each keeps a clock of its own, on which work takes its modelled time, however long the CPU needs for it.
+#pragma once
+#include <functional>
+
+#include "host.h"
+
+// Does its work, and moves the stream's clock from its start to its end.
+using Task = std::function<void(double& clock)>;
+struct Stream;
+
+// Queues a task, or adds it to the graph that is being captured. Blocks while the stream's queue is full.
+int submit(Stream* stream, Task task);
+bool has_unfinished_task(Stream* stream);
+
+// From now on every synchronisation and launch fails, as after a fault on a device.
+void break_device();
+
+bool capturing();
+void capture(Task task);
+
+// A kernel that writes this much of the device's own memory.
+inline double local_us(u64 bytes) { return 2 + bytes / 1e6; }
