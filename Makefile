@@ -2,14 +2,20 @@ PYTHON ?= python3
 # Where pip's default index offers only torch's CUDA build, set this to PyTorch's CPU index.
 TORCH_INDEX ?=
 BIN = .venv/bin
+# For test-npu: the version of torch and torch-npu, and the environment that gets them.
+TORCH ?= 2.7.1
+NPU_ENV ?= build/torch-$(TORCH)
 
-.PHONY: run test lint clean
+.PHONY: run test test-npu lint clean
 
 run: .venv/installed
 	$(BIN)/hccl-bench run $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -rfEs $(ARGS)
+
+test-npu: $(NPU_ENV)/installed
+	$(NPU_ENV)/bin/python -m pytest -m npu --require-rig -rfEs $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -21,6 +27,13 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) -c constraints.txt torch
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(NPU_ENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q --no-deps $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch==$(TORCH)
+	tests/emulator/without-cuda $(@D)/bin/python
+	$(@D)/bin/python -m pip install -q -e . pytest pytest-timeout pytest-xdist
 	touch $@
 
 clean:
