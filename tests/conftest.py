@@ -30,6 +30,13 @@ def npu(request):
         pytest.skip(str(reason))
 
 
+@pytest.fixture
+def ascend_950(npu):
+    if not rig.wheel_has("Ascend950"):
+        pytest.skip(f"torch-npu {rig.TORCH} does not know the 950")
+    return npu | {"CANN_EMU_CHIP": "Ascend950PR_9599", "CANN_EMU_MEMORY_GIB": "110"}
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     """Each test has a folder and an environment of its own."""

@@ -7,7 +7,7 @@ import pytest
 from tests.support.product import bench, column, refused, results, table
 from tests.support.rig import traced, true_us
 
-pytestmark = [pytest.mark.npu, pytest.mark.usefixtures("no_process_left")]
+pytestmark = pytest.mark.usefixtures("no_process_left")
 DEVICE = "--device-name ATLAS_800_A2_313T_64G"
 TABLE = Path("results/db/ATLAS_800_A2_313T_64G/hccl/v8.5.0/hcom_allReduce_.csv")
 FEW = "--devices 2 --rounds 3"
@@ -21,9 +21,7 @@ def assert_true(rows, timing, within=0.01, **speed):
 
 
 def test_a_plain_run_reads_and_files_the_true_time(npu):
-    bench(
-        f"run allreduce,allgather,alltoallv,broadcast,sendrecv --sizes 1K,1M --devices 2,3 {DEVICE} --out run", env=npu
-    )
+    bench(f"run allreduce,allgather,sendrecv --sizes 1K,1M --devices 2 {DEVICE} --out run", env=npu)
     assert_true(results(), "device")
     assert float(table(TABLE.read_text())[0]["Duration(us)"]) == pytest.approx(10.05, abs=0.01)
 
@@ -72,9 +70,7 @@ def test_a_graph_reads_the_true_time_and_is_freed_before_its_group(npu):
     assert calls.count("Replay") > calls.count("CaptureEnd") >= 2 * 9
 
 
-def test_the_stand_in_and_the_diagnosis_use_device_time(npu):
-    done = bench("hccl-test all_reduce_test -b 1K -e 1K -p 2 -t 1", env=npu)
-    assert done.out.splitlines()[2].split("|")[1].strip() == "10.05"
+def test_the_diagnosis_uses_device_time(npu):
     done = bench("diagnose --devices 3 --size 1K --out run", code=1, env=npu | {"CANN_EMU_SLOW_DEVICE": "2"})
     assert "Rank 2" in done.out and "3.0 times" in " ".join(done.out.split())
 

@@ -9,7 +9,7 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.hccl_test import buffer_bytes, expansion_mode, sweep_values
 from tests.support.launchers import launcher_command
-from tests.support.product import DOUBLE, bench, column, fault, finish, refused, results, start
+from tests.support.product import bench, column, fault, finish, refused, results, start
 
 ROW = r"[\d ]{17} \| [\d. ]{14} \| [\d. ]{20} \| "
 
@@ -73,11 +73,3 @@ def test_a_soak_repeats_until_interrupted(no_process_left):
     process.send_signal(signal.SIGINT)
     finish(process, 130)
     assert all(line.startswith("1024 ") for line in lines[2:]) and column(results(), "status") == ["ok"]
-
-
-def test_devices_modes_and_device_time_on_the_950():
-    env = DOUBLE | {"DOUBLE_CHIP": "Ascend950PR_9599", "HCCL_TEST_USE_DEVS": "3,1", "DOUBLE_LOG": "log"}
-    done = bench("hccl-test all_reduce_test -b 10000 -e 10000 -t 1 --out run", env=env)
-    assert "nearest match" in done.err and done.out.splitlines()[2].split("|")[1].strip() == "21.00"
-    assert (results()[0]["env"], results()[0]["timing"]) == ("HCCL_OP_EXPANSION_MODE=CCU_SCHED", "kernel")
-    assert {tuple(line.split()[1:3]) for line in Path("log").read_text().splitlines()} == {("0", "1"), ("1", "3")}

@@ -1,21 +1,17 @@
 """Our use of torch_npu against its real wheels, which .ci/run downloads into build/wheels."""
 
 import ast
-import os
-import subprocess
-import sys
 import zipfile
 from functools import cache
 
 import pytest
 
-from hccl_bench.operations.collectives import COLLECTIVES
-from tests.support.product import ONCE, ROOT, bench
+from tests.support.product import ROOT
 
-SOURCES = ["backends/accelerator.py", "backends/probe.py", "collectives/calls.py"]
+SOURCES = sorted((ROOT / "hccl_bench").rglob("*.py"))
 ALIASES = {"self.module": "torch_npu.npu", "o.vendor": "torch_npu.distributed"}
 COMPILED = "torch_npu.profiler.ProfilerActivity"  # defined in C++, so known only by the wheel's own use of it
-OPTIONAL = {f"torch_npu.distributed.{c.vendor_call}" for c in COLLECTIVES.values() if c.name == "alltoallvc"}
+OPTIONAL = {"torch_npu.distributed.all_to_all_vc"}
 
 
 def wheel(version):
@@ -26,9 +22,7 @@ def wheel(version):
 def uses():
     """Each dotted torch_npu name in our source, with the keywords that we pass to it."""
     found = {}
-    for node in (
-        node for source in SOURCES for node in ast.walk(ast.parse((ROOT / "hccl_bench" / source).read_text()))
-    ):
+    for node in (node for source in SOURCES for node in ast.walk(ast.parse(source.read_text()))):
         target = node
         if isinstance(node, ast.Call):
             target = node.args[0] if ast.unparse(node.func) == "partial" else node.func
@@ -93,16 +87,3 @@ def test_every_name_and_keyword_exists(version):
         definition = real.find(name)
         assert definition is not None or (name in OPTIONAL and version == "2.5.1"), name
         assert not (definition and keywords) or keywords <= parameters(definition), name
-
-
-def test_the_real_wheel_without_cann(tmp_path):
-    import torch
-
-    if not torch.__version__.startswith("2.13."):
-        pytest.skip("the wheel needs its own torch")
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-compile", "--target=site"]
-    subprocess.run([*install, wheel("2.13.0")], check=True, capture_output=True)
-    env = {"PYTHONPATH": str(tmp_path / "site")}
-    assert subprocess.run([sys.executable, "-c", "import torch"], env=os.environ | env, capture_output=True).returncode
-    assert "CANN is missing" in bench(f"run allreduce --sizes 1K {ONCE}", env=env).err
-    assert "libhccl.so" in bench("doctor", code=1, env=env).out

@@ -40,9 +40,10 @@ static const char* OPS[] = {"sum", "prod", "max", "min", "none"};
 static const Dtype& dtype_of(int dtype) { return DTYPES[size_t(dtype) < std::size(DTYPES) ? dtype : RESERVED]; }
 Type element_type(int dtype) { return dtype_of(dtype).type; }
 
-static int unsupported(const Call& call, const char* parameter, const char* value) {
-  return fail(HCCL_E_NOT_SUPPORT, std::string("EI0003: In [") + call.function + "], value [" + value + "] for parameter [" +
-                                      parameter + "] is invalid. Reason: The collective communication operator has an invalid argument.");
+// HCCL blames the dtype even where it is the operator that it lacks, and says "not supported" only in its log.
+static int unsupported(const char* check, const Dtype& dtype) {
+  return fail(HCCL_E_NOT_SUPPORT, std::string("EI0003: In [") + check + "], value [" + dtype.name +
+                                      "] for parameter [dataType] is invalid. Reason: The collective communication operator has an invalid argument.");
 }
 
 static int refusal(const Call& call) {
@@ -52,8 +53,8 @@ static int refusal(const Call& call) {
   const Dtype& dtype = dtype_of(call.dtype);
   bool uneven = !strcmp(call.function, "HcclReduceScatterV");
   int chips = call.op == NO_OP ? dtype.moves : uneven ? dtype.reduces_unevenly : dtype.reduces;
-  if (!(chips & here)) return unsupported(call, "dataType", dtype.name);
-  if (call.op == PROD && (no_prod || !dtype.multiplies || (uneven && here != A950))) return unsupported(call, "op", "prod");
+  if (!(chips & here)) return unsupported("CheckDataType", dtype);
+  if (call.op == PROD && (no_prod || !dtype.multiplies || (uneven && here != A950))) return unsupported("CheckReduceDataType", dtype);
   if (capturing() && strstr(("," + std::string(setting("NO_CAPTURE")) + ",").c_str(), ("," + std::string(call.function) + ",").c_str()))
     return fail(HCCL_E_NOT_SUPPORT, std::string("EI9999: [") + call.function + "] does not support stream capture in this mode.");
   if (call.whole_bytes == failing_bytes) return fail(HCCL_E_INTERNAL, std::string("EI9999: Inner error in [") + call.function + "].");

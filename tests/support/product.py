@@ -17,7 +17,6 @@ SHARED = ROOT.parent / "shared" / "data"
 PRODUCT = [sys.executable, "-m", "hccl_bench"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 ONCE = "-n 1 --rounds 1 -w 0"  # when only the check and the rows matter
-DOUBLE = {"PYTHONPATH": str(SUPPORT / "double"), "PATH": f"{SUPPORT / 'double/bin'}:{os.environ['PATH']}"}
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public sample files")
 

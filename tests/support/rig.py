@@ -18,6 +18,7 @@ from filelock import FileLock
 
 ROOT = Path(__file__).parents[2]
 EMULATOR = ROOT / "tests/emulator"
+DOUBLE = ROOT / "tests/support/double"
 WHEELS = ROOT / "build/wheels"
 BUILT = ROOT / "build/rig"
 TORCH = version("torch").partition("+")[0]  # torch-npu carries the version of the torch that it needs
@@ -110,6 +111,25 @@ def environment():
     return {
         name: os.pathsep.join(filter(None, [str(folder), os.environ.get(name)])) for name, folder in folders.items()
     }
+
+
+def wheel_has(name):
+    """Whether this release of torch-npu knows a function or a chip."""
+    return name.encode() in (site() / "torch_npu/lib/libtorch_npu.so").read_bytes() or any(
+        name in path.read_text() for path in (site() / "torch_npu/distributed").glob("*.py")
+    )
+
+
+def with_profiler(npu):
+    """That environment with the double of the profiler, which `--timing kernel` needs."""
+    return npu | {
+        "PYTHONPATH": f"{DOUBLE}{os.pathsep}{npu['PYTHONPATH']}",
+        "PATH": f"{DOUBLE / 'bin'}{os.pathsep}{os.environ['PATH']}",
+    }
+
+
+def without_cann(npu):
+    return {"PYTHONPATH": npu["PYTHONPATH"]}
 
 
 if __name__ == "__main__":
