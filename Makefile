@@ -15,6 +15,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -rfEs $(ARGS)
 
 test-npu: $(NPU_ENV)/installed
+	$(NPU_ENV)/bin/python -m tests.support.rig >/dev/null
 	$(NPU_ENV)/bin/python -m pytest -m npu --require-rig -rfEs $(ARGS)
 
 lint: .venv/installed
