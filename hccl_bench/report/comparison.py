@@ -8,7 +8,7 @@ from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.model.case import CURVE_FIELDS
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.terminal import size_range
-from hccl_bench.report.text import columns, paragraphs, wrap
+from hccl_bench.report.text import columns, number_columns, paragraphs, wrap
 
 _FIRST_AXES = (
     *("collective", "dtype", "reduce_op", "root", "num_devices", "topology_tier"),
@@ -43,7 +43,7 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
             ]
             blocks.append(
                 wrap(changed[0].row.curve.title())
-                + columns(["size", "base us", "new us", "time", "verdict"], cells, ">>>><", "  ")
+                + number_columns(["size", "base us", "new us", "time", "verdict"], cells)
             )
     blocks.append([line for row in comparison.now_wrong for line in wrap(f"WRONG: {row.title()}: {row.reason}")])
     blocks += [

@@ -20,7 +20,8 @@ def verdict(diagnosis: Diagnosis, locations: Mapping[int, RankLocation]) -> list
 def _sentence(finding: Finding, locations: Mapping[int, RankLocation]) -> str:
     def who(rank: int) -> str:
         location = locations[rank]
-        return f"rank {rank} (host {location.host}, {'CPU' if location.physical is None else f'device {location.physical}'})"
+        device = "CPU" if location.physical is None else f"device {location.physical}"
+        return f"rank {rank} (host {location.host}, {device})"
 
     first, ratio = finding.ranks[0], f"{finding.ratio:.1f} times as long as"
     host = f"host {locations[first].host} ({name_ranks(finding.ranks)})"

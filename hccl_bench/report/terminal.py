@@ -8,7 +8,7 @@ from hccl_bench.analysis.winners import contests
 from hccl_bench.base.units import format_number, format_ranks, format_size, plural
 from hccl_bench.model.result import Measurement, Result, by_curve, timed
 from hccl_bench.plan.env_axis import env_values
-from hccl_bench.report.text import columns, paragraphs, wrap
+from hccl_bench.report.text import number_columns, paragraphs, wrap
 from hccl_bench.timing.modes import host_bound
 
 _LOG_LABELS = ("log", "backend", "zero_copy", "symmetric_memory")
@@ -87,7 +87,7 @@ def results_table(rows: list[Result]) -> str:
                 index = header.index(spare)
                 for line in (header, *cells):
                     del line[index]
-            block += columns(header, cells, ">" * (len(header) - 1) + "<", "  ")
+            block += number_columns(header, cells)
         elif planned := [row for row in curve if row.status == "planned"]:
             block += [
                 f"  {size_range(planned[0].size_bytes, planned[-1].size_bytes)} planned: {plural(len(planned), 'size')}"

@@ -2,6 +2,8 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from hccl_bench.base.errors import printable
 
@@ -14,22 +16,33 @@ def wrap(text: str, indent: str = "", hang: str = "  ") -> list[str]:
     )
 
 
+def rendered(renderable: Any, width: int = WIDTH) -> list[str]:
+    """One of rich's tables or trees, as plain ASCII-drawn lines."""
+    from rich.console import Console
+
+    console = Console(width=width, color_system=None, force_jupyter=False, markup=False, emoji=False, highlight=False)
+    lines = console.render_lines(renderable, replace(console.options, encoding="ascii"), pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
 def columns(header: Sequence[str], rows: Iterable[Sequence[object]], align: str, indent: str = "") -> list[str]:
-    """`align` has '<' or '>' for each column. The last column wraps, if it must."""
-    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    """`align` has '<' or '>' for each column. Left-aligned columns wrap where they must."""
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for title, side in zip(header, align, strict=True):
+        table.add_column(Text(title), justify="left" if side == "<" else "right", no_wrap=side == ">", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    return [indent + line for line in rendered(table, WIDTH - len(indent))]
+
+
+def number_columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Figures by size, each row with a closing remark. A sweep has too many such rows for rich, at 1 ms each."""
+    cells = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        padded = [f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)]
-        line = (indent + "  ".join(padded)).rstrip()
-        start = len(indent) + sum(widths[:-1]) + 2 * (len(widths) - 1)
-        if len(line) <= WIDTH or align[-1] == ">":
-            lines.append(line)
-        elif WIDTH - start >= 20:
-            lines += textwrap.wrap(row[-1], WIDTH, initial_indent=line[:start], subsequent_indent=" " * start)
-        else:
-            lines += [line[:start].rstrip(), *wrap(row[-1], indent + "    ", "")]
-    return lines
+    return ["  " + "  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in cells]
 
 
 def paragraphs(blocks: Iterable[Sequence[str]]) -> str:

@@ -1,8 +1,10 @@
 """A proved algorithm tree: its shape, ownership, traffic and predicted time."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from rich.text import Text
+from rich.tree import Tree
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_number, format_size, plural
@@ -11,8 +13,9 @@ from hccl_bench.operations.trees.cost import Traffic
 from hccl_bench.operations.trees.ownership import Algorithm, Stage
 from hccl_bench.operations.trees.steps import Slots
 from hccl_bench.operations.trees.tree import Leaf, Node, label
-from hccl_bench.report.text import columns, paragraphs, wrap
+from hccl_bench.report.text import columns, paragraphs, rendered, wrap
 
+_UNWRAPPED = 10_000
 Links = list[tuple[float, float]]  # each level's latency in us and GB/s
 
 
@@ -48,7 +51,7 @@ class TreeFacts:
             "name": self.name, "collective": algorithm.collective, "grid": algorithm.sizes[::-1], "proved": True,
             "size_bytes": self.slots.count * self.itemsize, "steps": len(traffic.steps), "loops": len(self.slots.loops),
             "scratch_bytes": self.slots.scratch(algorithm.collective) * self.itemsize, "levels": levels,
-            "tree": [{"node": node, "ownership": owns} for node, owns in self._rows(algorithm.root, "", "")],
+            "tree": [{"node": node, "ownership": owns} for node, owns in self._rows()],
             "predicted_us": self.links and traffic.predict_us(self.links),
         }  # fmt: skip
 
@@ -74,13 +77,15 @@ class TreeFacts:
             [totals, predicted, *wrap(proved, hang="")],
         ])  # fmt: skip
 
-    def _rows(self, node: Node, branch: str, trunk: str) -> Iterator[tuple[str, str]]:
-        describe = self.algorithm.describe
-        yield (
-            branch + label(node),
-            f"{describe(node.before)} -> {describe(node.after)}" if isinstance(node, Stage) else "",
-        )
-        children = () if isinstance(node, Leaf) else node.children
-        for index, child in enumerate(children, start=1):
-            last = index == len(children)
-            yield from self._rows(child, trunk + ("`- " if last else "|- "), trunk + ("   " if last else "|  "))
+    def _rows(self) -> list[tuple[str, str]]:
+        """Each node as it is drawn, with what rank 0 owns before and after it."""
+        describe, ownership = self.algorithm.describe, []
+
+        def add(parent: Tree, node: Node) -> Tree:
+            branch = parent.add(Text(label(node)))
+            ownership.append(f"{describe(node.before)} -> {describe(node.after)}" if isinstance(node, Stage) else "")
+            for child in () if isinstance(node, Leaf) else node.children:
+                add(branch, child)
+            return branch
+
+        return list(zip(rendered(add(Tree(""), self.algorithm.root), _UNWRAPPED), ownership, strict=True))
