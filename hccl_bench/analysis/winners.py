@@ -1,12 +1,14 @@
 """Which value of an axis, such as a setting or an algorithm, is fastest over which sizes."""
 
 from dataclasses import dataclass, replace
-from itertools import groupby
 from statistics import geometric_mean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hccl_bench.model.case import AXES, Curve
-from hccl_bench.model.result import Measurement, Result, timed_and_right
+from hccl_bench.model.case import AXES
+from hccl_bench.model.result import Result, timed_and_right
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -25,23 +27,29 @@ class Contest:
 
 
 def contests(rows: list[Result], axis: str) -> list[Contest]:
-    fields: dict[Curve, dict[int, list[Measurement]]] = {}
+    import pandas as pd  # only a sweep with rivals needs it
+
     usual: dict[str, Any] = {axis: AXES[axis].default}
-    for row in timed_and_right(rows):
-        fields.setdefault(replace(row.curve, **usual), {}).setdefault(row.size_bytes, []).append(row)
-    found = []
-    for curve, by_size in fields.items():
-        races = [sorted(race, key=lambda row: row.time_us) for _, race in sorted(by_size.items()) if len(race) > 1]
-        stretches = [
-            _stretch(winner, list(won)) for winner, won in groupby(races, key=lambda race: getattr(race[0], axis))
-        ]
-        found += [Contest(curve.title(), stretches)] if stretches else []
-    return found
-
-
-def _stretch(winner: str, races: list[list[Measurement]]) -> Stretch:
-    leads = [race[1].time_us / race[0].time_us for race in races]
-    apart = [lead - 1 > race[0].uncertainty + race[1].uncertainty for lead, race in zip(leads, races, strict=True)]
-    return Stretch(
-        winner, races[0][0].size_bytes, races[-1][0].size_bytes, geometric_mean(leads), 2 * sum(apart) > len(apart)
+    frame = pd.DataFrame(
+        [
+            (replace(row.curve, **usual), row.size_bytes, getattr(row, axis), row.time_us, row.uncertainty)
+            for row in timed_and_right(rows)
+        ],
+        columns=["curve", "size", "rival", "time", "uncertainty"],
     )
+    frame["curve"], curves = pd.factorize(frame["curve"])
+    frame = frame.sort_values(["curve", "size", "time"], kind="stable")
+    place = frame.groupby(["curve", "size"]).cumcount()
+    races = frame[place == 0].merge(frame[place == 1], on=["curve", "size"], suffixes=("", "_next"))
+    races["lead"] = races["time_next"] / races["time"]
+    races["apart"] = races["lead"] - 1 > races["uncertainty"] + races["uncertainty_next"]
+    races["stretch"] = (races["rival"] != races["rival"].shift()).cumsum()
+    return [
+        Contest(curves[own["curve"].iloc[0]].title(), [_stretch(won) for _, won in own.groupby("stretch")])
+        for _, own in races.groupby("curve")
+    ]
+
+
+def _stretch(won: "pd.DataFrame") -> Stretch:
+    first, last = int(won["size"].min()), int(won["size"].max())
+    return Stretch(won["rival"].iloc[0], first, last, geometric_mean(won["lead"]), bool(won["apart"].mean() > 0.5))

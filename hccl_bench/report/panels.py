@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
 from hccl_bench.base.units import format_size
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.store.run_folder import Dataset
@@ -24,33 +26,32 @@ class Panel:
     series: list[Series]
 
 
-def _named(members: list[tuple[list[str], list[Result]]]) -> Panel:
+_SPLITS = (["collective"], ["dtype", "reduce_op"], ["topology_tier"], ["num_devices"])
+
+
+def _named(curves: pd.DataFrame) -> Panel:
     """What all its curves share goes in the title, and the rest in their labels."""
-    shared = [part for part in members[0][0] if all(part in parts for parts, _ in members)]
-    labels = [", ".join(part for part in parts if part not in shared) for parts, _ in members]
+    shared = [part for part in curves["parts"].iloc[0] if all(part in parts for parts in curves["parts"])]
     series = [
-        Series(label or "measured", colour, rows)
-        for label, colour, (_, rows) in zip(labels, COLOURS, members, strict=False)
+        Series(", ".join(part for part in parts if part not in shared) or "measured", colour, rows)
+        for parts, rows, colour in zip(curves["parts"], curves["rows"], COLOURS, strict=False)
     ]
     return Panel(", ".join(shared), series)
 
 
-def _panels(members: list[tuple[list[str], list[Result]]], depth: int = 0) -> Iterator[Panel]:
-    """Splits by collective, then by dtype and operator, then by tier, until the colours suffice."""
-    splits = (
-        lambda r: r.collective,
-        lambda r: (r.dtype, r.reduce_op),
-        lambda r: r.topology_tier,
-        lambda r: r.num_devices,
-    )
-    if len(members) <= len(COLOURS) or depth == len(splits):
-        yield from (_named(members[start : start + len(COLOURS)]) for start in range(0, len(members), len(COLOURS)))
+def _split(curves: pd.DataFrame, depth: int = 0) -> Iterator[Panel]:
+    """By collective, then by dtype and operator, then by tier, until the colours suffice."""
+    if len(curves) <= len(COLOURS) or depth == len(_SPLITS):
+        yield from (_named(curves.iloc[start : start + len(COLOURS)]) for start in range(0, len(curves), len(COLOURS)))
         return
-    groups: dict[Any, list[tuple[list[str], list[Result]]]] = {}
-    for member in members:
-        groups.setdefault(splits[depth](member[1][0]), []).append(member)
-    for group in groups.values():
-        yield from _panels(group, depth + 1)
+    for _, alike in curves.groupby(_SPLITS[depth], sort=False, dropna=False):
+        yield from _split(alike, depth + 1)
+
+
+def _panels(curves: list[tuple[list[str], list[Result]]]) -> list[Panel]:
+    return list(
+        _split(pd.DataFrame([rows[0].case_fields() | {"parts": parts, "rows": rows} for parts, rows in curves]))
+    )
 
 
 def _parts(dataset: Dataset, row: Result, several: bool, **changed: str) -> list[str]:
@@ -63,7 +64,7 @@ def size_panels(datasets: list[Dataset]) -> list[Panel]:
     curves = [(d, rows) for d in datasets for rows in by_curve([row for row in d.rows if row.status == "ok"])]
     first = {curve: index for index, curve in enumerate(dict.fromkeys(rows[0].curve for _, rows in curves))}
     curves.sort(key=lambda each: first[each[1][0].curve])  # one curve's runs side by side
-    return list(_panels([(_parts(dataset, rows[0], len(datasets) > 1), rows) for dataset, rows in curves]))
+    return _panels([(_parts(dataset, rows[0], len(datasets) > 1), rows) for dataset, rows in curves])
 
 
 def scaling_panels(datasets: list[Dataset]) -> list[Panel]:
@@ -79,4 +80,4 @@ def scaling_panels(datasets: list[Dataset]) -> list[Panel]:
             size = min(max(sizes) for sizes in counts.values())
             rows = [sizes[min(sizes, key=lambda each: abs(each - size))] for _, sizes in sorted(counts.items())]
             members.append((_parts(dataset, rows[0], len(datasets) > 1, num_devices=f"at {format_size(size)}"), rows))
-    return list(_panels(members))
+    return _panels(members)

@@ -199,19 +199,21 @@ class Merge:
 
 def dtype_disagreement(table: Table) -> str:
     """The simulator never looks at the dtype, so a table's dtypes had better agree."""
-    by_size: dict[tuple[int, GroupShape], dict[str, Point]] = {}
-    for point in table.points:
-        by_size.setdefault((point.message_bytes, point.curve), {}).setdefault(point.dtype, point)
-    spans = [sorted(points.values(), key=lambda point: point.duration_us) for points in by_size.values()]
-    apart = [(span[-1].duration_us / span[0].duration_us - 1, span[0], span[-1]) for span in spans]
-    apart = [each for each in apart if each[0] > DTYPE_TOLERANCE]
-    if not apart:
+    if len({point.dtype for point in table.points}) < 2:
         return ""
-    excess, fast, slow = max(apart, key=lambda each: each[0])
+    import pandas as pd  # a sweep of one dtype never needs it
+
+    points = pd.DataFrame(map(vars, table.points))
+    times = points.pivot_table("duration_us", ["message_bytes", "num_devices", "tier"], "dtype", aggfunc="first")
+    excess = times.max(axis=1) / times.min(axis=1) - 1
+    if not (apart := int((excess > DTYPE_TOLERANCE).sum())):
+        return ""
+    worst = int(excess.argmax())
+    (size, devices, _), by_dtype = times.index[worst], times.iloc[worst]
     return (
-        f"{table.path.name}: dtypes differ by over {DTYPE_TOLERANCE:.0%} at {len(apart)} of {len(spans)} sizes (worst: "
-        f"{slow.dtype} {excess:.0%} above {fast.dtype} at {format_size(slow.message_bytes)}, "
-        f"{slow.num_devices} devices), and the simulator mixes them; 'db add --dtype' files one alone"
+        f"{table.path.name}: dtypes differ by over {DTYPE_TOLERANCE:.0%} at {apart} of {len(times)} sizes (worst: "
+        f"{by_dtype.idxmax()} {excess.max():.0%} above {by_dtype.idxmin()} at {format_size(int(size))}, "
+        f"{devices} devices), and the simulator mixes them; 'db add --dtype' files one alone"
     )
 
 
