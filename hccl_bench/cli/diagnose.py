@@ -15,7 +15,7 @@ from hccl_bench.cli.flags import given, with_flags
 @click.option(
     "--threshold", metavar="RATIO", help="A link is slow from this many times its like. Default 1.3; 2 on the CPU."
 )
-@with_flags("backend", "config", "grid", "device_ids", "out", "timeout")
+@with_flags("backend", "config", "grid", "device_ids", "tag", "out", "timeout")
 @format_option("json")
 def diagnose(size: str | None, threshold: str | None, output_format: str, **flags: Any) -> int:
     """Measure pairs of ranks, say who is to blame for a slow collective, and exit 1 on a finding.

@@ -50,6 +50,7 @@ FLAGS: dict[str, tuple[str, str | None, str]] = {
     "refine_points": ("--refine-points", "N", "At most this many a curve. Default 150."),
     "device_name": ("--device-name", "NAME", "The database device. Default: detected, else the config's."),
     "cann_version": ("--cann-version", "VERSION", "The database version. Default: detected, else the config's."),
+    "tag": ("--tag", "NAME=VALUE", "A label of your own for this run. You can give several."),
     "out": ("--out", "DIR", "The run folder. Default: a new one in results/."),
     "db": ("--db", "ROOT", "The database root. Default results/db."),
     "no_db": ("--no-db", None, "Leave the database alone."),
@@ -72,7 +73,9 @@ def with_flags(*names: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         for name in reversed(names or list(FLAGS)):
             spellings, value, text = FLAGS[name]
-            kind: dict[str, Any] = {"metavar": value, "multiple": name == "env"} if value else {"is_flag": True}
+            kind: dict[str, Any] = (
+                {"metavar": value, "multiple": name in ("env", "tag")} if value else {"is_flag": True}
+            )
             function = click.option(*spellings.split(), name, help=text, **kind)(function)
         return function
 

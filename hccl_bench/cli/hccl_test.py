@@ -34,7 +34,7 @@ _BEYOND_TORCH = {"zero_copy": "-z", "symmetric_memory": "-m", "nslb": "-s"}
 @click.option("-m", "--symmetric_memory", metavar="0", help="Only 0: torch cannot do this.")
 @click.option("-s", "--nslb", metavar="0", help="Only 0: torch cannot do this.")
 @click.option("-t", "--onlydevicetime", metavar="0|1", help="1 gives the device's time, without the host's launches.")
-@with_flags("root", "check", "npus", "backend", "out", "timeout")
+@with_flags("root", "check", "npus", "backend", "tag", "out", "timeout")
 @click.option(
     "--install-shims",
     "shims",

@@ -29,7 +29,7 @@ from hccl_bench.cli.flags import given, with_flags
 )
 @click.option("--device-name", metavar="NAME", help="The database device, for 'db add'.")
 @click.option("--cann-version", metavar="VERSION", help="The database version, for 'db add'.")
-@with_flags("config", "grid", "out", "format")
+@with_flags("config", "grid", "tag", "out", "format")
 def import_logs(files: tuple[Path, ...], merge_repeats: bool, **flags: Any) -> int:
     """Read the result tables in saved output of hccl_test or nccl-tests into one run folder.
 

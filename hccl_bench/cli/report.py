@@ -16,11 +16,13 @@ from hccl_bench.cli.common import emit, tell
     "--format",
     "kind",
     metavar="NAME",
-    help="table, csv, json, markdown, html, png or svg. Default: by --output's ending, else table.",
+    help="table, csv, json, markdown, html, xlsx, png or svg. Default: by --output's ending, else table.",
 )
 @click.option("-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Default: stdout.")
 def report(folders: tuple[Path, ...], kind: str | None, output: Path | None) -> int:
-    """Report on run folders or database folders. Several overlay in the plots.
+    """Report on run folders, database folders, or folders that hold many runs.
+
+    Several runs are drawn together in the plots.
 
     \b
     Example:
@@ -28,14 +30,13 @@ def report(folders: tuple[Path, ...], kind: str | None, output: Path | None) -> 
     """
     from hccl_bench.base.files import write_output
     from hccl_bench.base.parsers import choice
-    from hccl_bench.report.formats import FORMATS
+    from hccl_bench.report.formats import FORMATS, format_for
     from hccl_bench.store.datasets import open_datasets
     from hccl_bench.store.run_folder import JOURNAL_FILE, RESULTS_FILE, RUN_FILE
 
-    by_ending = (name for name, each in FORMATS.items() if output and output.suffix.lower() in each.suffixes)
-    kind = parsed("--format", kind, choice("format", FORMATS)) or next(by_ending, "table")
-    if kind == "png" and not output and sys.stdout.isatty():
-        raise UserError("a PNG is not for the terminal; pass --output FILE")
+    kind = parsed("--format", kind, choice("format", FORMATS)) or (format_for(output) if output else "table")
+    if FORMATS[kind].binary and not output and sys.stdout.isatty():
+        raise UserError(f"{kind} is not for the terminal; pass --output FILE")
     datasets = open_datasets(folders)
     content = FORMATS[kind].render(datasets)
     if output is None:

@@ -16,6 +16,7 @@ from hccl_bench.operations.collective import REDUCE_OPS
 from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.operations.registry import find_operation
 from hccl_bench.plan.env_axis import Settings, env_labels, parse_settings
+from hccl_bench.plan.tags import parse_tags
 from hccl_bench.timing.modes import SELECTABLE
 
 MAX_RANKS = 1 << 20
@@ -112,6 +113,7 @@ class Options(Sweep):
 
     device_name: Annotated[str | None, Parsed(text)] = None
     cann_version: Annotated[str | None, Parsed(text)] = None
+    tag: Annotated[dict[str, str], Parsed(parse_tags)] = {}
     out: Annotated[str | None, Parsed(text)] = None
     db: Annotated[str, Parsed(text)] = "results/db"
     no_db: bool = False
@@ -120,6 +122,7 @@ class Options(Sweep):
 
     SPELLINGS = Sweep.SPELLINGS | {
         "n": "iters", "w": "warmup_iters", "warmup": "warmup_iters", "c": "check", "p": "npus", "t": "onlydevicetime",
+        "tags": "tag",
     }  # fmt: skip
 
     def as_data(self) -> dict[str, Any]:

@@ -125,4 +125,6 @@ def _overlay(weak: dict[str, Any], strong: dict[str, Any]) -> dict[str, Any]:
             "minbytes": min(*sizes, strong.get("maxbytes", sizes[0])),
             "maxbytes": max(*sizes, strong.get("minbytes", 0)),
         }
+    if "tag" in kept and "tag" in strong:
+        return kept | strong | {"tag": kept["tag"] | strong["tag"]}
     return kept | strong

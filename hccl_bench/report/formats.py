@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from hccl_bench.base.errors import printable
+from hccl_bench.base.errors import UserError, printable
 from hccl_bench.model.result import by_curve, timed
 from hccl_bench.report import terminal
 from hccl_bench.report.overview import overview, provenance
 from hccl_bench.report.text import columns, paragraphs, wrap
 from hccl_bench.report.tidy import format_records
+from hccl_bench.store.flat import flat_records
 from hccl_bench.store.run_folder import Dataset
 
 
@@ -19,7 +21,8 @@ def _table(datasets: list[Dataset]) -> str:
         facts = provenance(dataset)
         about = ", ".join(facts[name] for name in ("backend", "device") if name in facts)
         blocks += [
-            wrap(f"{dataset.name}: {about}, {facts['timing']} timing"),
+            wrap(f"{dataset.name}: {about}, {facts['timing']} timing")
+            + (wrap(f"tags: {facts['tags']}") if "tags" in facts else []),
             terminal.results_table(dataset.rows).splitlines(),
         ]
         blocks += [wrap(text, hang="") for text in dataset.info.get("diagnosis", {}).get("verdict", ())]
@@ -32,8 +35,7 @@ def _table(datasets: list[Dataset]) -> str:
 
 def _tidy(kind: str) -> Callable[[list[Dataset]], str]:
     def render(datasets: list[Dataset]) -> str:
-        named = [(dataset.name, dataset.rows) for dataset in datasets]
-        return format_records([row.as_data() | {"run": name} for name, rows in named for row in rows], kind)
+        return format_records(list(flat_records(datasets)), kind)
 
     return render
 
@@ -70,6 +72,12 @@ def _html(datasets: list[Dataset]) -> str:
     return render_page(datasets)
 
 
+def _workbook(datasets: list[Dataset]) -> bytes:
+    from hccl_bench.report.workbook import render_workbook
+
+    return render_workbook(datasets)
+
+
 def _image(kind: str) -> Callable[[list[Dataset]], bytes]:
     def render(datasets: list[Dataset]) -> bytes:
         from hccl_bench.report.plots import export_image
@@ -83,14 +91,24 @@ def _image(kind: str) -> Callable[[list[Dataset]], bytes]:
 class Format:
     suffixes: tuple[str, ...]
     render: Callable[[list[Dataset]], str | bytes]
+    binary: bool = False  # not for a terminal
 
 
 FORMATS = {
-    "table": Format((".txt",), _table),
+    "table": Format(("", ".txt", ".log"), _table),
     "csv": Format((".csv",), _tidy("csv")),
     "json": Format((".json",), _tidy("json")),
     "markdown": Format((".md",), _markdown),
     "html": Format((".html", ".htm"), _html),
-    "png": Format((".png",), _image("png")),
+    "png": Format((".png",), _image("png"), binary=True),
     "svg": Format((".svg",), _image("svg")),
+    "xlsx": Format((".xlsx",), _workbook, binary=True),
 }
+
+
+def format_for(path: Path) -> str:
+    for name, each in FORMATS.items():
+        if path.suffix.lower() in each.suffixes:
+            return name
+    endings = ", ".join(suffix for each in FORMATS.values() for suffix in each.suffixes if suffix)
+    raise UserError(f"cannot write a {path.suffix} file; end the name with one of {endings}, or give --format")

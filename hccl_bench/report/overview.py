@@ -65,6 +65,7 @@ def provenance(dataset: Dataset) -> dict[str, str]:
     facts = {
         "command": listed(info.get("command")),
         "started": listed(info.get("started")),
+        "tags": ", ".join(f"{name}={value}" for name, value in dataset.facts("tags").items()),
         "status": listed(info.get("status")),
         "backend": listed(sorted({row.backend for row in rows})) + (" (CPU)" if dataset.on_cpu else ""),
         "device": listed(sorted({row.device for row in rows})),

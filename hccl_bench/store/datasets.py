@@ -1,5 +1,6 @@
-"""Opens whatever holds rows: a run folder, or a database folder."""
+"""Opens whatever holds rows: a run folder, a database folder, or a folder of runs."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,26 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.store.database.folder import find_folder, holds_database, open_database
 from hccl_bench.store.results_csv import read_results
 from hccl_bench.store.run_folder import RESULTS_FILE, RUN_FILE, Dataset, read_run
+
+MAX_RUNS, MAX_DEPTH = 20_000, 8
+
+
+def runs_under(folder: Path) -> list[Path]:
+    """The run folders below this one, by name. Links to folders are not followed."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        if RUN_FILE in files:
+            found.append(Path(parent))
+        if RUN_FILE in files or len(Path(parent).relative_to(folder).parts) >= MAX_DEPTH:
+            folders.clear()
+        if len(found) > MAX_RUNS:
+            raise UserError(f"{folder} holds more than the limit of {MAX_RUNS:,} runs; name a folder inside it")
+    return sorted(found)
+
+
+def _expanded(path: Path) -> list[Path]:
+    is_one = not path.is_dir() or (path / RUN_FILE).exists() or (path / RESULTS_FILE).exists() or holds_database(path)
+    return [path] if is_one else runs_under(path) or [path]
 
 
 def open_dataset(path: Path) -> Dataset:
@@ -31,7 +52,7 @@ def open_dataset(path: Path) -> Dataset:
 
 def open_datasets(paths: Iterable[Path]) -> list[Dataset]:
     """Folders of the same name are labelled by their whole path."""
-    datasets = [open_dataset(path) for path in paths]
+    datasets = [open_dataset(each) for path in paths for each in _expanded(path)]
     names = Counter(dataset.name for dataset in datasets)
     for dataset in datasets:
         dataset.label = str(dataset.path) if names[dataset.name] > 1 else dataset.name

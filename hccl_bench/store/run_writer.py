@@ -74,7 +74,7 @@ class RunWriter:
         folder = claim_folder(plan.options.out, kind)
         info = {"format_version": FORMAT_VERSION, "kind": kind, "status": "running", "exit_code": None}
         command = ["hccl-bench", *map(hide_in_argument, sys.argv[1:])]
-        info |= {"command": command, "started": now(), **facts, "plan": plan.as_data()}
+        info |= {"command": command, "started": now(), "tags": plan.options.tag, **facts, "plan": plan.as_data()}
         return cls(folder, Journal(folder / JOURNAL_FILE), plan, info, {row.key: row for row in plan.rows})
 
     @classmethod

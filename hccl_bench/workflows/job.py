@@ -23,7 +23,7 @@ from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.workflows.observer import Observer
 
 # These concern only the rank that writes, so the ranks need not agree on them.
-_LEAD_ONLY = ("out", "db", "no_db", "format", "description", "timeout", "device_ids")
+_LEAD_ONLY = ("out", "db", "no_db", "format", "description", "tag", "timeout", "device_ids")
 
 
 @dataclass
@@ -36,9 +36,12 @@ class Job:
     inventory: Inventory
     secrets: Secrets
     observer: Observer
+    command: list[str] | None = None  # to record, where it is not the command line
 
     def new_run(self, plan: Plan, kind: str) -> RunWriter:
-        return RunWriter.create(plan, kind, machine_facts(self, plan))
+        return RunWriter.create(
+            plan, kind, machine_facts(self, plan) | ({"command": self.command} if self.command else {})
+        )
 
     def announce(self, writer: RunWriter, cases: int) -> None:
         for note in writer.plan.notes:
