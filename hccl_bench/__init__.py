@@ -1,3 +1,22 @@
 """Benchmark collective communication and record it for the msmodeling simulator."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hccl_bench.api import compare, load, run
+    from hccl_bench.base.errors import Fault, UserError
+
 __version__ = "0.1.0"
+__all__ = ["Fault", "UserError", "compare", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """The interface loads on first use, so that the command line and the ranks start without pandas."""
+    if name not in __all__:
+        raise AttributeError(f"module 'hccl_bench' has no attribute {name!r}")
+    return getattr(import_module("hccl_bench.api"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -5,7 +5,7 @@ from typing import Any
 
 from hccl_bench.analysis.compare import CaseVerdict, Comparison, Unmeasured
 from hccl_bench.base.units import format_number, format_size, plural
-from hccl_bench.model.case import CURVE_FIELDS
+from hccl_bench.model.case import CURVE_FIELDS, Curve
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.terminal import size_range
 from hccl_bench.report.text import columns, number_columns, paragraphs, wrap
@@ -132,17 +132,34 @@ def case_records(comparison: Comparison) -> list[dict[str, Any]]:
     ]
 
 
+def _curve_record(rows: list[Result], verdict: str, ratio: float | None = None) -> dict[str, Any]:
+    sizes = {"from_bytes": rows[0].size_bytes, "to_bytes": rows[-1].size_bytes}
+    return _axes(rows[0]) | _further_axes(rows[0]) | {"verdict": verdict, "ratio": ratio and round(ratio, 4)} | sizes
+
+
+def _judged_curves(comparison: Comparison) -> list[dict[str, Any]]:
+    return [_curve_record([case.row for case in each.stretch], each.verdict, each.ratio) for each in comparison.curves]
+
+
+def curve_records(comparison: Comparison) -> list[dict[str, Any]]:
+    """A record for each curve of either side, with its worst verdict."""
+    records: dict[Curve, dict[str, Any]] = {}
+    for verdict, rows in (("wrong", comparison.now_wrong), ("failed", [case.new for case in comparison.now_failed])):
+        for curve in by_curve(rows):
+            records.setdefault(curve[0].curve, _curve_record(curve, verdict))
+    for judged, record in zip(comparison.curves, _judged_curves(comparison), strict=True):
+        records.setdefault(judged.cases[0].row.curve, record)
+    skipped = [case.new for case in comparison.now_skipped]
+    for verdict, rows in (("only_base", skipped + comparison.only_base), ("only_new", comparison.only_new)):
+        for curve in by_curve(rows):
+            records.setdefault(curve[0].curve, _curve_record(curve, verdict))
+    return list(records.values())
+
+
 def comparison_data(comparison: Comparison) -> dict[str, Any]:
-    curves = [
-        _axes(curve.cases[0].row)
-        | _further_axes(curve.cases[0].row)
-        | {"verdict": curve.verdict, "ratio": round(curve.ratio, 4)}
-        | {"from_bytes": curve.stretch[0].row.size_bytes, "to_bytes": curve.stretch[-1].row.size_bytes}
-        for curve in comparison.curves
-    ]
     return {
         "regression": comparison.regressed,
-        "curves": curves,
+        "curves": _judged_curves(comparison),
         "cases": case_records(comparison),
         "differences": comparison.differences,
         "notes": comparison.notes,

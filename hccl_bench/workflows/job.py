@@ -61,7 +61,7 @@ def open_job(
     """
     asked: dict[str, Any] = {"flags": {name: value for name, value in flags.items() if name not in _LEAD_ONLY}}
     if "env" in flags:
-        asked["flags"]["env"] = [hide_in_argument(argument) for argument in flags["env"]]
+        asked["flags"]["env"] = _without_secrets(flags["env"])
     problem = None
     try:
         if isinstance(request, UserError):
@@ -80,6 +80,12 @@ def open_job(
         inventory, why = ranks.survey(request.options, needs_npu)
         observer.say(f"backend {inventory.backend}{' on the CPU' if inventory.on_cpu else ''}: {why}")
         yield Job(ranks, request, topology, inventory, secrets, observer)
+
+
+def _without_secrets(env: Any) -> list[str]:
+    """From --env arguments, or from the mapping that Python callers give."""
+    arguments = [f"{name}={values}" for name, values in env.items()] if isinstance(env, dict) else env
+    return [hide_in_argument(argument) for argument in ([arguments] if isinstance(arguments, str) else arguments)]
 
 
 def request_or_error(make: Callable[[], Request]) -> Request | UserError:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hccl_bench.analysis.refine import Refiner
-from hccl_bench.base.errors import ExitCode, Stop, UserError
+from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.measure.loop import case_sets
 from hccl_bench.model.case import Case, CaseKey
 from hccl_bench.model.result import Result, timed, unmeasured
@@ -39,7 +39,7 @@ def complete(job: Job, writer: RunWriter) -> SweepOutcome:
     try:
         filing.file_sweep(writer.plan, results, writer.folder, job.inventory.settings, job.observer)
     except UserError as refusal:
-        unfiled = Stop(f"{refusal}; the run folder is whole, so 'hccl-bench db add {writer.folder}' can file it later")
+        unfiled = Fault(f"{refusal}; the run folder is whole, so 'hccl-bench db add {writer.folder}' can file it later")
         job.observer.error(unfiled)
         error = error or unfiled
         if not code:

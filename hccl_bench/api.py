@@ -1,0 +1,118 @@
+"""The Python interface. Everything here raises exceptions, prints nothing, and works from any thread."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hccl_bench.analysis import compare as comparing
+from hccl_bench.base.errors import Fault, UserError
+from hccl_bench.base.interruption import Interrupted
+from hccl_bench.base.parsers import above, parsed
+from hccl_bench.hardware.secrets import hide_in_argument
+from hccl_bench.launch.joining import FollowerFinished
+from hccl_bench.plan.options import Options
+from hccl_bench.plan.scenario import resolve_request
+from hccl_bench.report.comparison import curve_records
+from hccl_bench.store.datasets import open_datasets
+from hccl_bench.store.frames import results_frame, samples_frame, with_dtypes
+from hccl_bench.store.run_folder import Dataset
+from hccl_bench.workflows.dry_run import dry_run
+from hccl_bench.workflows.job import open_job, request_or_error
+from hccl_bench.workflows.observer import Observer
+from hccl_bench.workflows.sweep import run_sweep
+
+Folder = str | os.PathLike[str]
+_log = logging.getLogger("hccl_bench")
+
+
+class _Logged(Observer):
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+
+    def say(self, text: str) -> None:
+        _log.info("%s", text)
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+
+
+def run(target: Folder | Iterable[str] = "quick", **options: Any) -> pd.DataFrame:
+    """Measures a sweep, and returns a row for each case.
+
+    `target` is collectives, a scenario file, or the name of a bundled scenario. The options are a scenario's keys.
+    A case that was wrong, failed or skipped is a row with that `status`. Bad options raise `UserError`.
+    A sweep that cannot go on raises `Fault`, and its run folder keeps what was measured.
+    Under torchrun, mpirun or srun, rank 0 gets the rows, and the other ranks get an empty frame.
+    """
+    name = os.fspath(target) if isinstance(target, str | os.PathLike) else ",".join(target)
+    flags = {Options.field_for(key): _as_text(value) for key, value in options.items() if value is not None}
+    request = request_or_error(lambda: resolve_request(name, flags))
+    if not isinstance(request, UserError) and request.options.dry_run:
+        planned = dry_run(request)
+        return results_frame([Dataset(Path(), planned.plan.rows, {}, label="dry run")] if planned else [])
+    observer = _Logged()
+    try:
+        with open_job({"target": name, **flags}, request, observer) as job:
+            job.command = [
+                "hccl_bench.run",
+                name,
+                *(hide_in_argument(f"{key}={flags[key]}") for key in flags if key != "env"),
+            ]
+            outcome = run_sweep(job)
+        if outcome.error:
+            outcome.error.args = (f"{outcome.error} (the run folder is {outcome.folder})",)
+            raise outcome.error
+    except FollowerFinished as follower:
+        if follower.exit_code > 1:
+            raise Fault(str(follower)) from None
+        return results_frame([])
+    except Interrupted as interruption:
+        raise KeyboardInterrupt(str(interruption)) from None
+    finally:
+        for text in observer.warnings:
+            warnings.warn(text, stacklevel=2)
+    frame = load(outcome.folder)
+    frame.attrs["folder"] = str(outcome.folder)
+    return frame
+
+
+def load(*folders: Folder, samples: bool = False) -> pd.DataFrame:
+    """The rows of run folders, databases, or folders that hold many runs.
+
+    With `samples`, the raw samples instead: a row for each case, round, rank and sample.
+    """
+    datasets = _open(folders)
+    return samples_frame(datasets) if samples else results_frame(datasets)
+
+
+def compare(base: Folder | Iterable[Folder], new: Folder | Iterable[Folder], threshold: float = 10) -> pd.DataFrame:
+    """A row for each curve, with its `verdict` and the `ratio` of the new time to the base's.
+
+    Several runs on one side count as repeats. `threshold` is the smallest slowdown that counts, in percent.
+    `frame.attrs["outcome"]` is "regression", "inconclusive" or "no_regression".
+    """
+    sides = [_open([side] if isinstance(side, str | os.PathLike) else side) for side in (base, new)]
+    comparison = comparing.compare(sides[0], sides[1], parsed("threshold", threshold, above(0)) / 100)
+    frame = with_dtypes(pd.DataFrame(curve_records(comparison)), ratio="float64", from_bytes="int64", to_bytes="int64")
+    frame.attrs = {"outcome": comparison.outcome, "notes": comparison.doubts + comparison.notes}
+    return frame
+
+
+def _open(folders: Iterable[Folder]) -> list[Dataset]:
+    if not (paths := [Path(folder).expanduser() for folder in folders]):
+        raise UserError("name at least one folder")
+    return open_datasets(paths)
+
+
+def _as_text(value: Any) -> Any:
+    """A Python value as it would arrive from a scenario file, where everything is text, a list or a mapping."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_text(each) for key, each in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_as_text(each) for each in value]
+    return value if value is None or isinstance(value, bool) else str(value)
