@@ -1,0 +1,60 @@
+"""--output and --lang, for the commands whose answer is a document."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.cli.common import Function, tell
+from hccl_bench.report.language import LANGUAGES, speaking
+
+if TYPE_CHECKING:
+    from hccl_bench.report.document import Document
+
+language_option = click.option(
+    "--lang",
+    type=click.Choice(LANGUAGES, case_sensitive=False),
+    default="en",
+    help="The language of HTML and Markdown files. The default is en.",
+)
+
+
+def _writable(context: click.Context, option: click.Parameter, paths: Sequence[Path]) -> Sequence[Path]:
+    """A name that cannot be written is refused now, and not after the measuring."""
+    from hccl_bench.report.document_formats import renderer_for
+
+    for path in paths:
+        renderer_for(path)
+        if path.is_dir():
+            raise UserError(f"--output {path} is a folder; name a file")
+        if path.name == "run.json" and path.exists():
+            raise UserError(f"{path} is part of a run folder; write the report elsewhere")
+    return paths
+
+
+def output_options(function: Function) -> Function:
+    """Gives a command the arguments `outputs` and `lang`."""
+    output = click.option(
+        "--output",
+        "outputs",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(path_type=Path),
+        callback=_writable,
+        help="Also write the result as .html, .md, .json or JUnit .xml. You can give several files.",
+    )
+    return output(language_option(function))
+
+
+def write_documents(make: Callable[[], "Document"], outputs: Sequence[Path], lang: str) -> None:
+    """Programs read JSON and JUnit XML, so those are always in English."""
+    from hccl_bench.base.files import write_output
+    from hccl_bench.report.document_formats import as_html, as_markdown, renderer_for
+
+    for path in outputs:
+        render = renderer_for(path)
+        with speaking(lang if render in (as_html, as_markdown) else "en"):
+            write_output(path, render(make()))
+        tell(f"wrote {path}")

@@ -1,0 +1,2 @@
+# The Chinese of each phrase on a page.
+"Summary": "摘要"
