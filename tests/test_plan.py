@@ -39,7 +39,7 @@ def test_other_tools_spellings():
 
 
 def test_every_flag_is_a_scenario_key():
-    assert set(FLAGS) == set(Options.model_fields) - {"collectives", "description", "sweeps"}
+    assert set(FLAGS) == set(Options.model_fields) - {"collectives", "description", "sweeps", "name", "calls_per_step"}
 
 
 @pytest.mark.parametrize(

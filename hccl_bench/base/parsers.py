@@ -54,6 +54,21 @@ def size(value: Any) -> int:
     return parsed
 
 
+_SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_LONGEST_DAYS = 90
+
+
+def duration(value: Any) -> float:
+    """Seconds, from '90', '45s', '10m', '2h' or '1h30m'."""
+    typed = text(value).lower().replace(" ", "")[:100]
+    parts = re.findall(r"(\d+(?:\.\d+)?)([a-z]*)", typed, re.ASCII)
+    if "".join(map("".join, parts)) == typed and all(unit in _SECONDS for _, unit in parts):
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+        if 0 < seconds <= _LONGEST_DAYS * _SECONDS["d"] and (len(parts) == 1 or parts[-1][1]):
+            return seconds
+    raise UserError(f"{typed[:40]!r} is not a duration of up to {_LONGEST_DAYS} days; write it like 45s, 10m or 2h")
+
+
 def choice(kind: str, names: Collection[str]) -> Parser:
     def parse(value: Any) -> str:
         if (name := text(value).lower()) not in names:

@@ -7,6 +7,7 @@ from hccl_bench.cli.messages import Messages
 from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Measurement, Result
+from hccl_bench.plan.plan import Plan
 from hccl_bench.workflows.hccl_test import StandInPlan
 
 _HEADER = "data_size(Bytes): | aveg_time(us): | alg_bandwidth(GB/s): | check_result:\n"
@@ -16,7 +17,7 @@ class HcclTestTable(Messages):
     def __init__(self, planned: StandInPlan) -> None:
         self._planned = planned
 
-    def started(self, cases: Sequence[Case]) -> None:
+    def started(self, plan: Plan, cases: Sequence[Case]) -> None:
         planned, options = self._planned, self._planned.plan.options
         if runs_on_cpu(planned.plan.backend):  # so that a saved table can never pass for an NPU's
             emit(f"backend {planned.plan.backend} on the CPU\n")

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import NoReturn
 
 import click
@@ -46,6 +48,9 @@ for command in (
     profile.profile, diagnose.diagnose, doctor.doctor, algorithm.algorithm, listing.listing,
 ):  # fmt: skip
     cli.add_command(command)
+for name in ("accept", "history", "tune", "model"):
+    if find_spec(f"hccl_bench.cli.{name}"):
+        cli.add_command(getattr(import_module(f"hccl_bench.cli.{name}"), name))
 
 
 def _dispatch() -> int:

@@ -3,11 +3,15 @@
 import contextlib
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from hccl_bench.base.units import format_size
 from hccl_bench.cli.common import tell
+from hccl_bench.cli.messages import Messages
 from hccl_bench.model.case import Case
+from hccl_bench.model.result import Result
+from hccl_bench.plan.plan import Plan
 
 _REDRAW_SECONDS = 0.25
 _LINE_SECONDS = 5.0
@@ -55,3 +59,20 @@ class Progress:
         if self._bar:
             with contextlib.suppress(OSError):
                 self._bar.stop()
+
+
+class MessagesAndProgress(Messages):
+    def started(self, plan: Plan, cases: Sequence[Case]) -> None:
+        self._progress = Progress(len(cases))
+
+    def added(self, cases: Sequence[Case]) -> None:
+        self._progress.grow(len(cases))
+
+    def sampled(self, case: Case) -> None:
+        self._progress.at(case)
+
+    def finished(self, results: Sequence[Result]) -> None:
+        self._progress.at(results[0], len(results))
+
+    def ended(self) -> None:
+        self._progress.close()

@@ -21,7 +21,8 @@ def resume(folder: Path, **flags: Any) -> int:
     Example:
       hccl-bench resume results/run-20260304-101500
     """
-    from hccl_bench.cli.measuring import leading, print_sweep
+    from hccl_bench.cli.measuring import leading
+    from hccl_bench.cli.sweep_output import print_sweep
     from hccl_bench.workflows.job import request_or_error
     from hccl_bench.workflows.resume import resume_sweep, stored_request
 

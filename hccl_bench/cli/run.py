@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hccl_bench.cli.common import tell
 from hccl_bench.cli.flags import given, with_flags
 
 if TYPE_CHECKING:
@@ -37,22 +36,13 @@ def run(target: str | None, **flags: Any) -> int:
             raise
         request = error  # reported once the ranks have met, so that all exit alike
     if not isinstance(request, UserError) and request.options.dry_run:
-        return _dry_run(request)
+        from hccl_bench.cli.dry_run import print_dry_run
 
-    from hccl_bench.cli.measuring import leading, print_sweep
+        return print_dry_run(request)
+
+    from hccl_bench.cli.measuring import leading
+    from hccl_bench.cli.sweep_output import print_sweep
     from hccl_bench.workflows.sweep import run_sweep
 
     with leading({"target": target, **flags}, request) as job:
         return print_sweep(run_sweep(job), job.request.options.format)
-
-
-def _dry_run(request: "Request") -> int:
-    from hccl_bench.cli.printing import print_rows
-    from hccl_bench.workflows.dry_run import dry_run
-
-    if planned := dry_run(request):
-        tell(f"dry run, {planned.assumption}")
-        for note in planned.plan.notes:
-            tell(f"warning: {note}")
-        print_rows(planned.plan.rows, request.options.format)
-    return 0

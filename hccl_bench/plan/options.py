@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator as Parsed
 from pydantic import create_model
 
-from hccl_bench.base.parsers import above, choice, listed, size, text, whole
+from hccl_bench.base.parsers import Parser, above, choice, duration, listed, size, text, whole
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.units import parse_size
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.model.case import AXES
 from hccl_bench.operations.collective import REDUCE_OPS
-from hccl_bench.operations.dtypes import find_dtype
+from hccl_bench.operations.dtypes import DTYPES, find_dtype
 from hccl_bench.operations.registry import find_operation
 from hccl_bench.plan.env_axis import Settings, env_labels, parse_settings
 from hccl_bench.plan.tags import parse_tags
@@ -26,10 +26,20 @@ Names = tuple[str, ...]
 Numbers = tuple[int, ...]
 
 
+def _is_all(value: Any) -> bool:
+    return str(value).strip("[]()', ").lower() == "all"
+
+
 def _tiers(value: Any) -> Any:
-    return "all" if str(value).strip("[]()', ").lower() == "all" else listed(whole(0, 15))(value)
+    return "all" if _is_all(value) else listed(whole(0, 15))(value)
 
 
+def _all_or(everything: Sequence[str], parse_item: Parser) -> Parser:
+    """A list, or nccl-tests' word `all`."""
+    return lambda value: tuple(everything) if _is_all(value) else listed(parse_item)(value)
+
+
+_TORCH_DTYPES = [name for name, dtype in DTYPES.items() if dtype.torch_name]
 parse_grid = listed(whole(1, MAX_RANKS), repeats=True)
 parse_device_ids = listed(whole(0, 1023))
 
@@ -37,9 +47,11 @@ parse_device_ids = listed(whole(0, 1023))
 class _Basics(Schema):
     """The options of a sweep that are more than the values of one declared axis."""
 
+    name: Annotated[str, Parsed(text)] = ""  # what the traffic is
+    calls_per_step: Annotated[float | None, Parsed(above(0))] = None  # how often a model's step sends each size
     collectives: Annotated[Names, Parsed(listed(lambda name: find_operation(name).name))] = ()
-    dtype: Annotated[Names, Parsed(listed(lambda name: find_dtype(name).name))] = ("bf16",)
-    op: Annotated[Names, Parsed(listed(choice("reduce operator", REDUCE_OPS)))] = ("sum",)
+    dtype: Annotated[Names, Parsed(_all_or(_TORCH_DTYPES, lambda name: find_dtype(name).name))] = ("bf16",)
+    op: Annotated[Names, Parsed(_all_or(REDUCE_OPS, choice("reduce operator", REDUCE_OPS)))] = ("sum",)
     root: Annotated[int, Parsed(whole(0, MAX_RANKS))] = 0
     minbytes: Annotated[int | None, Parsed(size)] = None
     maxbytes: Annotated[int | None, Parsed(size)] = None
@@ -98,6 +110,7 @@ class Options(Sweep):
     keep_profile: bool = False
     refine: Annotated[float | None, Parsed(above(0, 100))] = None
     refine_points: Annotated[int, Parsed(whole(1, 10_000))] = 150
+    soak: Annotated[float | None, Parsed(duration)] = None  # seconds
     seed: Annotated[int, Parsed(whole(0, 2**32))] = 0
     ccl_buffer: Annotated[int | None, Parsed(size)] = None
 
@@ -105,6 +118,8 @@ class Options(Sweep):
     npus: Annotated[int | None, Parsed(whole(1, MAX_RANKS))] = None
     device_ids: Annotated[Numbers, Parsed(parse_device_ids)] = ()
     config: Annotated[str | None, Parsed(text)] = None
+    rank_table: Annotated[str | None, Parsed(text)] = None
+    hosts: Annotated[int | None, Parsed(whole(1, MAX_RANKS))] = None
     grid: Annotated[Numbers, Parsed(parse_grid)] = ()
     timeout: Annotated[float, Parsed(above(0))] = 300.0
     max_memory: Annotated[int | None, Parsed(size)] = None

@@ -97,4 +97,4 @@ def run_stand_in(job: Job, planned: StandInPlan, observer: Observer) -> SweepOut
         recording.loop.measure(case_sets(planned.plan.cases), again if planned.repeats else None)
     if any(map(host_bound, writer.results())):
         observer.warn("some of these times are Python's time to launch a call; -t 1 gives the device's time")
-    return SweepOutcome(writer.folder, writer.results(), recording.exit_code, recording.stopped)
+    return SweepOutcome(writer.folder, writer.plan, writer.results(), recording.exit_code, recording.stopped)

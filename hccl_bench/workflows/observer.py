@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hccl_bench.base.errors import Stop
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Result
+from hccl_bench.plan.plan import Plan
 
 
 class Observer:
@@ -17,7 +18,7 @@ class Observer:
     def error(self, error: Stop) -> None:
         """Called as soon as the error is known, and perhaps again."""
 
-    def started(self, cases: Sequence[Case]) -> None:
+    def started(self, plan: Plan, cases: Sequence[Case]) -> None:
         """Measuring begins."""
 
     def added(self, cases: Sequence[Case]) -> None: ...

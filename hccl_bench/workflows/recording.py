@@ -30,7 +30,9 @@ class Recording:
     def __enter__(self) -> "Recording":
         self.writer.begin()
         self._job.ranks.pool.assign(self.writer.plan)
-        self._observer.started([row for row in self.writer.rows.values() if row.status in ("planned", "failed")])
+        self._observer.started(
+            self.writer.plan, [row for row in self.writer.rows.values() if row.status in ("planned", "failed")]
+        )
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:

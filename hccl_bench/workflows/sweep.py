@@ -8,6 +8,7 @@ from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.measure.loop import case_sets
 from hccl_bench.model.case import Case, CaseKey
 from hccl_bench.model.result import Result, timed, unmeasured
+from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.report.refinement import describe_refinement
 from hccl_bench.store.rounds import failure_order, rounds_by_case
@@ -20,6 +21,7 @@ from hccl_bench.workflows.recording import Recording
 @dataclass(frozen=True)
 class SweepOutcome:
     folder: Path
+    plan: Plan
     results: list[Result]
     exit_code: int
     error: Stop | None  # what ended the sweep early, left it empty, or kept it out of the database
@@ -45,7 +47,7 @@ def complete(job: Job, writer: RunWriter) -> SweepOutcome:
         if not code:
             code = job.ranks.exit_code = ExitCode.FINDING
             writer.end(writer.info["status"], code)
-    return SweepOutcome(writer.folder, results, code, error)
+    return SweepOutcome(writer.folder, writer.plan, results, code, error)
 
 
 def _measure_lacking(job: Job, writer: RunWriter) -> Recording:
