@@ -8,6 +8,7 @@ import pytest
 
 from hccl_bench.analysis.compare import compare
 from hccl_bench.base.errors import UserError
+from hccl_bench.model.result import unmeasured
 from hccl_bench.report.comparison import case_records, comparison_table
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset
 from tests.support.made_up import plan_for, straight, timed_rows, write_run
@@ -94,7 +95,7 @@ def large_ones(status):
     def edit(row):
         if row.size_bytes < 1 << 20:
             return row
-        return status and replace(row.case, status=status, reason="out of memory")
+        return status and unmeasured(row, status, reason="out of memory")
 
     return edit
 

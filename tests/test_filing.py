@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,7 +23,13 @@ def sweep(out, time_us, timing, sizes="1K", settings=None, **more):
         out, clock=lambda _: time_us, inventory=A3, device_name=NAME, timing=timing, sizes=sizes, facts=facts, **more
     )
     said = []
-    file_sweep(read_plan(run, read_info(run)), read_run(run).rows, run, settings or {}, said.append)
+    file_sweep(
+        read_plan(run, read_info(run)),
+        read_run(run).rows,
+        run,
+        settings or {},
+        SimpleNamespace(say=said.append, warn=said.append),
+    )
     return " ".join(said)
 
 

@@ -11,7 +11,7 @@ from hccl_bench.base.units import exact_size, parse_size
 from hccl_bench.cli.flags import FLAGS
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.topology import groups_at_tier, shape_of, tier_of
-from hccl_bench.operations.collectives import find_collective
+from hccl_bench.operations.collectives import COLLECTIVES, find_collective
 from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.plan.env_axis import env_labels, env_values, parse_settings
 from hccl_bench.plan.options import Options
@@ -99,7 +99,10 @@ def test_sizes_round_up_and_merge():
 def test_sizes_beyond_32_bits_survive_planning_and_storing():
     plan = plan_for("alltoallv,allreduce", sizes="1T", dtype="int8", skew="even,hot:0.75", algorithm="native,ring")
     assert {row.size_bytes for row in plan.rows} == {1 << 40}
-    assert sorted(plan.workload(plan.rows[1]).counts.sends(0)) == [1 << 38, 3 << 38]
+    assert sorted(COLLECTIVES[plan.rows[1].collective].counts(plan.workload(plan.rows[1])).sends(0)) == [
+        1 << 38,
+        3 << 38,
+    ]
     assert Plan.from_data(json.loads(json.dumps(plan.as_data()))).rows == plan.rows
 
 

@@ -28,7 +28,8 @@ class Imported:
 def import_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) -> Imported:
     if len(given.timings) not in (0, 1, len(paths)):
         raise UserError(f"--timing has {len(given.timings)} names for {plural(len(paths), 'file')}; give one for each")
-    imported, rows, empty = Imported(), [], 0
+    imported, empty = Imported(), 0
+    in_order: list[LoggedCurve] = []
     curves: dict[Curve, list[LoggedCurve]] = {}
     for index, path in enumerate(paths):
         timing = given.timings[index % len(given.timings)] if given.timings else None
@@ -44,10 +45,10 @@ def import_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) 
                 else:
                     problem = f"left out a row: {found.time[:30]!r} is not a time that the row's bandwidth confirms"
                     imported.warnings.append(f"{path}:{found.line}: {problem}")
-            rows += own
             for curve in by_curve(own):
-                curves.setdefault(curve[0].curve, []).append(LoggedCurve(curve, run.settings, f"{path}:{table.line}"))
-    if not rows:
+                in_order.append(LoggedCurve(curve, run.settings, f"{path}:{table.line}"))
+                curves.setdefault(curve[0].curve, []).append(in_order[-1])
+    if not in_order:
         raise UserError(
             next(iter(imported.warnings), f"{paths[0]}: every row has size 0, so there is nothing to import")
         )
@@ -60,7 +61,7 @@ def import_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) 
             "runs of one curve have times far apart, so each is a curve named after its log; "
             "pass --timing if they were timed differently, or --merge-repeats if they are repeats"
         )
-    _merge_repeats(rows, imported)
+    _merge_repeats([row for curve in in_order for row in curve.rows], imported)
     return imported
 
 

@@ -59,13 +59,13 @@ def varies_along(operation: Operation, axis: str) -> bool:
 
 def check_case_count(sweeps: Iterable[tuple[Sweep, Iterable[tuple[int, int]]]]) -> None:
     """Refuses before any case is made. A sweep comes with its groups, as (devices, how many run together)."""
-    total = 0
+    total, listed = 0, AXES.keys() - {"groups"}
     for axes, groups in sweeps:
         request = size_request(axes)
         for n, together in groups:
             for name, dtype in product(axes.collectives, axes.dtype):
                 operation = OPERATIONS[name]
-                curves = math.prod(axes.value_count(axis) for axis in AXES if varies_along(operation, axis))
+                curves = math.prod(axes.value_count(axis) for axis in listed if varies_along(operation, axis))
                 curves *= together * (len(axes.op) if operation.reduces else 1)
                 total += curves * len(operation.sizes(request, DTYPES[dtype].itemsize, n))
                 if total > MAX_CASES:

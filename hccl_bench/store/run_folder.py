@@ -92,7 +92,9 @@ def replay(folder: Path, plan: Plan) -> Rows:
 def _require_planned(row: Result, rows: Rows, curves: dict[Curve, Result]) -> None:
     """Refining adds sizes to the plan's curves, a timing mode may give way to another, and nothing else changes."""
     case = rows.get(row.key) or (curves.get(row.curve) if row.refined else None)
-    case = case or next(filter(None, (rows.get(replace(row, timing=name).key) for name in TIMINGS)), None)
+    for mode in TIMINGS.values():
+        if case is None and mode.fallback and mode.fallback == row.timing:
+            case = rows.get(replace(row, timing=mode.name).key)
     if case is None or (case.ranks, case.backend, case.device) != (row.ranks, row.backend, row.device):
         raise UserError(f"the plan has no such case as {row.title()[:200]}")
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.forked import FILE_COMMANDS, run_forked
+
 ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -42,6 +44,9 @@ def finish(process, code=0):
 
 
 def bench(arguments, code=0, **options):
+    words = command_for(arguments)[len(PRODUCT) :]
+    if not options and words and words[0] in FILE_COMMANDS:
+        return finish(run_forked(words), code)
     return finish(start(arguments, **options), code)
 
 
@@ -86,6 +91,6 @@ def processes_here():
     """The product's processes that were started in this test's folder."""
     found = []
     for process in psutil.process_iter(["cwd", "cmdline", "status"]):
-        ours = process.info["cwd"] == os.getcwd() and "hccl_bench" in " ".join(process.info["cmdline"] or ())
+        ours = process.info["cwd"] == os.getcwd() and "-m hccl_bench" in " ".join(process.info["cmdline"] or ())
         found += [process] * (ours and process.info["status"] != psutil.STATUS_ZOMBIE)
     return found
