@@ -107,10 +107,10 @@ def test_the_950_names_itself_and_moves_fp8_as_it_is(ascend_950):
 
 def test_trees_run_under_a_launcher_and_the_tier_comes_from_the_physical_devices(a3):
     ranks = by_hand(
-        f"run allreduce,allgather --algorithm native,parallel,ring --sizes 1000 {ONCE} {A3} --out run",
+        f"run allreduce,allgather --algorithm native,parallel,ring --sizes 1000 {ONCE} {A3} --timeout 60 --out run",
         extra=lambda rank: a3 | {"ASCEND_RT_VISIBLE_DEVICES": str(rank + 1)},
     )
-    assert [finish(rank).returncode for rank in ranks] == [0, 0]
+    assert [finish(rank, None).returncode for rank in ranks] == [0, 0], ranks[0].err
     assert [(row["status"], row["topology_tier"]) for row in results()] == [("ok", "1")] * 6
 
 

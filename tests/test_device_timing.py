@@ -1,5 +1,6 @@
 """Device and graph timing through the real torch-npu, on an emulated device whose true times are known."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,21 @@ def assert_true(rows, timing, within=0.01, **speed):
         assert float(row["launch_us"]) > 0
 
 
+def assert_times_are_read_after_a_synchronisation():
+    """torch-npu's elapsed_time waits by itself, so no time would show this. CUDA's does not, and the code is shared."""
+    ranks = [[call.function for call in calls] for calls in traced()]
+    assert len(ranks) == 2
+    for functions in ranks:
+        assert {before for before, function in pairwise(functions) if function == "ElapsedTime"} == {
+            "SynchronizeDevice",
+            "ElapsedTime",
+        }
+
+
 def test_a_plain_run_reads_and_files_the_true_time(npu):
-    bench(f"run allreduce,allgather,sendrecv --sizes 1K,1M --devices 2 {DEVICE} --out run", env=npu)
+    env = npu | {"CANN_EMU_TRACE": "trace"}
+    bench(f"run allreduce,allgather,sendrecv --sizes 1K,1M --devices 2 {DEVICE} --out run", env=env)
+    assert_times_are_read_after_a_synchronisation()
     assert_true(results(), "device")
     assert float(table(TABLE.read_text())[0]["Duration(us)"]) == pytest.approx(10.05, abs=0.01)
 
@@ -29,6 +43,7 @@ def test_a_plain_run_reads_and_files_the_true_time(npu):
 def test_a_slow_host_a_short_queue_and_costly_handovers_change_nothing(npu):
     harsh = {"CANN_EMU_HOST_US": "400", "CANN_EMU_QUEUE_DEPTH": "64", "CANN_EMU_HANDOVER_US": "1"}
     fast = {"CANN_EMU_LATENCY_US": "30", "CANN_EMU_GB_S": "150"}
+    harsh["CANN_EMU_GFLOPS"] = "10"  # or a busy CPU falls behind the gate's matmuls, and that fills the queue too
     bench(f"run allreduce --sizes 1K,256K {FEW} -n 100 --no-db --out run", env=npu | harsh | fast)
     assert_true(results(), "device", within=0.03, latency_us=30, gb_s=150)
     assert all(float(row["launch_us"]) > 400 and row["calls"] == "100" for row in results())

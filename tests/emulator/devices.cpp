@@ -24,15 +24,12 @@ static int device_count() {
 }
 
 API const char* aclrtGetSocName() { return chip(); }
-API int aclsysGetCANNVersion(int, char* text) {
-  strcpy(text, setting("VERSION", "8.5.0"));
+const int DRIVER = 7;  // in aclCANNPackageName
+API int aclsysGetCANNVersion(int package, char* text) {
+  strcpy(text, package == DRIVER ? "25.2.0" : setting("VERSION", "8.5.0"));
   return 0;
 }
-API int aclsysGetVersionStr(char* package, char* text) {
-  if (strcasecmp(package, "driver")) return aclsysGetCANNVersion(0, text);
-  strcpy(text, "25.2.0");
-  return 0;
-}
+API int aclsysGetVersionStr(char* package, char* text) { return aclsysGetCANNVersion(strcasecmp(package, "driver") ? 0 : DRIVER, text); }
 API int aclrtGetDeviceCount(u32* count) {
   *count = device_count();
   return 0;

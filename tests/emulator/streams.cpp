@@ -170,6 +170,7 @@ API int aclrtSynchronizeStream(Stream* stream) {
 }
 API int aclrtSynchronizeStreamWithTimeout(Stream* stream) { return aclrtSynchronizeStream(stream); }
 API int aclrtSynchronizeDevice() {
+  trace("SynchronizeDevice");
   Held held(lock);
   std::vector<Stream*> all = streams;
   held.unlock();
@@ -260,6 +261,7 @@ API int aclrtQueryEventWaitStatus(Event*, int* pending) {
   return 0;
 }
 API int aclrtEventElapsedTime(float* ms, Event* start, Event* end) {
+  trace("ElapsedTime");
   Held held(lock);
   for (Event* event : {start, end})
     if (!event->latest || !event->latest->passed || event->latest->time > now())
