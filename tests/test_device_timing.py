@@ -50,7 +50,8 @@ def test_a_slow_host_a_short_queue_and_costly_handovers_change_nothing(npu):
 
 
 def test_groups_that_run_together_and_cold_buffers_are_gated_too(npu):
-    bench("run allgather --sizes 4K -p 4 --devices 2 --groups all --cache cold --rounds 2 --no-db --out run", env=npu)
+    env = npu | {"CANN_EMU_L2_MIB": "1"}
+    bench("run allgather --sizes 4K -p 4 --devices 2 --groups all --cache cold --rounds 2 --no-db --out run", env=env)
     assert_true(results(), "device")
 
 
@@ -59,7 +60,8 @@ def test_groups_that_run_together_and_cold_buffers_are_gated_too(npu):
     [({"CANN_EMU_NO_MATMUL": "1"}, "matmul cannot run"), ({"ASCEND_LAUNCH_BLOCKING": "1"}, "ASCEND_LAUNCH_BLOCKING=1")],
 )
 def test_without_a_gate_the_rows_say_pipelined_and_stay_out_of_the_database(setting, why, npu):
-    done = bench(f"run allreduce --sizes 1K,2K {FEW} -n 8 {DEVICE} --out run", env=npu | setting)
+    slow_host = {"CANN_EMU_HOST_US": "10000"}  # far more than a busy machine adds
+    done = bench(f"run allreduce --sizes 1K,2K {FEW} -n 8 {DEVICE} --out run", env=npu | setting | slow_host)
     assert [(row["status"], row["timing"]) for row in results()] == [("ok", "pipelined")] * 2
     assert why in done.err and "gets pipelined timing" in done.err and not TABLE.exists()
     Path("run/results.csv").unlink()
