@@ -69,8 +69,9 @@ def test_without_a_gate_the_rows_say_pipelined_and_stay_out_of_the_database(sett
 
 
 def test_a_pipelined_row_says_when_it_is_bound_by_the_host(npu):
-    slow = {"CANN_EMU_HOST_US": "2000", "CANN_EMU_GB_S": "0.005"}
+    slow = {"CANN_EMU_HOST_US": "2000", "CANN_EMU_GB_S": "0.005", "CANN_EMU_TRACE": "trace"}
     done = bench(f"run allreduce --sizes 2,256K {FEW} -n 6 --timing pipelined {DEVICE}", env=npu | slow)
+    assert_times_are_read_after_a_synchronisation()
     assert ["host-bound" in line for line in done.out.splitlines()[2:4]] == [True, False]
     assert column(table(TABLE.read_text()), "message_bytes") == ["262144"] and "1 row bound by the host" in done.err
 
