@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.launchers import by_hand
 from tests.support.product import ONCE, bench, column, finish, results, table
-from tests.support.rig import traced, true_us, with_profiler, without_cann
+from tests.support.rig import traced, true_us, wheel_has, with_profiler, without_cann
 
 pytestmark = pytest.mark.usefixtures("no_process_left")
 
@@ -29,8 +29,11 @@ def test_a_whole_sweep_with_one_communicator_per_rank_set(a3):
     done = bench(f"run {sweep} {A3} -n 3 --rounds 1 --out run", env=a3 | {"CANN_EMU_TRACE": "trace"})
     assert "backend hccl: found 4 x Ascend910_9382" in done.err
     rows = [row for row in results() if row["status"] != "skipped"]
-    assert set(column(rows, "status")) == {"ok"} and len(set(column(rows, "collective"))) >= 11
-    assert set(column(rows, "algorithm")) == {"native", "bytes"}
+    assert set(column(rows, "status")) == {"ok"} and len(set(column(rows, "collective"))) >= 12
+    composed = {row["collective"] for row in rows if row["algorithm"] == "composed"}
+    assert composed == (set() if wheel_has("all_to_all_vc") else {"alltoallvc"}) and "bytes" in column(
+        rows, "algorithm"
+    )
     for row in rows:
         if row["collective"] != "scatter":  # torch-npu copies its shares
             assert float(row["time_us"]) == pytest.approx(true_us(row["size_bytes"]), rel=0.01), row
