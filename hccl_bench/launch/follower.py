@@ -114,7 +114,7 @@ class Follower:
             case "stop":
                 self._stop(message["gently"])
                 self._lead.send({"is": "stopped"})
-            case "release":  # the lead is writing, which may wait on a lock or a pager
+            case "be_patient":  # the lead is writing, which may wait on a lock or a pager
                 self._patience = float("inf")
             case "ping":
                 pass

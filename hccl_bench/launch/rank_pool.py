@@ -111,7 +111,7 @@ class RankPool:
             waiting -= {rank for rank, message in self._poll() if message.get("is") in ("stopped", "closed")}
 
     def release(self) -> None:
-        self._send(list(self._followers), {"do": "release"})
+        self._send(list(self._followers), {"do": "be_patient"})
 
     def finish(self, code: int) -> None:
         """Lets the followers exit, with the lead's code."""

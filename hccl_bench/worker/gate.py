@@ -19,20 +19,31 @@ class Gate:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         shape = [256, 256, 256]
-        self._step, self._step_seconds = self._calibrated(*shape)
-        while self._step_seconds < _STEP_SECONDS and shape != _LARGEST:
+        while not self._calibrate(*shape) and shape != _LARGEST:
             shape[shape.index(min(shape))] *= 2
-            self._step, self._step_seconds = self._calibrated(*shape)
 
-    def _calibrated(self, m: int, k: int, n: int) -> tuple[Call, float]:
+    def _calibrate(self, m: int, k: int, n: int) -> bool:
+        """Whether a matmul of this shape is long enough."""
         # Zeros draw the least power, so the gate does not slow the clock for the calls behind it.
         zeros = partial(torch.zeros, dtype=torch.float16, device=self._backend.device)
-        step = partial(torch.mm, zeros(m, k), zeros(k, n), out=zeros(m, n))
-        step()
+        self._step: Call = partial(torch.mm, zeros(m, k), zeros(k, n), out=zeros(m, n))
+        self._step()
         self._backend.synchronize()
-        # The shortest of three, since a host that is held up makes a step look longer than it is.
-        seconds = min(self._backend.time([step] * _CALIBRATION_STEPS).seconds for _ in range(3))
-        return step, seconds / _CALIBRATION_STEPS
+        # A host that is held up makes a step look longer than it is, unless the step was queued before it began.
+        tries = [self._time_step() for _ in range(3)]
+        self._step_seconds = min(seconds for seconds, _ in tries)
+        return self._step_seconds >= _STEP_SECONDS and any(in_time for _, in_time in tries)
+
+    def _time_step(self) -> tuple[float, bool]:
+        backend = self._backend
+        began = backend.mark_host()
+        for _ in range(_CALIBRATION_STEPS):
+            self._step()
+        start = backend.mark()
+        self._step()
+        end, issued = backend.mark(), backend.mark_host()
+        backend.synchronize()
+        return backend.between(start, end), backend.between(began, issued) <= backend.between(began, start)
 
     def close(self, seconds: float) -> None:
         """Holds the current stream for at least this long."""

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from hccl_bench.worker.commands import Commands
 
 # HCCL_E_NOT_SUPPORT is 5, and torch-npu's own code for the same is ERR02007.
-_REFUSAL = re.compile(r"unsupported|not support|error code(?: is)?:? 5\b|ERR\d\d007", re.IGNORECASE)
+# Through torch-npu's task queue neither code arrives, only HCCL's report of an invalid dtype.
+_REFUSAL = re.compile(r"unsupported|not support|error code(?: is)?:? 5\b|ERR\d\d007|EI0003.*dataType", re.IGNORECASE)
+_CANN_CODE = re.compile(r"\bE[A-Z]\d{4}\b")
 
 
 class _Line:
@@ -45,6 +47,7 @@ class _Line:
 
 def _error(error: BaseException) -> Message:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    lines.sort(key=lambda line: not _CANN_CODE.search(line))  # the cause, which torch-npu puts last
     kind = NOT_CAPTURABLE if isinstance(error, NotCapturable) else UNSUPPORTED if _REFUSAL.search(str(error)) else ""
     name = type(error.__cause__ if isinstance(error, NotCapturable) else error).__name__
     return {"is": "error", "text": f"{name}: {' '.join(lines[:3])[:400]}", "kind": kind}
