@@ -8,6 +8,7 @@ import pytest
 
 from hccl_bench.store.run_folder import read_info, read_plan, read_run
 from hccl_bench.workflows.filing import AddOptions, add_runs, file_sweep
+from hccl_bench.workflows.observer import Observer
 from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import column, table
 
@@ -56,16 +57,16 @@ def test_a_truer_curve_under_other_settings_replaces_nothing(setting):
 def test_spoilt_rows_never_overwrite_good_ones():
     sweep("a", 20, "pipelined")
     sweep("b", 900, "pipelined", settings={"ASCEND_LAUNCH_BLOCKING": "1"})
-    (filed,) = add_runs([Path("b")], AddOptions(Path("results/db")), print)
+    (filed,) = add_runs([Path("b")], AddOptions(Path("results/db")), Observer())
     assert filed.merge.refused and durations() == ["20.0"]
-    (filed,) = add_runs([Path("b")], AddOptions(Path("other")), print)
+    (filed,) = add_runs([Path("b")], AddOptions(Path("other")), Observer())
     assert filed.merge.counts["added"] == 1
 
 
 def test_rows_bound_by_the_host_need_an_explicit_add():
     said = sweep("a", 90, "pipelined", edit=lambda rows: [replace(row, launch_us=85) for row in rows])
     assert "bound by the host" in said and not TABLE.exists()
-    add_runs([Path("a")], AddOptions(Path("results/db")), print)
+    add_runs([Path("a")], AddOptions(Path("results/db")), Observer())
     assert durations() == ["90.0"]
 
 

@@ -69,6 +69,17 @@ def duration(value: Any) -> float:
     raise UserError(f"{typed[:40]!r} is not a duration of up to {_LONGEST_DAYS} days; write it like 45s, 10m or 2h")
 
 
+def matmul_shape(value: Any) -> str:
+    """'MxKxN' in its usual spelling."""
+    typed = text(value)[:100]
+    found = re.fullmatch(r"\s*[xX×*]\s*".join([r"([0-9]{1,10})"] * 3), typed)
+    if not found or not all(0 < int(number) < 2**31 for number in found.groups()):
+        raise UserError(
+            f"{typed[:40]!r} is not a shape; write MxKxN with three whole numbers above 0, as in 128x4096x4096"
+        )
+    return "x".join(str(int(number)) for number in found.groups())
+
+
 def choice(kind: str, names: Collection[str]) -> Parser:
     def parse(value: Any) -> str:
         if (name := text(value).lower()) not in names:

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from hccl_bench.hardware.known_settings import BLOCKS_HOST, KNOWN_SETTINGS, Setting
 from hccl_bench.hardware.secrets import HIDDEN, hide_in_urls, suggests_secret
 
-DEFAULT_BUFFSIZE_MB = 200
-
 # A setting that is not known is judged by its name.
 _RELATED = re.compile(r"(P2P_|TORCH_)?(HCCL|NCCL)_|HCOMM_|ASCEND_|GLOO_|TORCH_NPU_|PYTORCH_NPU_")
 _PER_HOST = re.compile(r"IF_IP|IFNAME|PORT|SUPERPOD_ID|_FILE|_PATH|_HOME|_DIR|^HCCL_TEST_")

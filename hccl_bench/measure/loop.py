@@ -15,6 +15,7 @@ from hccl_bench.measure.trial import CaseSet
 from hccl_bench.model.case import Case, CaseKey
 from hccl_bench.model.rank_errors import NOT_CAPTURABLE, UNSUPPORTED
 from hccl_bench.model.result import AnyCase, Result, unmeasured
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
@@ -30,6 +31,10 @@ def case_sets(cases: Iterable[AnyCase]) -> list[list[AnyCase]]:
         key = case.key if case.groups == "one" else CaseKey(replace(case.curve, ranks=()), case.size_bytes)
         sets.setdefault(key, []).append(case)
     return list(sets.values())
+
+
+def _needs_private_group(case: Case) -> bool:
+    return case.algorithm == "native" and OPERATIONS[case.collective].needs_private_group
 
 
 def _kind(case: Case) -> tuple[str, ...]:
@@ -82,8 +87,9 @@ class Loop:
             self._start(env)
             if not self._open:
                 described = [{"ranks": self.plan.in_grid_order(g), "levels": self.plan.level_sizes(g)} for g in groups]
+                private = any(_needs_private_group(case_set[0]) for case_set in queue)
                 doing = f"setting up the group of {name_ranks(groups[0])} for {queue[0][0].title()}"
-                self.ranks.ask([list(self.plan.location_of)], doing, "open", groups=described)
+                self.ranks.ask([list(self.plan.location_of)], doing, "open", groups=described, private=private)
                 self.sampler.forget_group()
                 self._open = True
             if TIMINGS[queue[0][0].timing].profiled:

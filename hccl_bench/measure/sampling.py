@@ -15,6 +15,7 @@ from hccl_bench.measure.ranks import CallError, Ranks
 from hccl_bench.measure.trial import CaseSet, Trial
 from hccl_bench.model.case import CaseKey, Curve
 from hccl_bench.model.result import Result, unmeasured
+from hccl_bench.operations.registry import operation_of
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
@@ -136,8 +137,12 @@ class Sampler:
         case, options = case_set[0], self.plan.options
         if case.key not in self._trials:
             mode = TIMINGS[case.timing]
-            trial = Trial(case_set, options, mode, mode.limits(BACKENDS[self.plan.backend].on_cpu), next(self._numbers))
-            trial.rounds = [] if mode.profiled else list(self.earlier_rounds.get(case.key, ()))
+            trial = Trial(
+                case_set, self.plan, mode, mode.limits(BACKENDS[self.plan.backend].on_cpu), next(self._numbers)
+            )
+            trial.rounds = (
+                [] if mode.profiled or operation_of(case).parts else list(self.earlier_rounds.get(case.key, ()))
+            )
             trial.calls = trial.rounds[-1].calls if trial.rounds else 1
             self._trials[case.key] = trial
         trial = self._trials[case.key]
@@ -150,15 +155,17 @@ class Sampler:
                 self.working_curves.add(case.curve)
         return trial
 
-    def _gating(self, trial: Trial) -> Gating:
+    def _gating(self, trial: Trial, part: str = "") -> Gating:
         case = trial.case_set[0]
-        return self._gatings[case.env, case.num_devices, case.collective, case.algorithm]
+        return self._gatings[case.env, case.num_devices, case.collective, case.algorithm, case.overlap, part]
 
-    def _gated_round(self, trial: Trial, calls: int, warmup: int, lone: bool) -> Round:
+    def _gated_round(self, trial: Trial, calls: int, warmup: int, lone: bool, part: str = "") -> Round:
         def ask(calls: int, warmup: int, seconds: float) -> Reports:
-            return self._ask(trial, "time", lone, calls=calls, warmup=warmup, alone=lone, gate_seconds=seconds)
+            return self._ask(
+                trial, "time", lone, calls=calls, warmup=warmup, alone=lone, part=part, gate_seconds=seconds
+            )
 
-        gating = self._gating(trial)
+        gating = self._gating(trial, part)
         env = trial.case_set[0].env
         if blocking := blocks_host({**self.settings, **env_values(env)}):
             self._no_gate[env] = f"with {blocking} the host waits for each call"
@@ -175,10 +182,10 @@ class Sampler:
             raise NeedsFreshWorkers from None  # a failed operator breaks torch-npu's task queue
         self._gate_built = True
 
-    def _time(self, trial: Trial, calls: int, warmup: int, lone: bool = False) -> Round:
+    def _time(self, trial: Trial, calls: int, warmup: int, lone: bool = False, part: str = "") -> Round:
         if trial.mode.gated:
-            return self._gated_round(trial, calls, warmup, lone)
-        return Round.of(self._ask(trial, "time", lone, calls=calls, warmup=warmup, alone=lone), calls)
+            return self._gated_round(trial, calls, warmup, lone, part)
+        return Round.of(self._ask(trial, "time", lone, calls=calls, warmup=warmup, alone=lone, part=part), calls)
 
     def _calibrate(self, trial: Trial) -> None:
         """Finds the calls per round. Its calls are also the default warm-up."""
@@ -199,6 +206,8 @@ class Sampler:
         trial.rounds.append(self._time(trial, trial.calls, warmup))
         self.working_curves.add(trial.case_set[0].curve)
         self.listener.sampled(trial.case_set, trial.rounds[-1])
+        for part in operation_of(trial.case_set[0]).parts:
+            trial.part_rounds.setdefault(part, []).append(self._time(trial, trial.calls, warmup=1, part=part))
         if len(trial.case_set) > 1 and self.compare_with_lone:
             trial.lone_rounds.append(self._time(trial, trial.calls, min(warmup, 1), lone=True))
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Measurement, significant
-from hccl_bench.operations.registry import OPERATIONS, measured
+from hccl_bench.operations.registry import OPERATIONS, measured, operation_of
 from hccl_bench.plan.options import Options
+from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.estimate import estimate, percentile
 from hccl_bench.timing.modes import TIMINGS, RoundLimits, TimingMode
 from hccl_bench.timing.rounds import Round
@@ -26,7 +27,7 @@ CaseSet = Sequence[Case]  # cases that run at the same time, each on its own gro
 @dataclass(eq=False)
 class Trial:
     case_set: CaseSet
-    options: Options
+    plan: Plan
     mode: TimingMode
     limits: RoundLimits
     number: int  # by which the ranks know the prepared case
@@ -35,6 +36,11 @@ class Trial:
     wrong: dict[int, str] = field(default_factory=dict)
     rounds: list[Round] = field(default_factory=list)
     lone_rounds: list[Round] = field(default_factory=list)  # the first group, with the others idle
+    part_rounds: dict[str, list[Round]] = field(default_factory=dict)
+
+    @property
+    def options(self) -> Options:
+        return self.plan.options
 
     @property
     def spent(self) -> float:
@@ -98,6 +104,8 @@ class Trial:
             columns |= {"lone_time_us": significant(lone_us), "slowdown": round(time.value / lone_us, 3)}
         own = (median(sample for taken in self.rounds for sample in taken.samples[rank]) for rank in case.ranks)
         columns["rank_times_us"] = tuple(significant(max(seconds, _CLOCK_STEP) * 1e6) for seconds in own)
+        parts_us = {part: estimate(_samples(case, taken)).value for part, taken in self.part_rounds.items()}
+        columns |= operation_of(case).metrics(self.plan.workload(case), time.value, parts_us)
         if wrong := [rank for rank in case.ranks if rank in self.wrong]:
             others = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
             columns |= {"status": "wrong", "reason": f"rank {wrong[0]}{others}: {self.wrong[wrong[0]]}"}

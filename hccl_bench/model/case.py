@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from hccl_bench.base.parsers import choice
+from hccl_bench.base.parsers import choice, matmul_shape
 from hccl_bench.base.units import format_ranks, format_size, plural
 from hccl_bench.model.axis import Axis, axis
 
@@ -57,6 +57,14 @@ class Curve:
         help="Reuse buffers (default), or rotate them.",
         parse=choice("cache state", ("warm", "cold")),
         label=lambda case: "cold cache",
+    )
+    overlap: str = axis(
+        default="",
+        metavar="MxKxN,...",
+        help="Run a bf16 matmul of this shape beside each call. The value none means no matmul.",
+        parse=lambda value: "" if value.lower() in ("", "none") else matmul_shape(value),
+        label=lambda case: f"overlap {case.overlap}",
+        every_operation=False,
     )
 
     def labels(self) -> dict[str, str]:

@@ -30,6 +30,14 @@ class Result(Case):
     slowdown: float | None = None
     rank_times_us: tuple[float, ...] = ()
     launch_us: float | None = None
+    compute_us: float | None = None
+    comm_us: float | None = None
+    hidden: float | None = None
+    compute_slowdown: float | None = None
+    comm_slowdown: float | None = None
+    dispatch_us: float | None = None
+    combine_us: float | None = None
+    busiest_rank: int | None = None
 
     def as_data(self) -> dict[str, Any]:
         return dict(zip(COLUMNS, column_values(self), strict=True))

@@ -1,6 +1,6 @@
 """A collective as an operation. Its buffers, check and memory follow from its layout."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
 from typing import Literal
@@ -33,6 +33,7 @@ class Collective(Operation):
     composed: Callable[[Operands], Call] | None = None
     takes_async_op: bool = True
     single_kernel: bool = True
+    axes: tuple[str, ...] = ("overlap",)
 
     @property
     def uneven(self) -> bool:
@@ -75,7 +76,7 @@ class Collective(Operation):
             buffers = list(dict.fromkeys(-(-size // granule) * granule for size in wanted))
         return [Size(size, self.message_bytes(size, n)) for size in buffers]
 
-    def obstacle(self, workload: Workload, family: str) -> str:
+    def obstacle(self, workload: Workload, family: str, settings: Mapping[str, str]) -> str:
         if workload.is_tree and (not (slots := self._slots(workload)).chunk or len(slots.loops) > MAX_LOOPS):
             return f"a CCL buffer of {workload.ccl_bytes} bytes would take over {MAX_LOOPS:,} loops; raise --ccl-buffer"
         return ""
@@ -118,8 +119,8 @@ class Collective(Operation):
             call = self.composed(operands)
         else:
             call = self.call(operands)
-            return BoundCall(call, partial(call, async_op=True) if self.takes_async_op else call)
-        return BoundCall(call, call)
+            return BoundCall(call, partial(call, async_op=True) if self.takes_async_op else None)
+        return BoundCall(call)
 
     def check(self, context: RankContext, run: Callable[[], None], pulse: Callable[[], None]) -> str | None:
         from hccl_bench.operations.collective_check import check_layout  # planning needs no numpy

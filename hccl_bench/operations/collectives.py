@@ -20,6 +20,8 @@ def _whole(n: int) -> float:
     return 1.0 if n > 1 else 0.0
 
 
+_UNEVEN = ("skew", "overlap")
+
 # fmt: off
 COLLECTIVES = {c.name: c for c in (
     Collective("allreduce", "every rank gets the reduction",
@@ -36,17 +38,17 @@ COLLECTIVES = {c.name: c for c in (
                split="pairs", in_database=True),
     Collective("alltoallv", "alltoall with split lists",
                layout.all_to_all, calls.all_to_all_v, _others, "hcom_alltoallv_", "alltoallv_test",
-               split="pairs", axes=("skew",), in_database=True, simulator_op="tensor_cast.all_to_all.default"),
+               split="pairs", axes=_UNEVEN, in_database=True, simulator_op="tensor_cast.all_to_all.default"),
     Collective("alltoallvc", "alltoall with a count matrix",
                layout.all_to_all, calls.all_to_all_vc, _others, "hcom_alltoallvc_", "alltoallvc_test",
-               split="pairs", axes=("skew",), vendor_call="all_to_all_vc", composed=calls.all_to_all_v),
+               split="pairs", axes=_UNEVEN, vendor_call="all_to_all_vc", composed=calls.all_to_all_v),
     Collective("allgatherv", "allgather of uneven shares",
                layout.all_gather, calls.all_gather_v, _others, "hcom_allGatherv_", "all_gatherv_test",
-               split="shares", axes=("skew",),
+               split="shares", axes=_UNEVEN,
                vendor_call="all_gather_into_tensor_uneven", composed=calls.all_gather_v_by_sends),
     Collective("reducescatterv", "reducescatter of uneven shares",
                layout.reduce_scatter, calls.reduce_scatter_v, _others, "hcom_reduceScatterv_", "reduce_scatterv_test",
-               split="shares", reduces=True, axes=("skew",),
+               split="shares", reduces=True, axes=_UNEVEN,
                vendor_call="reduce_scatter_tensor_uneven", composed=calls.reduce_scatter_v_by_reduces),
     Collective("broadcast", "every rank gets the root's data",
                layout.broadcast, calls.broadcast, _whole, "hcom_broadcast_", "broadcast_test",

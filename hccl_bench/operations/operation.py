@@ -1,7 +1,7 @@
 """What every operation provides: its sizes, limits, buffers, call, check and metrics."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from hccl_bench.model.case import Case
@@ -18,7 +18,8 @@ class SizeRequest:
     basis: str = "buffer"
     named: bool = True  # by the user, and not by default
     matrix: Matrix | None = None
-    shapes: Sequence[str] = ()
+    shapes: Sequence[str] = ()  # MxKxN
+    expert_shapes: Sequence[str] = ()  # tokens x hidden size x experts x experts per token
 
 
 class Size(NamedTuple):
@@ -33,22 +34,36 @@ class RankContext:
 
     workload: Workload
     torch: Any
-    vendor: Any  # the backend's own additions to torch, if any
+    backend: Any  # a worker's Backend
     group: Any
+    private_group: Any  # the same ranks, on a communicator that carries nothing else
     members: Sequence[int]  # world ranks, in group order
     rank: int  # place in the group
     level_sizes: tuple[int, ...]  # the group's ranks on each level of the grid, innermost first
     buffers: Mapping[str, Any]  # tensors of bytes, as `buffer_bytes` asked for them
+    results: dict[str, Any] = field(default_factory=dict)  # tensors that a call returned, for the check
 
-    def typed(self, name: str) -> Any:
-        """A buffer in the dtype that the backend sees."""
-        dtype = "uint8" if self.workload.as_bytes else str(self.workload.dtype.torch_name)
+    @property
+    def vendor(self) -> Any:
+        """The backend's own additions to torch, if any."""
+        return self.backend.vendor
+
+    def typed(self, name: str, dtype: str = "") -> Any:
+        """A buffer in this torch dtype, or else in the one that the backend sees."""
+        dtype = dtype or ("uint8" if self.workload.as_bytes else str(self.workload.dtype.torch_name))
         return self.buffers[name].view(getattr(self.torch, dtype))
+
+    def communicator_name(self, group: Any) -> str:
+        """How torch-npu's fused operators name a group. The first request builds its communicator."""
+        device = self.backend.device
+        return str(group._get_backend(self.torch.device(device.type)).get_hccl_comm_name(device.index))
 
 
 class BoundCall(NamedTuple):
     call: Call
-    post: Callable[[], Any]  # makes the call, and returns its work if the caller must still wait for that
+    post: Callable[[], Any] | None = None  # makes the call without waiting for it, and returns its work
+    # Where only a stretch of each call counts, the call adds the backend's marks of its start and end here.
+    spans: list[tuple[Any, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,15 +78,29 @@ class Operation:
     least_devices: int = 1
     single_kernel: bool = False  # a call is one profiler record on every chip and CANN version
     vendor_call: str | None = None  # a backend that lacks this function has only the `composed` form
+    parts: tuple[str, ...] = ()  # also timed, in rounds between those of the whole
+    size_options: tuple[str, ...] = ("sizes", "minbytes", "maxbytes", "stepfactor", "stepbytes")
+    needs_private_group: bool = False
+    size_title: str = ""  # of the first number of its shape, if it has one
 
     def algorithms(self, asked: str, vendor_calls: Collection[str], as_bytes: bool) -> list[str]:
-        """The `algorithm` of each curve that one value of --algorithm gives."""
-        return [asked]
+        """The `algorithm` of each curve that one value of --algorithm gives. Only torch-npu has vendor calls."""
+        if asked != "native" or not self.vendor_call:
+            return [asked]
+        return ["native", "composed"] if vendor_calls else ["composed"]
 
     def sizes(self, request: SizeRequest, itemsize: int, n: int) -> list[Size]:
         raise NotImplementedError
 
-    def obstacle(self, workload: Workload, family: str) -> str:
+    def needed_settings(self, cases: Sequence[Case], family: str) -> dict[str, str]:
+        """Variables without which these cases of one curve cannot run."""
+        return {}
+
+    def in_doubt(self, case: Case, family: str) -> bool:
+        """Whether the vendor does not say if this case can run, so that a refusal is no fault."""
+        return False
+
+    def obstacle(self, workload: Workload, family: str, settings: Mapping[str, str]) -> str:
         """Why this case cannot run on this family of chips, or ''."""
         return ""
 
@@ -89,6 +118,13 @@ class Operation:
     def bind(self, context: RankContext) -> BoundCall:
         raise NotImplementedError
 
+    def bind_part(self, context: RankContext, part: str) -> BoundCall:
+        raise NotImplementedError
+
+    def fill(self, context: RankContext) -> bool:
+        """Writes the data on which calls are timed, and says whether it did. The buffers arrive as zeros."""
+        return False
+
     def check(self, context: RankContext, run: Callable[[], None], pulse: Callable[[], None]) -> str | None:
         """Fills the buffers, calls `run`, and says where this rank's result first is wrong. None if it is right.
 
@@ -100,6 +136,6 @@ class Operation:
         """The bytes from which the bus bandwidth follows."""
         raise NotImplementedError
 
-    def metrics(self, case: Case, time_us: float, parts_us: Mapping[str, float]) -> dict[str, Any]:
+    def metrics(self, workload: Workload, time_us: float, parts_us: Mapping[str, float]) -> dict[str, Any]:
         """Further columns, from the time and from the times of the parts that were also timed alone."""
         return {}

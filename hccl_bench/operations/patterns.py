@@ -26,7 +26,7 @@ _RULES = {
 }
 
 
-def _noise(name: str, length: int, low: int, high: int) -> Bytes:
+def noise(name: str, length: int, low: int, high: int) -> Bytes:
     """The same on every host, whatever its numpy."""
     raw = np.frombuffer(hashlib.shake_128(name.encode()).digest(length), np.uint8)
     return (raw % np.uint8(high - low + 1) + np.uint8(low)).astype(np.uint8)
@@ -62,7 +62,7 @@ class MovePattern:
     @staticmethod
     @cache
     def _tile() -> Bytes:
-        values = _noise("move", 2 * MovePattern.BLOCK, 0, 237)
+        values = noise("move", 2 * MovePattern.BLOCK, 0, 237)
         return np.where(values < 119, values + 1, values + 10).astype(np.uint8)
 
     def passes(self, shortest: int) -> int:
@@ -102,7 +102,7 @@ def _reduce_tile(dtype: Dtype, op: str, n: int, rank: int | None) -> Bytes:
     """At index i, rank i mod n leads and the next rank seconds it."""
     neutral, lead_range, second_range, combine = _RULES[op]
     length = 2 * (ReducePattern.BLOCK + n)
-    lead, second = _noise("lead", length, *lead_range), _noise("second", length, *second_range)
+    lead, second = noise("lead", length, *lead_range), noise("second", length, *second_range)
     if n == 1:
         return encode(lead, dtype)
     if rank is None:

@@ -7,9 +7,14 @@ from hccl_bench.base.units import fold
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Measurement, bandwidth_gb_s, significant
 from hccl_bench.operations.collectives import COLLECTIVES, match_collective
+from hccl_bench.operations.experts.operation import DISPATCH_COMBINE
+from hccl_bench.operations.fused_matmul import FUSED_MATMULS
 from hccl_bench.operations.operation import Operation
+from hccl_bench.operations.overlap import Overlapped
 
-OPERATIONS: dict[str, Operation] = {**COLLECTIVES}
+OPERATIONS: dict[str, Operation] = {
+    each.name: each for each in (*COLLECTIVES.values(), *FUSED_MATMULS, DISPATCH_COMBINE)
+}
 _SPELLINGS = {fold(name): operation for name, operation in OPERATIONS.items()}
 
 
@@ -23,6 +28,11 @@ def find_operation(spelling: str) -> Operation:
     return operation
 
 
+def operation_of(case: Case) -> Operation:
+    operation = OPERATIONS[case.collective]
+    return Overlapped(operation.name, operation.summary, operation) if case.overlap else operation
+
+
 def measured(case: Case, time_us: float, status: str = "ok", **columns: Any) -> Measurement:
     """The case with this time, and the bandwidths that follow from it."""
     time_us = significant(time_us, 9)
@@ -31,6 +41,6 @@ def measured(case: Case, time_us: float, status: str = "ok", **columns: Any) -> 
         status=status,
         time_us=time_us,
         algbw_gb_s=bandwidth_gb_s(case.size_bytes, time_us),
-        busbw_gb_s=bandwidth_gb_s(OPERATIONS[case.collective].bus_bytes(case), time_us) or None,
+        busbw_gb_s=bandwidth_gb_s(operation_of(case).bus_bytes(case), time_us) or None,
         **columns,
     )

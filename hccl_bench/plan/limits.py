@@ -10,7 +10,7 @@ from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.support import refusal
 from hccl_bench.model.case import NOT_TREES, Case
 from hccl_bench.operations.dtypes import DTYPES
-from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.operations.registry import OPERATIONS, operation_of
 from hccl_bench.operations.trees.tree import TREE_COLLECTIVES
 from hccl_bench.operations.workload import Workload
 from hccl_bench.plan.env_axis import env_values
@@ -28,6 +28,8 @@ def curve_obstacle(inventory: Inventory, case: Case) -> str:
         return f"{operation.name} needs at least {operation.least_devices} devices"
     if case.algorithm not in NOT_TREES and operation.name not in TREE_COLLECTIVES:
         return f"trees describe only {', '.join(TREE_COLLECTIVES)}"
+    if case.algorithm == "native" and operation.vendor_call and operation.vendor_call not in inventory.vendor_calls:
+        return f"this version of torch-npu has no {operation.vendor_call}"
     if reason := refusal(inventory.family, operation, DTYPES[case.dtype], case.reduce_op):
         return reason
     if case.reduce_op != "sum" and _always_sums(inventory, case):
@@ -50,9 +52,9 @@ def memory_budget(inventory: Inventory, locations: Sequence[RankLocation]) -> in
     return max(int(inventory.memory * _USABLE_SHARE) // sharing - _CPU_RANK_BYTES, 0) // 2
 
 
-def size_obstacle(workload: Workload, family: str, budget: int, max_memory: int | None) -> str:
-    operation = OPERATIONS[workload.case.collective]
-    if reason := operation.obstacle(workload, family):
+def size_obstacle(workload: Workload, inventory: Inventory, budget: int, max_memory: int | None) -> str:
+    operation, settings = operation_of(workload.case), inventory.settings | env_values(workload.case.env)
+    if reason := operation.obstacle(workload, inventory.family, settings):
         return reason
     needed = operation.footprint(workload) + workload.evict_bytes
     if needed <= min(budget, max_memory or budget):

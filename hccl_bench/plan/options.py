@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator as Parsed
 from pydantic import create_model
 
-from hccl_bench.base.parsers import Parser, above, choice, duration, listed, size, text, whole
+from hccl_bench.base.parsers import Parser, above, choice, duration, listed, matmul_shape, size, text, whole
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.units import parse_size
 from hccl_bench.hardware.traits import BACKENDS
@@ -58,6 +58,11 @@ class _Basics(Schema):
     stepfactor: Annotated[float | None, Parsed(above(1))] = None
     stepbytes: Annotated[int | None, Parsed(parse_size)] = None
     sizes: Annotated[Numbers, Parsed(listed(size))] = ()
+    shapes: Annotated[Names, Parsed(listed(matmul_shape))] = ()
+    tokens: Annotated[Numbers, Parsed(listed(whole(1, 1 << 20)))] = (8, 32, 128)
+    hidden_size: Annotated[Numbers, Parsed(listed(whole(1, 1 << 20)))] = (7168,)
+    experts: Annotated[Numbers, Parsed(listed(whole(1, 1 << 14)))] = (256,)
+    experts_per_token: Annotated[Numbers, Parsed(listed(whole(1, 1 << 14)))] = (8,)
     size_basis: Annotated[str, Parsed(choice("size basis", ("buffer", "message")))] = "buffer"
     devices: Annotated[Numbers, Parsed(listed(whole(1, MAX_RANKS)))] = ()
     tiers: Annotated[Numbers | str, Parsed(_tiers)] = ()

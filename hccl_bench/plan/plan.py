@@ -10,6 +10,7 @@ from hccl_bench.hardware.topology import Tier, Topology, shape_of
 from hccl_bench.model.case import CURVE_FIELDS, Case, Curve
 from hccl_bench.model.result import Result, result_from
 from hccl_bench.operations.layout import Matrix
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.operations.trees.tree import DEFAULT_CCL_BYTES
 from hccl_bench.operations.workload import Workload
 from hccl_bench.plan.options import Options
@@ -60,6 +61,8 @@ class Plan:
         return shape_of(self.topology.grid, sorted(self.location_of[rank].place for rank in ranks))[::-1]
 
     def in_doubt(self, row: Case) -> bool:
+        if OPERATIONS[row.collective].in_doubt(row, self.family):
+            return True
         across_hosts = len({self.location_of[rank].host for rank in row.ranks}) > 1
         return in_doubt(self.family, row.collective, row.dtype, row.reduce_op, across_hosts)
 

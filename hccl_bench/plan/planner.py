@@ -9,20 +9,21 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size, plural
 from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.hardware.inventory import Inventory
-from hccl_bench.hardware.settings import DEFAULT_BUFFSIZE_MB, hazards
+from hccl_bench.hardware.settings import format_settings, hazards
 from hccl_bench.hardware.support import travels_as_bytes
 from hccl_bench.hardware.topology import Topology, format_grid, shape_of
 from hccl_bench.model.case import AXES, NOT_TREES, Case, CaseKey
 from hccl_bench.model.result import Result
 from hccl_bench.operations import skew
 from hccl_bench.operations.dtypes import DTYPES
+from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB
 from hccl_bench.operations.operation import SizeRequest
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.operations.trees.ownership import fit
 from hccl_bench.operations.trees.tree import TREE_COLLECTIVES
 from hccl_bench.operations.trees.tree_file import find_tree, tree_for
 from hccl_bench.plan import device_naming, limits
-from hccl_bench.plan.env_axis import env_values
+from hccl_bench.plan.env_axis import env_labels, env_values
 from hccl_bench.plan.options import Sweep
 from hccl_bench.plan.placement import Group, Placement, place_ranks
 from hccl_bench.plan.plan import Plan
@@ -93,6 +94,7 @@ class _Planner:
         plan = self.plan
         timing = choose_timing(self.request, self.inventory, plan.notes)
         self.check_axes_apply(sweeps)
+        self.check_size_options_apply(sweeps)
         check_case_count((axes, ((each.n, len(each.groups)) for each in self.group_choices(axes))) for axes in sweeps)
         rows: dict[CaseKey, Result] = {}
         for axes in sweeps:
@@ -118,6 +120,14 @@ class _Planner:
             using = [axes for axes in sweeps if [value.lower() for value in axes.values(axis)] != [AXES[axis].default]]
             if using and not any(set(axes.collectives) & set(names) for axes in using):
                 raise UserError(f"--{axis.replace('_', '-')} applies only to {', '.join(names)}")
+
+    def check_size_options_apply(self, sweeps: list[Sweep]) -> None:
+        asked = {name for axes in sweeps for name in axes.collectives}
+        for option in sorted(self.request.flagged):
+            takers = [name for name, operation in OPERATIONS.items() if option in operation.size_options]
+            if takers and not asked.intersection(takers):
+                own = ", ".join(f"--{name.replace('_', '-')}" for name in OPERATIONS[min(asked)].size_options)
+                raise UserError(f"--{option.replace('_', '-')} does not apply to {min(asked)}, which takes {own}")
 
     def sweep(self, axes: Sweep, timing: str) -> Iterator[Result]:
         request = size_request(axes)
@@ -147,9 +157,24 @@ class _Planner:
                     groups=choice.mode,
                 )
                 template = replace(template, **dict(zip(varied, point, strict=True)))  # type: ignore[arg-type]
+                template = self.with_needed_settings(template, request)
                 as_bytes = travels_as_bytes(self.inventory.family, dtype)
                 for algorithm in operation.algorithms(template.algorithm, self.inventory.vendor_calls, as_bytes):
                     yield from self.curve(replace(template, algorithm=algorithm), choice, request)
+
+    def with_needed_settings(self, template: Case, request: SizeRequest) -> Case:
+        """Sets what the vendor's form of an operation cannot run without, unless the user has set it."""
+        operation, swept = OPERATIONS[template.collective], env_values(template.env)
+        if operation.vendor_call not in self.inventory.vendor_calls:
+            return template
+        sizes = operation.sizes(request, DTYPES[template.dtype].itemsize, template.num_devices)
+        needed = operation.needed_settings([replace(template, **size._asdict()) for size in sizes], self.plan.family)
+        unset = {name: value for name, value in needed.items() if name not in self.inventory.settings | swept}
+        if not unset:
+            return template
+        if (note := f"{operation.name} runs with {format_settings(unset)}, which it needs") not in self.plan.notes:
+            self.plan.notes.append(note)
+        return replace(template, env=env_labels({name: (value,) for name, value in (swept | unset).items()})[0])
 
     def group_choices(self, axes: Sweep) -> Iterator[_GroupChoice]:
         grid = self.placement.topology.grid
@@ -188,7 +213,7 @@ class _Planner:
             fields, reason = shared | size._asdict(), obstacle
             if not obstacle:
                 workload = self.plan.workload(Case(**fields))
-                reason = limits.size_obstacle(workload, self.plan.family, choice.budget, self.plan.options.max_memory)
+                reason = limits.size_obstacle(workload, self.inventory, choice.budget, self.plan.options.max_memory)
                 fields["imbalance"] = operation.imbalance(workload)
             for group in choice.groups:
                 fields["ranks"] = group

@@ -50,7 +50,11 @@ def sweep_sizes(axes: Sweep) -> list[int]:
 
 
 def size_request(sweep: Sweep) -> SizeRequest:
-    return SizeRequest(sweep_sizes(sweep), sweep.size_basis, names_sizes(sweep))
+    layer = (sweep.hidden_size, sweep.experts, sweep.experts_per_token)
+    if len(sweep.tokens) * math.prod(map(len, layer)) > MAX_CASES:
+        raise too_many("the expert shapes give")
+    expert_shapes = ["x".join(map(str, (tokens, *rest))) for *rest, tokens in product(*layer, sweep.tokens)]
+    return SizeRequest(sweep_sizes(sweep), sweep.size_basis, names_sizes(sweep), None, sweep.shapes, expert_shapes)
 
 
 def varies_along(operation: Operation, axis: str) -> bool:

@@ -16,7 +16,7 @@ _CHOICES: dict[str, Collection[str]] = {"collective": OPERATIONS, "dtype": DTYPE
 _ABOVE_ZERO = ("num_devices", "size_bytes", "time_us", "ci_low_us", "ci_high_us")
 
 
-def _test_for(hint: Any) -> Callable[[Any], bool]:
+def _test_for(hint: Any, least: int = 0) -> Callable[[Any], bool]:
     if get_origin(hint) is tuple:
         item_fits = _test_for(get_args(hint)[0])
         return lambda value: isinstance(value, list) and all(map(item_fits, value))
@@ -24,10 +24,10 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
     if float in types:
         types.add(int)
     # The comparison also refuses NaN and infinity.
-    return lambda value: type(value) in types and (type(value) not in (int, float) or 0 <= value < _LARGEST)
+    return lambda value: type(value) in types and (type(value) not in (int, float) or least <= value < _LARGEST)
 
 
-_FITS = {name: _test_for(hint) for name, hint in get_type_hints(Result).items()}
+_FITS = {name: _test_for(hint, -_LARGEST if name == "hidden" else 0) for name, hint in get_type_hints(Result).items()}
 
 
 def rows_of(record: Any) -> list[Result]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hccl_bench.hardware.devices import ASCEND_FAMILIES
 from hccl_bench.model.case import NOT_TREES, Case
 from hccl_bench.model.result import Result
-from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.operations.registry import operation_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class TimingMode:
 
 
 def _kernel_obstacle(case: Case, family: str, settings: Mapping[str, str]) -> str:
-    if case.algorithm not in ("native", "bytes") or not OPERATIONS[case.collective].single_kernel:
+    if case.algorithm not in ("native", "bytes") or not operation_of(case).single_kernel:
         return "kernel timing needs a call that is one HCCL kernel; use --timing device"
     if case.groups == "all" or case.num_devices == 1:
         return "kernel timing needs one group of two or more devices; use --timing device"

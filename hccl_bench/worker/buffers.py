@@ -9,7 +9,7 @@ import torch
 
 from hccl_bench.operations.calls import Call
 from hccl_bench.operations.operation import RankContext
-from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.operations.registry import operation_of
 from hccl_bench.operations.workload import Workload
 from hccl_bench.worker.backends.base import Backend
 
@@ -25,6 +25,7 @@ class Membership:
     in_grid_order: list[int]  # the order in which a tree's levels count them
     level_sizes: tuple[int, ...]
     world_rank: int
+    private_group: Any = None
 
     def order(self, workload: Workload) -> list[int]:
         return self.in_grid_order if workload.is_tree else self.members
@@ -33,18 +34,19 @@ class Membership:
         return self.order(workload).index(self.world_rank)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bound:
     """An operation's call on one stretch of the block."""
 
     call: Call
-    post: Callable[[], Any]  # makes the call, and returns its work if the caller must still wait for that
+    post: Callable[[], Any] | None
+    spans: list[tuple[Any, Any]] | None
     context: RankContext
     whole: torch.Tensor
 
 
 class Arena:
-    """Holds zeros between checks: every operator maps them to zeros, so timed calls cannot drift."""
+    """Holds zeros between checks and rounds: every reduction maps them to zeros, so timed calls cannot drift."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -64,30 +66,31 @@ class Arena:
         self._cursor = start + size
         return self._block.narrow(0, start, size)
 
-    def bind(self, workload: Workload, membership: Membership) -> Bound:
-        operation, rank = OPERATIONS[workload.case.collective], membership.rank(workload)
+    def bind(self, workload: Workload, membership: Membership, part: str = "") -> Bound:
+        operation, rank = operation_of(workload.case), membership.rank(workload)
         sizes = operation.buffer_bytes(workload, rank)
         *starts, end = accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes.values()), initial=0)
         whole = self._take(max(end, ALIGNMENT), workload.evict_bytes)
         context = RankContext(
             workload=workload,
             torch=torch,
-            vendor=self._backend.vendor,
+            backend=self._backend,
             group=membership.group,
+            private_group=membership.private_group,
             members=membership.order(workload),
             rank=rank,
             level_sizes=membership.level_sizes,
             buffers={name: whole.narrow(0, start, sizes[name]) for name, start in zip(sizes, starts, strict=True)},
         )
-        return Bound(*operation.bind(context), context, whole)
+        return Bound(*(operation.bind_part(context, part) if part else operation.bind(context)), context, whole)
 
-    def rotation(self, workload: Workload, membership: Membership, count: int) -> list[Bound]:
+    def rotation(self, workload: Workload, membership: Membership, count: int, part: str = "") -> list[Bound]:
         """A cold case goes round the block, and its next round starts where this one stops."""
         if not count:
             return []
-        ring = [self.bind(workload, membership)]
+        ring = [self.bind(workload, membership, part)]
         size = ring[0].whole.numel()
         lap = min(count, 1 + workload.evict_bytes // size)
-        ring += [self.bind(workload, membership) for _ in range(lap - 1)]
+        ring += [self.bind(workload, membership, part) for _ in range(lap - 1)]
         self._cursor = int(ring[(count - 1) % len(ring)].whole.storage_offset()) + size
         return [ring[index % len(ring)] for index in range(count)]

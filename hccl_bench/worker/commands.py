@@ -36,7 +36,7 @@ class Commands:
         self._backend.connect(address, port, self._index[self._rank], len(world))
         return self._backend.scheduling()
 
-    def open(self, groups: list[dict[str, Any]]) -> None:
+    def open(self, groups: list[dict[str, Any]], private: bool = False) -> None:
         active = {rank for group in groups for rank in group["ranks"]}
         if self._rank in active:
             mates = [rank for rank in self._machine_mates if rank in active]
@@ -45,10 +45,11 @@ class Commands:
         for group in groups:
             members = [self._index[rank] for rank in group["ranks"]]
             handle = self._backend.open_group(sorted(members))
+            second = self._backend.open_group(sorted(members)) if private else None
             self.member.pulse()
             if self._rank in group["ranks"]:
                 membership = Membership(
-                    handle, sorted(members), members, tuple(group["levels"]), self._index[self._rank]
+                    handle, sorted(members), members, tuple(group["levels"]), self._index[self._rank], second
                 )
         everyone = self._backend.open_group(sorted(self._index[rank] for rank in active)) if len(groups) > 1 else None
         if membership:
@@ -73,7 +74,7 @@ class Commands:
 
     def time(self, case: int, **order: Any) -> dict[str, Any]:
         asked = RoundOrder(**order)
-        report = self._prepared[case].round(asked)
+        report = self._prepared[case].take(asked)
         if not asked.gate_seconds:
             self.member.meet(asked.alone)  # or this rank's reply would disturb those still timing
         return asdict(report)

@@ -41,11 +41,11 @@ class Member:
         for group in groups:
             self.backend.close_group(group)
 
-    def bind(self, workload: Workload) -> Bound:
-        return self._arena.bind(workload, self.membership)
+    def bind(self, workload: Workload, part: str = "") -> Bound:
+        return self._arena.bind(workload, self.membership, part)
 
-    def rotation(self, workload: Workload, count: int) -> list[Bound]:
-        return self._arena.rotation(workload, self.membership, count)
+    def rotation(self, workload: Workload, count: int, part: str = "") -> list[Bound]:
+        return self._arena.rotation(workload, self.membership, count, part)
 
     def meet(self, alone: bool) -> None:
         """A barrier. It returns once this rank's device has also finished everything before it."""
@@ -66,5 +66,5 @@ class Member:
         return [self.phase, sum(map(self.backend.calls_issued, self._groups())), self._work]
 
     def _groups(self) -> list[Any]:
-        membership = self._membership
-        return [group for group in (self._everyone, membership and membership.group) if group is not None]
+        own = (self._membership.private_group, self._membership.group) if self._membership else ()
+        return [group for group in (self._everyone, *own) if group is not None]

@@ -1,13 +1,14 @@
 """A prepared case on a rank: one timer for each way of taking a round."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from time import perf_counter
 from typing import Any
 
 from hccl_bench.model.rank_errors import NotCapturable
 from hccl_bench.operations.calls import Call
-from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.operations.registry import operation_of
 from hccl_bench.operations.workload import Workload
 from hccl_bench.worker.backends.base import Graph
 from hccl_bench.worker.buffers import Bound
@@ -22,6 +23,7 @@ class RoundOrder:
     warmup: int
     alone: bool = False  # the other groups stay idle
     gate_seconds: float = 0.0
+    part: str = ""  # of the operation, in place of the whole
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,25 @@ class Timer:
 
     def __init__(self, member: Member, workload: Workload) -> None:
         self.member, self.workload, self.backend = member, workload, member.backend
+        self.operation = operation_of(workload.case)
+        self._filled: list[Bound] = []
+        self._latest: list[Bound] = []  # the calls of the round under way
 
     def check(self) -> str | None:
         bound = self.member.bind(self.workload)
         return self._verify(bound, bound.call)
+
+    def take(self, order: RoundOrder) -> RoundReport:
+        """One round, after which the memory holds zeros again."""
+        report = self.round(order)
+        if self._latest and self._latest[0].spans is not None:
+            spans = [bound.spans.pop() for bound in reversed(self._latest[order.warmup :]) if bound.spans]
+            seconds = [self.backend.between(*span) for span in reversed(spans)]
+            report = replace(report, samples=seconds if len(report.samples) > 1 else [fmean(seconds)])
+        for bound in self._filled:
+            bound.whole.zero_()
+        self._filled, self._latest = [], []
+        return report
 
     def round(self, order: RoundOrder) -> RoundReport:
         raise NotImplementedError
@@ -58,13 +75,21 @@ class Timer:
             self.backend.synchronize()
             self.member.phase += 1
 
-        mismatch = OPERATIONS[self.workload.case.collective].check(bound.context, run, self.member.pulse)
+        mismatch = self.operation.check(bound.context, run, self.member.pulse)
         bound.whole.zero_()
         return mismatch
 
+    def _rotation(self, order: RoundOrder, count: int) -> list[Bound]:
+        """The next calls, on buffers that hold the operation's data."""
+        self._latest = self.member.rotation(self.workload, count, order.part)
+        self._filled += [bound for bound in dict.fromkeys(self._latest) if self.operation.fill(bound.context)]
+        if self._filled:
+            self.backend.synchronize()
+        return self._latest
+
     def _warmed_up(self, order: RoundOrder) -> list[Call]:
         """The round's calls, once the warm-up is over and the ranks have met."""
-        calls = [bound.call for bound in self.member.rotation(self.workload, order.warmup + order.calls)]
+        calls = [bound.call for bound in self._rotation(order, order.warmup + order.calls)]
         for call in calls[: order.warmup]:
             call()
         self.member.meet(order.alone)
@@ -106,7 +131,7 @@ class Arrival(Timer):
 
 class Device(Timer):
     def round(self, order: RoundOrder) -> RoundReport:
-        rotation = self.member.rotation(self.workload, order.warmup + order.calls)
+        rotation = self._rotation(order, order.warmup + order.calls)
         warmup, timed = rotation[: order.warmup], rotation[order.warmup :]
         return self._behind_gate(order, warmup, lambda: post_all(timed))
 
@@ -136,40 +161,48 @@ class Device(Timer):
 
 def post_all(calls: Sequence[Bound]) -> None:
     """Waits only at the end, so that the device does not hand over between two streams after every call."""
-    for work in [bound.post() for bound in calls]:
-        if work is not None:
-            work.wait()
+    works = []
+    for bound in calls:
+        if bound.post:
+            works.append(bound.post())
+        else:
+            bound.call()
+    for work in works:
+        work.wait()
 
 
 class Replayed(Device):
     _graph: Graph | None = None
-    _captured_calls = 0
+    _captured: tuple[str, int] | None = None  # the part, and the number of calls
 
     def check(self) -> str | None:
-        return self._verify(self.member.bind(self.workload), self._graph_of(1).replay)
+        bound = self.member.bind(self.workload)
+        self.operation.fill(bound.context)
+        return self._verify(bound, self._capture(bound, "", 1).replay)
 
     def round(self, order: RoundOrder) -> RoundReport:
-        graph = self._graph_of(order.calls)
-        return self._behind_gate(order, self.member.rotation(self.workload, order.warmup), graph.replay)
+        bound, *warmup = self._rotation(order, 1 + order.warmup)
+        if bound.spans is not None:
+            return super().round(order)  # a graph cannot hold the marks that time a stretch of a call
+        graph = self._graph if self._captured == (order.part, order.calls) else None
+        return self._behind_gate(order, warmup, (graph or self._capture(bound, order.part, order.calls)).replay)
 
     def release(self) -> None:
         if self._graph:
             self.backend.synchronize()
             self._graph.reset()
-            self._graph = None
+            self._graph = self._captured = None
 
-    def _graph_of(self, calls: int) -> Graph:
-        if self._graph is None or calls != self._captured_calls:
-            self.release()
-            call = self.member.bind(self.workload).call
-            call()  # HCCL sets up an algorithm's links at its first call, which a capture cannot hold
-            self.backend.synchronize()
-            try:
-                self._graph, self._captured_calls = self.backend.capture([call] * calls), calls
-            except RuntimeError as error:
-                raise NotCapturable(str(error)) from error
-            self._graph.replay()  # the first replay also loads the graph
-            self.backend.synchronize()
+    def _capture(self, bound: Bound, part: str, calls: int) -> Graph:
+        self.release()
+        bound.call()  # HCCL sets up an algorithm's links at its first call, which a capture cannot hold
+        self.backend.synchronize()
+        try:
+            self._graph, self._captured = self.backend.capture([bound.call] * calls), (part, calls)
+        except RuntimeError as error:
+            raise NotCapturable(str(error)) from error
+        self._graph.replay()  # the first replay also loads the graph
+        self.backend.synchronize()
         return self._graph
 
 

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.operations.calls import Call
-from hccl_bench.worker.backends.base import Backend, Graph, Profiler, Timed
+from hccl_bench.worker.backends.base import Aside, Backend, Graph, Profiler, Timed
 
 _LAUNCH_CALLS = 32  # later calls may find the device's queue full, and waiting for room is not launching
 
@@ -32,7 +32,7 @@ class Accelerator(Backend):
 
     def groups_opened(self) -> None:
         # Streams are dealt in turn from a small pool, so one taken now is none of the open communicators'.
-        self._idle_stream = self.module.Stream()
+        self._idle_stream, self._side_stream = self.module.Stream(), self.module.Stream()
 
     def barrier(self, group: Any) -> None:
         # dist.barrier is this same allreduce, but has to guess the device, and holds up the host.
@@ -60,6 +60,18 @@ class Accelerator(Backend):
         event = self.module.Event(enable_timing=True)
         event.record()
         return event
+
+    def aside(self, call: Call, marked: bool = False) -> Aside:
+        self._side_stream.wait_stream(self.module.current_stream())
+        with self.module.stream(self._side_stream):
+            call()
+            end = self.mark() if marked else None
+
+        def wait() -> Any:
+            self.module.current_stream().wait_stream(self._side_stream)
+            return end
+
+        return Aside(wait)
 
     def mark_host(self) -> Any:
         # A Python call returns before torch-npu's own thread has passed it on. This event takes the same path

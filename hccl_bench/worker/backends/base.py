@@ -1,9 +1,10 @@
 """What all backends share: the world, its groups, and a stopwatch."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from ipaddress import ip_address
 from pathlib import Path
 from time import perf_counter
@@ -31,6 +32,12 @@ class Graph(Protocol):
 class Timed(NamedTuple):
     seconds: float  # for all the calls
     launch: float | None = None  # the host's seconds for one call, where the host and the device differ
+
+
+class Aside(NamedTuple):
+    """Work that runs beside what follows it."""
+
+    wait: Callable[[], Any]  # holds up what follows until the work is done, and gives the mark of its end, if asked for
 
 
 class Backend:
@@ -105,6 +112,17 @@ class Backend:
     def mark(self) -> Any:
         """The moment at which the device will have done all that is queued so far."""
         return perf_counter()
+
+    def aside(self, call: Call, marked: bool = False) -> Aside:
+        def run() -> Any:
+            call()
+            return self.mark()
+
+        return Aside(self._second_thread.submit(run).result)
+
+    @cached_property
+    def _second_thread(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1)
 
     def mark_host(self) -> Any:
         """The moment, on the same clock, at which all that the host has issued so far has reached the device."""

@@ -1,0 +1,1 @@
+"""Mixture-of-experts traffic: tokens go to their experts, and come back."""

@@ -1,0 +1,201 @@
+"""A matmul with a collective before or after it: as one fused operator of torch-npu, or composed of the two."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any
+
+from hccl_bench.model.case import Case
+from hccl_bench.operations.collective import Collective
+from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.operations.operation import BoundCall, Operation, RankContext, Size, SizeRequest
+from hccl_bench.operations.shapes import FLOAT_DTYPES, FUSED_DTYPES, dimensions, hiding, listed
+from hccl_bench.operations.workload import Workload
+
+DEFAULT_SHAPES = ("16x1024x1024", "128x1024x1024", "1024x1024x1024")
+_MOST_SUMMANDS = 64  # ranks that contribute to one pass of the check
+_ANY_K = range(1, 1 << 31)
+
+
+@dataclass(frozen=True)
+class FusedMatmul(Operation):
+    """A rank multiplies `left` (M, K) by `right` (K, N)."""
+
+    collective: Collective
+    fused: Callable[[Any, Any, Any, str, int], Any]  # torch-npu's function, the operands, the group's name and size
+    group_sizes: Mapping[str, tuple[int, ...]]  # of the fused operator, by family; a family that is absent is tried
+    _: KW_ONLY
+    inner_sizes: range = _ANY_K
+    parts: tuple[str, ...] = ("compute", "comm")
+    least_devices: int = 2
+    size_title: str = "M"
+    size_options: tuple[str, ...] = ("shapes",)
+
+    @property
+    def gathers(self) -> bool:
+        """Whether the collective comes first."""
+        return not self.collective.reduces
+
+    def sizes(self, request: SizeRequest, itemsize: int, n: int) -> list[Size]:
+        """The size is that of the collective's whole buffer."""
+        sizes = []
+        for shape in request.shapes or DEFAULT_SHAPES:
+            rows, inner, columns = dimensions(shape)
+            size = (n * rows * inner if self.gathers else rows * columns) * itemsize
+            sizes.append(Size(size, self.collective.message_bytes(size, n), shape))
+        return sizes
+
+    def in_doubt(self, case: Case, family: str) -> bool:
+        return case.algorithm == "native" and family not in self.group_sizes
+
+    def obstacle(self, workload: Workload, family: str, settings: Mapping[str, str]) -> str:
+        case = workload.case
+        rows, inner, _ = dimensions(case.shape)
+        if case.dtype not in FLOAT_DTYPES:
+            return f"{self.name} takes only {', '.join(FLOAT_DTYPES)}"
+        if self.collective.name == "reducescatter" and rows % case.num_devices:
+            return f"M must be a multiple of the {case.num_devices} devices"
+        if case.algorithm != "native":
+            return ""
+        allowed = self.group_sizes.get(family)
+        if allowed == ():
+            return f"an {family} has no fused {self.name}"
+        if allowed and case.num_devices not in allowed:
+            return f"on an {family}, the fused operator needs {listed(allowed)} devices"
+        if family == "A2" and case.topology_tier == 0:
+            return "on an A2, the fused operator needs the HCCS links inside one host"
+        if case.dtype not in FUSED_DTYPES:
+            return f"the fused operator takes only {' and '.join(FUSED_DTYPES)}"
+        if inner not in self.inner_sizes:
+            return f"the fused operator needs a K from {self.inner_sizes[0]} to {self.inner_sizes[-1]}"
+        return ""
+
+    def _shapes(self, case: Case) -> dict[str, tuple[int, int]]:
+        (rows, inner, columns), n = dimensions(case.shape), case.num_devices
+        shapes = {"left": (rows, inner), "right": (inner, columns)}
+        if self.gathers:
+            return shapes | {"gathered": (n * rows, inner), "product": (n * rows, columns)}
+        shares = {"share": (rows // n, columns)} if self.collective.split == "shares" else {}
+        return shapes | {"product": (rows, columns)} | shares
+
+    def buffer_bytes(self, workload: Workload, rank: int) -> dict[str, int]:
+        return {name: a * b * workload.itemsize for name, (a, b) in self._shapes(workload.case).items()}
+
+    def footprint(self, workload: Workload) -> int:
+        """A fused operator allocates its own result, and the last one lives until the next is made."""
+        sizes = self.buffer_bytes(workload, 0)
+        return sum(sizes.values()) + (2 * sizes["product"] if workload.case.algorithm == "native" else 0)
+
+    def _matrices(self, context: RankContext) -> dict[str, Any]:
+        return {name: context.typed(name).view(shape) for name, shape in self._shapes(context.workload.case).items()}
+
+    def bind(self, context: RankContext) -> BoundCall:
+        case, matrices = context.workload.case, self._matrices(context)
+        if case.algorithm == "native":
+            function, group = getattr(context.vendor, str(self.vendor_call)), context.communicator_name(context.group)
+
+            def fused() -> None:
+                context.results["product"] = self.fused(
+                    function, matrices["left"], matrices["right"], group, case.num_devices
+                )
+
+            return BoundCall(fused)
+        context.results["product"] = matrices.get("share", matrices["product"])
+        order = ("comm", "compute") if self.gathers else ("compute", "comm")
+        first, second = (self.bind_part(context, part).call for part in order)
+
+        def composed() -> None:
+            first()
+            second()
+
+        return BoundCall(composed)
+
+    def bind_part(self, context: RankContext, part: str) -> BoundCall:
+        matrices, buffers = self._matrices(context), context.buffers
+        if part == "compute":
+            left = matrices.get("gathered", matrices["left"])
+            return BoundCall(partial(context.torch.mm, left, matrices["right"], out=matrices["product"]))
+        if self.gathers:
+            ends = {"input": buffers["left"], "output": buffers["gathered"]}
+        else:
+            ends = {"input": buffers["product"], "output": buffers.get("share", buffers["product"])}
+        plain = replace(context.workload.case, algorithm="native", reduce_op="" if self.gathers else "sum")
+        return self.collective.bind(replace(context, workload=Workload(plain), buffers=ends))
+
+    def fill(self, context: RankContext) -> bool:
+        from hccl_bench.operations.matmul_data import fill_dense  # planning needs no numpy
+
+        for name in context.buffers.keys() & {"left", "right", "gathered"}:
+            fill_dense(context.torch, context.typed(name))
+        return True
+
+    def check(self, context: RankContext, run: Callable[[], None], pulse: Callable[[], None]) -> str | None:
+        import numpy as np
+
+        from hccl_bench.operations.matmul_data import ExactProduct, first_wrong, write_rows
+        from hccl_bench.operations.patterns import POISON
+
+        (rows, inner, columns), n = dimensions(context.workload.case.shape), context.workload.case.num_devices
+        torch, me, matrices = context.torch, context.rank, self._matrices(context)
+        together = n if self.gathers else min(n, _MOST_SUMMANDS)
+        exact = ExactProduct(inner, columns, 1 if self.gathers else together)
+        offset = me * len(matrices["share"]) if "share" in matrices else 0
+
+        def expected(ranks: range, at: Any) -> Any:
+            if not self.gathers:
+                return exact.summed(ranks, at + offset)
+            by_sender = [exact.picked(int(sender), at[at // rows == sender] % rows) for sender in np.unique(at // rows)]
+            return exact.right(me, np.concatenate(by_sender))
+
+        write_rows(torch, matrices["right"], partial(exact.right, me), pulse)
+        mismatch = None
+        for first in range(0, n, together):  # all passes, since the other ranks go on
+            ranks = range(first, min(first + together, n))
+            if me in ranks:
+                write_rows(torch, matrices["left"], partial(exact.left, me), pulse)
+            else:
+                matrices["left"].zero_()
+            for stale in (*(matrices[name] for name in matrices.keys() - {"left", "right"}), *context.results.values()):
+                stale.view(torch.uint8).fill_(POISON)
+            run()
+            mismatch = mismatch or first_wrong(context.results["product"], partial(expected, ranks), pulse)
+        return mismatch
+
+    def bus_bytes(self, case: Case) -> float:
+        return 0  # the time includes compute, so it says nothing about the links
+
+    def metrics(self, workload: Workload, time_us: float, parts_us: Mapping[str, float]) -> dict[str, Any]:
+        return hiding(time_us, parts_us)
+
+
+_SHARDED_GROUPS = {"A2": (2, 4, 8), "A3": (2, 4, 8, 16, 32)}
+_SHARDED_K = range(256, 65535)
+
+FUSED_MATMULS = (
+    FusedMatmul(
+        "matmul_allreduce",
+        "a matmul, then an allreduce",
+        COLLECTIVES["allreduce"],
+        lambda function, left, right, group, n: function(left, right, group),
+        {"A2": (2, 4, 8), "A3": ()},
+        vendor_call="npu_mm_all_reduce_base",
+    ),
+    FusedMatmul(
+        "allgather_matmul",
+        "an allgather, then a matmul",
+        COLLECTIVES["allgather"],
+        lambda function, left, right, group, n: function(left, right, group, n, gather_output=False)[0],
+        _SHARDED_GROUPS,
+        inner_sizes=_SHARDED_K,
+        vendor_call="npu_all_gather_base_mm",
+    ),
+    FusedMatmul(
+        "matmul_reducescatter",
+        "a matmul, then a reducescatter",
+        COLLECTIVES["reducescatter"],
+        lambda function, left, right, group, n: function(left, right, group, n),
+        _SHARDED_GROUPS,
+        inner_sizes=_SHARDED_K,
+        vendor_call="npu_mm_reduce_scatter_base",
+    ),
+)
