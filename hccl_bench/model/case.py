@@ -136,5 +136,5 @@ _case_values = attrgetter(*CASE_FIELDS)
 def _curve(values: tuple[Any, ...], ranks: tuple[int, ...]) -> Curve:
     named: dict[str, Any] = dict(zip((name for name in CURVE_FIELDS if name != "ranks"), values, strict=True))
     _, times, rest = named["shape"].partition("x")
-    named["shape"] = f"M{times}{rest}" if rest else ""
+    named["shape"] = f"M{times}{rest}" if named["shape"] else ""
     return Curve(**named, ranks=ranks)

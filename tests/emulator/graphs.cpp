@@ -1,12 +1,23 @@
 // Graphs: while a capture lasts, the tasks of all streams are kept and not run.
 #include <atomic>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "streams.h"
 
+// A replay runs the steps in the order of capture, but each stream and event in it has a clock of its own.
+struct Clocks {
+  double start;
+  std::map<void*, double> times;
+
+  double& of(void* stream_or_event) { return times.try_emplace(stream_or_event, start).first->second; }
+};
+using Step = std::function<void(Clocks&)>;
+
 struct Graph {
-  std::shared_ptr<std::vector<Task>> tasks = std::make_shared<std::vector<Task>>();
+  std::shared_ptr<std::vector<Step>> steps = std::make_shared<std::vector<Step>>();
+  size_t tasks = 0;
 };
 
 const int MOST_GRAPHS = 6;  // HCCL's limit in AI CPU mode
@@ -14,7 +25,16 @@ static std::atomic<Graph*> current;
 static std::atomic<int> alive;
 
 bool capturing() { return current; }
-void capture(Task task) { current.load()->tasks->push_back(std::move(task)); }
+void capture(Stream* stream, Task task) {
+  current.load()->tasks++;
+  current.load()->steps->push_back([=](Clocks& clocks) { task(clocks.of(stream)); });
+}
+void capture_record(Stream* stream, void* event) {
+  current.load()->steps->push_back([=](Clocks& clocks) { clocks.of(event) = clocks.of(stream); });
+}
+void capture_wait(Stream* stream, void* event) {
+  current.load()->steps->push_back([=](Clocks& clocks) { clocks.of(stream) = std::max(clocks.of(stream), clocks.of(event)); });
+}
 
 API int aclmdlRICaptureBegin() {
   if (alive >= MOST_GRAPHS) return fail(NO_STREAM_RESOURCE, "EL0009: The stream resources are insufficient.");
@@ -33,10 +53,12 @@ API int aclmdlRICaptureEnd(Stream*, Graph** graph) {
   return 0;
 }
 API int aclmdlRIExecuteAsync(Graph* graph, Stream* stream) {
-  trace("Replay tasks=%zu", graph->tasks->size());
+  trace("Replay tasks=%zu", graph->tasks);
   spend_host_time();
-  return submit(stream, [tasks = graph->tasks](double& clock) {
-    for (const Task& task : *tasks) task(clock);
+  return submit(stream, [steps = graph->steps](double& clock) {
+    Clocks clocks{clock};
+    for (const Step& step : *steps) step(clocks);
+    for (auto [_, time] : clocks.times) clock = std::max(clock, time);
   });
 }
 API int aclmdlRIDestroy(Graph* graph) {

@@ -132,7 +132,7 @@ static int enqueue(Stream* stream, Entry entry, Held& held) {
 int submit(Stream* stream, Task task) {
   if (int error = device_status()) return error;
   if (capturing()) {
-    capture(std::move(task));
+    capture(stream, std::move(task));
     return 0;
   }
   Held held(lock);
@@ -215,7 +215,10 @@ API int aclrtResetEvent(Event* event) {
   return 0;
 }
 API int aclrtRecordEvent(Event* event, Stream* stream) {
-  if (capturing()) return 0;  // a graph replays on one stream, in the order of capture
+  if (capturing()) {
+    capture_record(stream, event);
+    return 0;
+  }
   Held held(lock);
   std::shared_ptr<Mark> mark = std::exchange(event->awaited, nullptr);
   if (!mark) mark = event->latest = std::make_shared<Mark>();
@@ -223,7 +226,10 @@ API int aclrtRecordEvent(Event* event, Stream* stream) {
   return enqueue(stream, {.records = mark}, held);
 }
 API int aclrtStreamWaitEvent(Stream* stream, Event* event) {
-  if (capturing()) return 0;
+  if (capturing()) {
+    capture_wait(stream, event);
+    return 0;
+  }
   Held held(lock);
   if (event->latest) return enqueue(stream, {.awaits = event->latest}, held);
   if (!event->holds_until_recorded) return 0;

@@ -16,7 +16,9 @@ bool has_unfinished_task(Stream* stream);
 void break_device();
 
 bool capturing();
-void capture(Task task);
+void capture(Stream* stream, Task task);
+void capture_record(Stream* stream, void* event);
+void capture_wait(Stream* stream, void* event);
 
 // A kernel that writes this much of the device's own memory.
 inline double local_us(u64 bytes) { return 2 + bytes / 1e6; }

@@ -67,6 +67,8 @@ class DispatchCombine(Operation):
         return ""
 
     def imbalance(self, workload: Workload) -> float | None:
+        if _obstacle(workload.case):
+            return None
         received = _received(workload)
         return round(max(received) * len(received) / sum(received), 4)
 

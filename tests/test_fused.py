@@ -1,0 +1,125 @@
+"""Fused matmuls, overlap and expert traffic: planned, run on gloo, and run through the real torch-npu."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.operations.experts.routing import routing_of
+from hccl_bench.operations.registry import OPERATIONS
+from tests.support.made_up import A3, plan_for
+from tests.support.product import ONCE, bench, column, fault, results
+from tests.support.rig import traced, true_us
+
+MATMULS = "matmul_allreduce,allgather_matmul,matmul_reducescatter"
+WHEEL = frozenset(operation.vendor_call for operation in OPERATIONS.values() if operation.vendor_call)
+ON_A3 = replace(A3, vendor_calls=WHEEL)
+ON_A2 = replace(ON_A3, chip="Ascend910B3")
+SMALL = """
+sweeps:
+  - {collectives: [matmul_allreduce, allgather_matmul, matmul_reducescatter], shapes: [12x256x32, 24x256x32]}
+  - {collectives: [allreduce, sendrecv], sizes: 12K, overlap: 16x256x32}
+  - {collectives: moe_dispatch_combine, tokens: 6, hidden_size: 64, experts: 12, experts_per_token: 3,
+     skew: [even, "hot:1"]}
+"""
+
+
+def native_reasons(target, inventory, **flags):
+    rows = plan_for(target, inventory, no_db=True, **flags).rows
+    return [row.reason for row in rows if row.algorithm == "native"]
+
+
+@pytest.mark.parametrize(
+    ("target", "inventory", "flags", "reason"),
+    [
+        ("matmul_allreduce", ON_A3, {}, "an A3 has no fused matmul_allreduce"),
+        ("matmul_allreduce", ON_A2, {"devices": "3"}, "needs 2, 4 or 8 devices"),
+        ("matmul_allreduce", ON_A2, {"grid": "2,8", "devices": "2", "tiers": "0"}, "inside one host"),
+        ("allgather_matmul", ON_A2, {"shapes": "8x255x8"}, "a K from 256 to 65534"),
+        ("matmul_reducescatter", ON_A2, {"shapes": "7x256x8"}, "multiple of the 2 devices"),
+        ("matmul_allreduce", ON_A2, {"dtype": "fp32"}, "only bf16 and fp16"),
+        ("matmul_allreduce", ON_A2, {"shapes": "1000000x1000000x1"}, "needs 2000008000000 bytes"),
+        ("moe_dispatch_combine", ON_A2, {"tokens": "257"}, "at most 256 tokens"),
+        ("moe_dispatch_combine", ON_A3, {"hidden_size": "512"}, "from 1024 to 8192"),
+        ("moe_dispatch_combine", ON_A3, {"devices": "3"}, "cannot be shared equally"),
+        ("moe_dispatch_combine", replace(ON_A3, vendor_calls={"all_to_all_vc"}), {}, "this version of torch-npu"),
+    ],
+)
+def test_what_the_vendor_does_not_support_is_skipped_with_the_reason(target, inventory, flags, reason):
+    assert reason in native_reasons(target, inventory, **flags)[0]
+
+
+@pytest.mark.parametrize("flags", [{"shapes": "8x8"}, {"shapes": "0x8x8"}, {"shapes": "8xKx8"}, {"overlap": "8,8,8"}])
+def test_a_malformed_shape_is_one_error(flags):
+    with pytest.raises(UserError, match="write MxKxN"):
+        plan_for("matmul_allreduce,allreduce", **flags)
+
+
+def test_an_option_that_sizes_other_operations_is_refused():
+    with pytest.raises(UserError, match="--sizes does not apply to matmul_allreduce, which takes --shapes"):
+        plan_for("matmul_allreduce", sizes="1M")
+
+
+def test_the_buffer_that_dispatch_needs_is_set_or_said():
+    deepseek = {"tokens": "128", "devices": "16", "no_db": True}
+    plan = plan_for("moe_dispatch_combine", ON_A3, **deepseek)
+    assert {(row.env, row.status) for row in plan.rows} == {("HCCL_BUFFSIZE=960", "planned")}
+    native, composed = plan_for(
+        "moe_dispatch_combine", replace(ON_A3, settings={"HCCL_BUFFSIZE": "500"}), **deepseek
+    ).rows
+    assert "needs HCCL_BUFFSIZE=960" in native.reason and composed.status == "planned"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_token_never_picks_an_expert_twice_and_even_routing_is_even(seed):
+    rng = random.Random(seed)
+    n, local = rng.randint(2, 9), rng.randint(1, 5)
+    shape = {"tokens": rng.randint(1, 40), "experts": n * local, "experts_per_token": rng.randint(1, n * local)}
+    plan = plan_for("moe_dispatch_combine", devices=str(n), skew="even,zipf:2,hot:1", seed=seed, **shape)
+    routings = [routing_of(plan.workload(case)) for case in plan.cases]
+    for ids in (routing.expert_ids for routing in routings):
+        assert ids.min() >= 0 and ids.max() < n * local and (np.diff(ids) > 0).all()
+    assert np.ptp(routings[0].received) <= 2 and routings[2].received.max() == routings[2].shape.most_received
+
+
+def test_the_composed_forms_are_right_on_two_three_and_four_ranks_and_stay_out_of_the_database():
+    Path("s.yaml").write_text(SMALL)
+    shown = bench(f"run s.yaml --devices 2,3,4 -d bf16,fp32 {ONCE} --out run").out
+    rows = results()
+    assert len(rows) == 60 and {(row["status"], row["checked"]) for row in rows} == {("ok", "true")}
+    assert all((row["dispatch_us"] and row["combine_us"]) or (row["compute_us"] and row["hidden"]) for row in rows)
+    assert all(row["busiest_rank"] for row in rows if row["skew"] == "hot:1")
+    assert not Path("results/db").exists() and "hidden" in shown and "dispatch us" in shown
+    assert "no row for the database" in bench("db add run", code=2).err
+    assert "No regression" in bench("compare run run").out
+    assert "compute us" in bench("report run --format html").out
+
+
+def test_a_misplaced_shard_or_token_is_wrong():
+    Path("s.yaml").write_text(SMALL.replace("allreduce, sendrecv", "allreduce"))
+    bench(f"run s.yaml --devices 2 {ONCE} --no-db --out run", code=1, env=fault("misplace:1:0"))
+    assert set(column(results(), "status")) == {"wrong"}
+
+
+@pytest.mark.parametrize("timing", ["device", "graph"])
+def test_the_real_operators_are_right_and_their_hidden_share_is_read(timing, npu, no_process_left):
+    Path("s.yaml").write_text(SMALL.replace("12x256x32, ", ""))
+    env = npu | {"CANN_EMU_GFLOPS": "2", "CANN_EMU_LATENCY_US": "100", "CANN_EMU_TRACE": "trace"}
+    shown = bench(f"run s.yaml --devices 2 -n 3 --rounds 2 --timing {timing} --no-db --out run", env=env).out
+    rows = results()
+    assert len(rows) == 12 and {(row["status"], row["timing"]) for row in rows} == {("ok", timing)}
+    for row in rows:
+        if row["overlap"]:
+            found = [float(row[name]) for name in ("hidden", "compute_slowdown", "comm_slowdown")]
+            assert found == pytest.approx([1, 1, 1], abs=0.05), row
+        elif row["hidden"]:
+            assert float(row["hidden"]) == pytest.approx(0.75 if row["algorithm"] == "native" else 0, abs=0.05), row
+        elif row["algorithm"] == "native":
+            each_way = pytest.approx(true_us(row["size_bytes"], latency_us=100), rel=0.03)
+            assert (float(row["dispatch_us"]), float(row["combine_us"])) == (each_way, each_way)
+    assert "Fusing is faster at every M" in " ".join(shown.split())
+    calls = traced()[-1]
+    assert sum(call.function == "HcclCommInit" for call in calls) == 2  # dispatch has a communicator of its own
