@@ -17,13 +17,16 @@ from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.launch.joining import FollowerFinished
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.scenario import resolve_request
+from hccl_bench.plan.soak import adapt_to_soak
 from hccl_bench.report.comparison import curve_records
+from hccl_bench.report.soak import soak_document
 from hccl_bench.store.datasets import open_datasets
 from hccl_bench.store.frames import results_frame, samples_frame, with_dtypes
-from hccl_bench.store.run_folder import Dataset
+from hccl_bench.store.run_folder import Dataset, read_run
 from hccl_bench.workflows.dry_run import dry_run
 from hccl_bench.workflows.job import open_job, request_or_error
 from hccl_bench.workflows.observer import Observer
+from hccl_bench.workflows.soak import run_soak
 from hccl_bench.workflows.sweep import run_sweep
 
 Folder = str | os.PathLike[str]
@@ -48,10 +51,11 @@ def run(target: Folder | Iterable[str] = "quick", **options: Any) -> pd.DataFram
     A case that was wrong, failed or skipped is a row with that `status`. Bad options raise `UserError`.
     A sweep that cannot go on raises `Fault`, and its run folder keeps what was measured.
     Under torchrun, mpirun or srun, rank 0 gets the rows, and the other ranks get an empty frame.
+    With `soak`, `frame.attrs["soak"]` holds the counts of calls, wrong results and stalls, and the first events.
     """
     name = os.fspath(target) if isinstance(target, str | os.PathLike) else ",".join(target)
     flags = {Options.field_for(key): _as_text(value) for key, value in options.items() if value is not None}
-    request = request_or_error(lambda: resolve_request(name, flags))
+    request = request_or_error(lambda: adapt_to_soak(resolve_request(name, flags)))
     if not isinstance(request, UserError) and request.options.dry_run:
         planned = dry_run(request)
         return results_frame([Dataset(Path(), planned.plan.rows, {}, label="dry run")] if planned else [])
@@ -63,7 +67,7 @@ def run(target: Folder | Iterable[str] = "quick", **options: Any) -> pd.DataFram
                 name,
                 *(hide_in_argument(f"{key}={flags[key]}") for key in flags if key != "env"),
             ]
-            outcome = run_sweep(job)
+            outcome = run_soak(job) if job.request.options.soak else run_sweep(job)
         if outcome.error:
             outcome.error.args = (f"{outcome.error} (the run folder is {outcome.folder})",)
             raise outcome.error
@@ -78,6 +82,8 @@ def run(target: Folder | Iterable[str] = "quick", **options: Any) -> pd.DataFram
             warnings.warn(text, stacklevel=2)
     frame = load(outcome.folder)
     frame.attrs["folder"] = str(outcome.folder)
+    if outcome.plan.options.soak:
+        frame.attrs["soak"] = soak_document(read_run(outcome.folder)).data
     return frame
 
 

@@ -16,6 +16,7 @@ def resume(folder: Path, **flags: Any) -> int:
     """Measure the cases of RUN that are missing or failed.
 
     Start it as the run was started. It refuses another backend, device, world or tuning.
+    A soak cannot be resumed.
 
     \b
     Example:

@@ -23,14 +23,16 @@ def run(target: str | None, **flags: Any) -> int:
     Examples:
       hccl-bench run allreduce,allgather -b 1K -e 64M -d bf16,int8 --devices 2,4
       hccl-bench run a3-matrix --dry-run
+      hccl-bench run allreduce --sizes 4K,64M --soak 2h
     """
     from hccl_bench.base.errors import UserError
     from hccl_bench.plan.scenario import resolve_request
+    from hccl_bench.plan.soak import adapt_to_soak
 
     flags = given(flags)
     request: Request | UserError
     try:
-        request = resolve_request(target, flags)
+        request = adapt_to_soak(resolve_request(target, flags))
     except UserError as error:
         if flags.get("dry_run"):
             raise
@@ -45,4 +47,9 @@ def run(target: str | None, **flags: Any) -> int:
     from hccl_bench.workflows.sweep import run_sweep
 
     with leading({"target": target, **flags}, request) as job:
+        if job.request.options.soak:
+            from hccl_bench.cli.soak_output import print_soak
+            from hccl_bench.workflows.soak import run_soak
+
+            return print_soak(run_soak(job), job.request.options.format)
         return print_sweep(run_sweep(job), job.request.options.format)

@@ -37,6 +37,18 @@ def _needs_private_group(case: Case) -> bool:
     return case.algorithm == "native" and OPERATIONS[case.collective].needs_private_group
 
 
+def sessions(sets: Iterable[CaseSet]) -> list[list[CaseSet]]:
+    """The case sets that share their workers and groups. Sessions with the same workers follow each other."""
+    by_env: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
+    for case_set in sets:
+        by_env.setdefault(case_set[0].env, {}).setdefault(_groups(case_set), []).append(case_set)
+    return [members for by_groups in by_env.values() for members in by_groups.values()]
+
+
+def _groups(case_set: CaseSet) -> tuple[Any, ...]:
+    return tuple(case.ranks for case in case_set)
+
+
 def _kind(case: Case) -> tuple[str, ...]:
     return case.collective, case.algorithm, case.timing
 
@@ -53,17 +65,11 @@ class Loop:
         self._finished: list[Result] = []
 
     def measure(self, sets: Iterable[CaseSet], follow_up: FollowUp | None = None) -> list[Result]:
-        sessions: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
-        for case_set in sets:
-            sessions.setdefault(case_set[0].env, {}).setdefault(tuple(row.ranks for row in case_set), []).append(
-                case_set
-            )
         measured = []
-        for env, by_groups in sessions.items():
-            for groups, members in by_groups.items():
-                # Cold cases first, before a warm one has pulled the buffers into the cache.
-                queue = deque(sorted(members, key=lambda case_set: case_set[0].cache != "cold"))
-                measured += self._session(env, groups, queue, follow_up)
+        for members in sessions(sets):
+            # Cold cases first, before a warm one has pulled the buffers into the cache.
+            queue = deque(sorted(members, key=lambda case_set: case_set[0].cache != "cold"))
+            measured += self._session(queue[0][0].env, _groups(queue[0]), queue, follow_up)
         return measured
 
     def _session(
@@ -94,11 +100,11 @@ class Loop:
                 self._open = True
             if TIMINGS[queue[0][0].timing].profiled:
                 self.sampler.kernel_batch(queue)
-                self._stop()  # a process can be trusted with one profiler window only
+                self.stop_workers()  # a process can be trusted with one profiler window only
             else:
                 self.sampler.window(queue)
         except NeedsFreshWorkers:
-            self._stop(gently=False)
+            self.stop_workers(gently=False)
         except NotGated as problem:
             self._fall_back(str(problem), queue)
         except RankFault as fault:
@@ -109,12 +115,12 @@ class Loop:
                 raise
             if not skipped:
                 self._note_once(f"{fault}; going on with fresh workers")
-            self._stop(gently=False)
+            self.stop_workers(gently=False)
 
     def _start(self, env: str) -> None:
         if self._env == env:
             return
-        self._stop()
+        self.stop_workers()
         if env in self._cannot_start:
             raise self._cannot_start[env]
         self._env = env
@@ -178,9 +184,10 @@ class Loop:
                 self.ranks.ask([list(self.plan.location_of)], "freeing a communicator", "close")
             except RankFault as fault:
                 self.listener.note(f"{fault}; nothing measured is lost")
-                self._stop(gently=False)
+                self.stop_workers(gently=False)
 
-    def _stop(self, gently: bool = True) -> None:
+    def stop_workers(self, gently: bool = True) -> None:
+        """Whatever is measured next gets fresh ones."""
         if self._env is not None:
             self._env, self._connected, self._open = None, False, False
             self.ranks.stop(gently)

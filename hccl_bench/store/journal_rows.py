@@ -10,6 +10,8 @@ from hccl_bench.model.result import STATUSES, Result, result_from
 from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.operations.registry import OPERATIONS
 
+SOAK_EVENT, SOAK_PERIOD = "soak_event", "soak_period"
+_WITHOUT_ROWS = ("round", SOAK_EVENT, SOAK_PERIOD)
 _LARGEST = 2**63
 _REQUIRED = [column.name for column in fields(Result) if column.default is MISSING]
 _CHOICES: dict[str, Collection[str]] = {"collective": OPERATIONS, "dtype": DTYPES, "status": STATUSES}
@@ -31,9 +33,9 @@ _FITS = {name: _test_for(hint, -_LARGEST if name == "hidden" else 0) for name, h
 
 
 def rows_of(record: Any) -> list[Result]:
-    if not isinstance(record, dict) or record.get("type") not in ("round", "rows", "withdrawn"):
+    if not isinstance(record, dict) or record.get("type") not in ("rows", "withdrawn", *_WITHOUT_ROWS):
         raise UserError("it is no record of a known type")
-    if record["type"] == "round":
+    if record["type"] in _WITHOUT_ROWS:
         return []
     if not isinstance(record.get("rows"), list) or not all(isinstance(data, dict) for data in record["rows"]):
         raise UserError("it has no list of rows")

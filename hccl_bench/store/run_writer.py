@@ -16,7 +16,7 @@ from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Result, unmeasured
 from hccl_bench.plan.plan import Plan
-from hccl_bench.store.journal import Journal
+from hccl_bench.store.journal import Journal, Record
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.rounds import round_record
 from hccl_bench.store.run_folder import (
@@ -125,6 +125,15 @@ class RunWriter:
                 self._journal.sync()
                 write_atomically({self.folder / RESULTS_FILE: format_results(self.results())})
             self._next_rewrite = started + (time.monotonic() - started) / _REWRITE_SHARE
+
+    def revise(self, rows: Sequence[Result]) -> None:
+        """A soak's rows so far. Each sums up the earlier ones, so it takes the place even of a wrong one."""
+        self.rows |= {row.key: row for row in rows}
+        self.record(rows)
+
+    def append(self, record: Record) -> None:
+        """A record that changes no row."""
+        self._journal.append(record)
 
     def withdraw(self, rows: Sequence[Case]) -> None:
         self._journal.append({"type": "withdrawn", "rows": [unmeasured(row).as_data() for row in rows]})

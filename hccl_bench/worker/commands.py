@@ -10,6 +10,7 @@ from hccl_bench.worker.backends.base import Backend
 from hccl_bench.worker.buffers import Membership
 from hccl_bench.worker.member import Member
 from hccl_bench.worker.profiling import ProfilerWindow
+from hccl_bench.worker.soak import SoakRound
 from hccl_bench.worker.stalls import stalled_share
 from hccl_bench.worker.timers import TIMERS, RoundOrder, Timer
 
@@ -81,6 +82,9 @@ class Commands:
 
     def release(self, case: int) -> None:
         self._prepared.pop(case).release()
+
+    def soak(self, workload: dict[str, Any], checks: int) -> dict[str, Any]:
+        return vars(SoakRound(self.member, Workload.from_data(workload)).take(checks))
 
     def time_stalls(self, seconds: float) -> float:
         return stalled_share(seconds)

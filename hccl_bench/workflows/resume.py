@@ -10,6 +10,7 @@ from hccl_bench.plan.scenario import Request, parse_flags
 from hccl_bench.plan.swept_secrets import restore_secrets
 from hccl_bench.store.run_folder import read_info, read_plan
 from hccl_bench.store.run_writer import RunWriter, now
+from hccl_bench.store.soak_log import SOAK_KIND
 from hccl_bench.workflows import filing
 from hccl_bench.workflows.job import Job, machine_facts
 from hccl_bench.workflows.sweep import SweepOutcome, complete
@@ -28,6 +29,11 @@ def resume_sweep(job: Job, folder: Path) -> SweepOutcome:
 def stored_request(folder: Path, flags: dict[str, Any]) -> Request:
     """The run's own options, with these flags laid over them."""
     info = read_info(folder)
+    if info.get("kind") == SOAK_KIND:
+        raise UserError(
+            f"{folder} is a soak, which tests an unbroken stretch of time and cannot be resumed; "
+            "start a new one with 'hccl-bench run --soak'"
+        )
     if info.get("kind") not in ("run", "hccl-test"):
         raise UserError(f"{folder} was made by '{info.get('kind')}', which cannot be resumed; run that again")
     plan, changes = read_plan(folder, info), parse_flags(flags)

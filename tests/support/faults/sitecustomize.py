@@ -1,4 +1,8 @@
-"""Makes a worker misbehave, from outside the product: FAULT=kind:rank:bytes, for calls on that many bytes."""
+"""Makes a worker misbehave, from outside the product: FAULT=kind:rank:bytes, for calls on that many bytes.
+
+FAULT_EVERY=N strikes only every Nth such call, and FAULT_WHEN=NAME=VALUE only workers with that setting.
+Several faults are joined by commas.
+"""
 
 import os
 import signal
@@ -6,7 +10,10 @@ import subprocess
 import sys
 import time
 from functools import cache
+from itertools import count
 from pathlib import Path
+
+SLEEPS = {"stuck": 600, "pause": 1, "late": 0.01}
 
 
 @cache
@@ -19,14 +26,17 @@ def start_stalling():
 def install(kind, victim, nbytes):
     import torch.distributed as dist
 
+    calls, every = count(1), int(os.environ.get("FAULT_EVERY", 1))
+    last_result = {}
+
     def wrap(real):
         def call(tensor, *arguments, **options):
             size = getattr(tensor, "nbytes", 0)
-            hit = victim in ("all", str(dist.get_rank())) and nbytes in (0, size)
+            hit = victim in ("all", str(dist.get_rank())) and nbytes in (0, size) and next(calls) % every == 0
             if hit and kind in ("kill", "stop"):
                 os.kill(os.getpid(), signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
-            if hit and kind in ("stuck", "late"):
-                time.sleep(600 if kind == "stuck" else 0.01)
+            if hit and kind in SLEEPS:
+                time.sleep(SLEEPS[kind])
             if hit and kind == "stall":
                 start_stalling()
             if hit and kind == "quote":
@@ -39,6 +49,11 @@ def install(kind, victim, nbytes):
                 tensor[5] += 1
             if hit and kind == "swap":
                 tensor.copy_(tensor.roll(tensor.numel() // 2))
+            if kind == "stale" and size == nbytes:
+                fresh = tensor.clone()
+                if hit:
+                    tensor.copy_(last_result[size])
+                last_result[size] = fresh
             return result
 
         return call
@@ -51,5 +66,7 @@ def install(kind, victim, nbytes):
 
 
 if "FAULT" in os.environ and "hccl_bench.worker.main" in sys.orig_argv:
-    kind, victim, nbytes = os.environ["FAULT"].split(":")
-    install(kind, victim, int(nbytes))
+    name, _, value = os.environ.get("FAULT_WHEN", "").partition("=")
+    for spec in os.environ["FAULT"].split(",") if not name or os.environ.get(name) == value else ():
+        kind, victim, nbytes = spec.split(":")
+        install(kind, victim, int(nbytes))

@@ -1,0 +1,21 @@
+"""The end of a soak, on the terminal."""
+
+from hccl_bench.cli.common import emit, show_error, tell
+from hccl_bench.cli.printing import print_rows
+from hccl_bench.report.document_formats import as_text
+from hccl_bench.report.soak import soak_document
+from hccl_bench.store.run_folder import read_run
+from hccl_bench.workflows.sweep import SweepOutcome
+
+
+def print_soak(outcome: SweepOutcome, output_format: str) -> int:
+    print_rows(outcome.results, output_format)
+    summary = as_text(soak_document(read_run(outcome.folder)))
+    if output_format == "table":
+        emit(f"\n{summary}")
+    else:
+        for line in summary.splitlines():
+            tell(line)
+    if outcome.error:
+        show_error(outcome.error)
+    return outcome.exit_code

@@ -1,0 +1,102 @@
+"""All that a soak knows of one case, in memory that does not grow with its calls."""
+
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any, NamedTuple
+
+from hccl_bench.model.case import Case
+from hccl_bench.model.result import Result, significant, unmeasured
+from hccl_bench.operations.registry import measured
+from hccl_bench.store.soak_log import CasePeriod
+from hccl_bench.timing.estimate import estimate
+from hccl_bench.timing.soak import Histogram, SoakReport, slowest
+
+_ROUNDS_KEPT = 64
+
+
+class _Medians(NamedTuple):
+    """Of one round, in seconds."""
+
+    time: float
+    launch: float | None
+    by_rank: "array[float]"
+
+
+@dataclass
+class _Counts:
+    calls: int = 0
+    wrong: int = 0
+    stalls: int = 0
+    times: Histogram = field(default_factory=Histogram)
+
+
+class CaseTally:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.total, self._period = _Counts(), _Counts()
+        self.first_wrong = self.first_fault = ""
+        self._rounds = self._calls_a_round = 0
+        self._kept: list[_Medians] = []
+        self._stride = 1  # every so many rounds is kept, so that those kept span the whole soak
+
+    def count(self, calls: int = 0, wrong: int = 0, stalls: int = 0) -> None:
+        for counts in (self.total, self._period):
+            counts.calls += calls
+            counts.wrong += wrong
+            counts.stalls += stalls
+
+    def add_times(self, reports: Mapping[int, SoakReport]) -> None:
+        own = [reports[rank] for rank in self.case.ranks]
+        times = slowest(own)
+        if self._rounds % self._stride == 0:
+            launch = max((median(report.launches) for report in own if report.launches), default=None)
+            self._kept.append(_Medians(median(times), launch, array("f", (median(each.times) for each in own))))
+        if len(self._kept) == _ROUNDS_KEPT:
+            self._kept, self._stride = self._kept[::2], self._stride * 2
+        self._rounds, self._calls_a_round = self._rounds + 1, len(times)
+        for counts in (self.total, self._period):
+            counts.times.add(times)
+
+    def end_period(self) -> CasePeriod | None:
+        """None if the case has made no call since the last period ended."""
+        period, self._period = self._period, _Counts()
+        if not period.calls:
+            return None
+        return CasePeriod(
+            curve=self.case.curve.title(),
+            size_bytes=self.case.size_bytes,
+            calls=period.calls,
+            wrong=period.wrong,
+            stalls=period.stalls,
+            median_us=_microseconds(period.times.percentile(50)) if period.times.count else None,
+            slowest_us=_microseconds(period.times.percentile(100)) if period.times.count else None,
+        )
+
+    def result(self, precision: float) -> Result:
+        """The row so far. `precision` is in percent."""
+        status, reason = "ok", ""
+        if self.first_wrong:
+            status = "wrong"
+            reason = f"{self.total.wrong:,} of {self.total.calls:,} calls; the first {self.first_wrong}"
+        elif self.first_fault:
+            return unmeasured(self.case, "failed", self.first_fault)
+        if not self.total.times.count:
+            return unmeasured(self.case, "wrong" if self.first_wrong else "planned", reason)
+        columns: dict[str, Any] = {f"p{n}_us": _microseconds(self.total.times.percentile(n)) for n in (50, 90, 99)}
+        time_us = columns["p50_us"]
+        spread = estimate([[_microseconds(kept.time)] for kept in self._kept])
+        if spread.low is not None and spread.high is not None:
+            low, high = min(significant(spread.low), time_us), max(significant(spread.high), time_us)
+            columns |= {"ci_low_us": low, "ci_high_us": high, "noisy": spread.error * 100 > precision}
+        if launches := [kept.launch for kept in self._kept if kept.launch is not None]:
+            columns["launch_us"] = _microseconds(median(launches))
+        by_rank = zip(*(kept.by_rank for kept in self._kept), strict=True)
+        columns["rank_times_us"] = tuple(_microseconds(median(times)) for times in by_rank)
+        columns |= {"checked": True, "rounds": self._rounds, "calls": self._calls_a_round}
+        return measured(self.case, time_us, status, reason=reason, **columns)
+
+
+def _microseconds(seconds: float) -> float:
+    return significant(max(seconds * 1e6, 1e-3), 4)

@@ -1,0 +1,160 @@
+"""A soak's summary, events and plot."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from itertools import groupby
+
+from hccl_bench.analysis.soak import CaseHistory, case_histories
+from hccl_bench.base.units import format_number, format_size
+from hccl_bench.report.document import Block, Bullets, Details, Document, Facts, Heading, Paragraph, Plot, Table
+from hccl_bench.report.language import tr
+from hccl_bench.report.overview import provenance
+from hccl_bench.store.run_folder import Dataset
+from hccl_bench.store.soak_log import SOAK_KIND, Event, SoakLog, read_soak
+from hccl_bench.timing.soak import STALL_FACTOR, STALL_SECONDS
+
+_EVENTS_IN_VIEW = 5  # of each kind
+_CASE_COLOUR, _MEDIAN_COLOUR = "#b4c3d1", "#14508c"
+_EVENT_COLOURS = {"wrong": "#c4001f", "stall": "#e08a00", "fault": "#000000"}
+
+
+def clock_time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def format_duration(seconds: float) -> str:
+    """As --soak takes it: '45s', '10m' or '1h30m'."""
+    if seconds < 10:
+        return f"{seconds:.2g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count)
+
+
+def event_line(event: Event) -> str:
+    values = {"time": clock_time(event.at), **event.model_dump(include={"case", "hosts", "detail"})}
+    values["ranks"] = tr("rank {n}", n=event.ranks) if event.ranks.isdecimal() else tr("ranks {n}", n=event.ranks)
+    if event.kind == "fault":
+        return tr("{time} fault: {detail}", **values)
+    if event.kind == "wrong":
+        return tr("{time} wrong result on {ranks} ({hosts}) in {case}: {detail}", **values)
+    values["stall"], values["usual"] = (format_number(us and us / 1e3) for us in (event.stall_us, event.usual_us))
+    if event.ranks:
+        return tr(
+            "{time} stall on {ranks} ({hosts}) in {case}: the others waited {stall} ms, and {usual} ms is usual",
+            **values,
+        )
+    return tr("{time} stall on all ranks in {case}: it took {stall} ms, and {usual} ms is usual", **values)
+
+
+def soak_blocks(dataset: Dataset) -> list[Block]:
+    """The verdict as a paragraph, then the rest. Other runs have none."""
+    if dataset.info.get("kind") != SOAK_KIND:
+        return []
+    document = soak_document(dataset, with_provenance=False)
+    return [Heading(document.title), Paragraph(document.verdict), *document.blocks]
+
+
+def soak_document(dataset: Dataset, with_provenance: bool = True) -> Document:
+    log = read_soak(dataset.path)
+    cases = case_histories(log)
+    # A soak that was killed has events from its last period, which it could not write.
+    totals = {
+        "calls": sum(case.calls for case in cases),
+        "wrong": max(sum(case.wrong for case in cases), log.counts["wrong"]),
+        "stalls": max(sum(case.stalls for case in cases), log.counts["stall"]),
+        "faults": log.counts["fault"],
+    }
+    seconds = log.periods[-1].seconds if log.periods else 0.0
+    early = dataset.info.get("status") in ("interrupted", "running") or bool(dataset.info.get("error"))
+    blocks = [*_plot(log, cases), *_events(log, totals["wrong"] + totals["stalls"] + totals["faults"]), *_cases(cases)]
+    if with_provenance:
+        blocks.append(Details(tr("How it was measured"), [Facts(provenance(dataset))]))
+    bad, unsure = totals["wrong"] or totals["faults"], early or totals["stalls"] or not totals["calls"]
+    return Document(
+        tr("Soak {name}", name=dataset.name),
+        blocks,
+        _verdict(totals, seconds, early),
+        "bad" if bad else "unsure" if unsure else "good",
+        data={"seconds": seconds, **totals, "events": [event.model_dump(mode="json") for event in log.events]},
+    )
+
+
+def _verdict(totals: dict[str, int], seconds: float, early: bool) -> str:
+    values = {name: f"{count:,}" for name, count in totals.items()} | {"time": format_duration(seconds)}
+    if totals["wrong"]:
+        sentences = [tr("{wrong} of {calls} calls gave wrong results in {time}.", **values)]
+    elif totals["calls"]:
+        sentences = [tr("All {calls} calls gave right results in {time}.", **values)]
+    else:
+        sentences = [tr("No call was checked.")]
+    sentences.append(tr("Stalls: {stalls}. Crashes, hangs and errors: {faults}.", **values))
+    if early:
+        sentences.append(tr("The soak has not run its full time."))
+    return " ".join(sentences)
+
+
+def _plot(log: SoakLog, cases: Sequence[CaseHistory]) -> list[Block]:
+    timed = [case for case in cases if case.medians_us]
+    if not timed:
+        return []
+    names = {"wrong": tr("wrong result"), "stall": tr("stall"), "fault": tr("crash, hang or error")}
+    legend = [(tr("the median of the cases"), _MEDIAN_COLOUR), (tr("one case"), _CASE_COLOUR)]
+    if len(timed) == 1:
+        legend = [(f"{timed[0].curve}, {format_size(timed[0].size_bytes)}", _MEDIAN_COLOUR)]
+    legend += [(names[kind], colour) for kind, colour in _EVENT_COLOURS.items() if log.counts[kind]]
+    caption = tr("The median time of a call, by rank 0's clock. Throttling shows as a rise that stays.")
+    return [Plot(partial(_draw, log, timed), caption, legend)]
+
+
+def _draw(log: SoakLog, cases: Sequence[CaseHistory]) -> str:
+    from hccl_bench.report.soak_plot import soak_svg  # the terminal needs no matplotlib
+
+    return soak_svg(log, cases, _CASE_COLOUR, _MEDIAN_COLOUR, _EVENT_COLOURS)
+
+
+def _events(log: SoakLog, total: int) -> list[Block]:
+    if not log.events:
+        return []
+    by_kind = [[event for event in log.events if event.kind == kind] for kind in log.counts]
+    first = sorted((event for events in by_kind for event in events[:_EVENTS_IN_VIEW]), key=lambda event: event.at)
+    blocks: list[Block] = [Heading(tr("Events"), 3), Bullets([event_line(event) for event in first])]
+    if total > len(first):
+        text = tr(
+            "These are the first of each kind, of {total} in all. The page and the journal list more.",
+            total=f"{total:,}",
+        )
+        blocks.append(Paragraph(text, quiet=True))
+    if len(log.events) > len(first):
+        summary = tr("A longer list, of {count} events", count=len(log.events))
+        blocks.append(Details(summary, [Bullets([event_line(event) for event in log.events])]))
+    if log.counts["stall"]:
+        text = tr(
+            "A stall is a call, or a pause between two calls, that takes over {factor} times as long as usual, "
+            "and at least {seconds} s longer.",
+            factor=STALL_FACTOR,
+            seconds=STALL_SECONDS,
+        )
+        blocks.append(Paragraph(text, quiet=True))
+    return blocks
+
+
+def _cases(cases: Sequence[CaseHistory]) -> list[Block]:
+    header = [tr("size"), tr("calls"), tr("wrong"), tr("stalls"), tr("slowest us"), tr("drift")]
+    blocks: list[Block] = []
+    for curve, members in groupby(cases, key=lambda case: case.curve):
+        own = list(members)
+        rows = [
+            [
+                format_size(case.size_bytes),
+                *(f"{count:,}" for count in (case.calls, case.wrong, case.stalls)),
+                format_number(case.slowest_us),
+                "-" if case.drift is None else f"{case.drift:+.0%}",
+            ]
+            for case in own
+        ]
+        alarming = [index for index, case in enumerate(own) if case.wrong]
+        blocks += [Heading(tr("Calls of {curve}", curve=curve), 3), Table(header, rows, ">" * len(header), alarming)]
+    note = tr("The drift is how much longer a call took in the last quarter of the soak than in the first.")
+    return [*blocks, Paragraph(note, quiet=True)] if blocks else []
