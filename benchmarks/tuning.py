@@ -1,0 +1,29 @@
+"""How often `tune` finds a planted gain of 10% on the emulator, and how often it keeps the defaults without one."""
+
+import argparse
+import json
+import os
+import tempfile
+
+from common import PRODUCT, state, timed
+
+from tests.support import rig
+
+SETTING = {"HCCL_OP_EXPANSION_MODE": "AIV"}  # the one that the vendor documents for a single A3
+TUNE = [*PRODUCT, "tune", "allreduce", "--devices", "2", "--sizes", "4K,256K", "--format", "json"]
+
+
+def answers(speed_when: str, repeats: int) -> list[dict]:
+    os.environ["CANN_EMU_SPEED_WHEN"] = speed_when
+    with tempfile.TemporaryDirectory() as scratch:
+        return [json.loads(timed(TUNE, scratch)[1]) for _ in range(repeats)]
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--repeats", type=int, default=10)
+repeats = parser.parse_args().repeats
+os.environ |= rig.environment() | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_DEVICES": "2"}
+found = [answer["settings"] == SETTING for answer in answers(f"HCCL_OP_EXPANSION_MODE=AIV:0.9:{1 / 0.9}", repeats)]
+state("share of runs that find a planted gain of 10%", sum(found) / repeats, at_least=0.9)
+kept = [answer["keep_defaults"] for answer in answers("", repeats)]
+state("share of runs that keep the defaults when there is no gain", sum(kept) / repeats, at_least=0.9)

@@ -1,0 +1,166 @@
+"""The answer of `tune`, as a document and as lines for a shell."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from hccl_bench.analysis.tuning import FEWEST_PAIRS, LEAST_GAIN, MOST_PAIRS, Confirmation, Entry, Tuner
+from hccl_bench.base.units import format_number, format_size
+from hccl_bench.hardware.tunables import BUFFER_SIZE, EXPANSION_MODE
+from hccl_bench.model.case import CaseKey
+from hccl_bench.model.result import significant
+from hccl_bench.plan.env_axis import is_placeholder
+from hccl_bench.plan.tuning import Candidate, TuningPlan
+from hccl_bench.report.document import Block, Bullets, Check, Code, Details, Document, Facts, Heading, Paragraph, Table
+from hccl_bench.report.language import tr
+
+
+def describe(candidate: Candidate) -> str:
+    return " ".join(f"{name}={shlex.quote(candidate[name])}" for name in sorted(candidate)) or tr("the defaults")
+
+
+def recommended(plan: TuningPlan, tuner: Tuner) -> dict[str, str]:
+    """Every setting that was tried. An empty value means unset."""
+    return {name: tuner.winner.candidate.get(name, "") if tuner.winner else "" for name in plan.names}
+
+
+def shell_lines(settings: Mapping[str, str]) -> str:
+    """For any POSIX shell. The names have been checked, and the values are quoted."""
+    return "".join(f"export {name}={shlex.quote(v)}\n" if v else f"unset {name}\n" for name, v in settings.items())
+
+
+def tuning_data(plan: TuningPlan, tuner: Tuner) -> dict[str, Any]:
+    confirmation = tuner.winner and tuner.winner.confirmation
+    return {
+        "keep_defaults": tuner.winner is None,
+        "settings": recommended(plan, tuner),
+        "confirmation": confirmation and _confirmation_data(confirmation),
+        "candidates": [
+            {
+                "settings": dict(entry.candidate),
+                "first_gain": entry.first_gain and significant(entry.first_gain, 4),
+                "ruled_out": entry.ruled_out or None,
+                "confirmation": entry.confirmation and _confirmation_data(entry.confirmation),
+            }
+            for entry in tuner.entries
+        ],
+    }
+
+
+def _confirmation_data(found: Confirmation) -> dict[str, Any]:
+    figures = ("gain", "low", "high", "defaults_us", "tuned_us", "worst_change")
+    named = {"holds": found.holds, "pairs": found.pairs, "worst_case": _title(found.worst_case)}
+    return named | {name: significant(getattr(found, name), 4) for name in figures}
+
+
+def _title(key: CaseKey) -> str:
+    return f"{key.curve.title()}, {format_size(key.size_bytes)}"
+
+
+def plan_document(plan: TuningPlan) -> Document:
+    cost = tr(
+        "Each of these gets fresh workers, which measure {cases} cases. "
+        "Confirming the best takes {fewest} to {most} further starts.",
+        cases=f"{len(plan.step.cases):,}",
+        fewest=2 * FEWEST_PAIRS,
+        most=2 * MOST_PAIRS,
+    )
+    tried = [describe(candidate) for candidate in ({}, *plan.candidates)]
+    return Document(tr("Tuning"), [Bullets(tried), Paragraph(cost)], data={"candidates": plan.candidates})
+
+
+def unfinished_document(tuner: Tuner) -> Document:
+    return Document(tr("Tuning"), _candidates(tuner), tr("The tuning did not finish, so it recommends nothing."), "bad")
+
+
+def tuning_document(plan: TuningPlan, tuner: Tuner, provenance: Mapping[str, str]) -> Document:
+    blocks = _candidates(tuner)
+    weighing = (
+        tr("A gain is the share of a step's communication time that is saved. Each case counts by its calls_per_step.")
+        if plan.weighted
+        else tr(
+            "A gain is the share of the time that is saved when each case is sent once, so large sizes count most. "
+            "To tune for your model, give calls_per_step in a scenario."
+        )
+    )
+    blocks.append(Paragraph(weighing, quiet=True))
+    if tuner.winner and tuner.winner.confirmation:
+        blocks += _recommendation(recommended(plan, tuner), tuner.winner.confirmation)
+    blocks.append(Details(tr("How it was measured"), [Facts(provenance)]))
+    checks = [
+        Check(describe(entry.candidate), "failed" if entry.ruled_out else "passed", entry.ruled_out or _fate(entry))
+        for entry in tuner.entries
+    ]
+
+    return Document(tr("Tuning"), blocks, _verdict(tuner), "good", checks, tuning_data(plan, tuner))
+
+
+def _candidates(tuner: Tuner) -> list[Block]:
+    entries = sorted(tuner.entries, key=lambda entry: (entry.first_gain is None, -(entry.first_gain or 0)))
+    if not any(entry.first_gain is not None or entry.ruled_out for entry in entries):
+        return []
+    rows = [
+        [describe(entry.candidate), "-" if entry.first_gain is None else f"{entry.first_gain:+.1%}", _fate(entry)]
+        for entry in entries
+    ]
+    alarming = [index for index, entry in enumerate(entries) if entry.ruled_out]
+    blocks: list[Block] = [Table([tr("candidate"), tr("first gain"), tr("outcome")], rows, "<><", alarming)]
+    if alarming:
+        reasons = [f"{describe(entry.candidate)}: {entry.ruled_out}" for entry in entries if entry.ruled_out]
+        blocks += [Heading(tr("Ruled out")), Bullets(reasons)]
+    return blocks
+
+
+def _fate(entry: Entry) -> str:
+    if entry.ruled_out:
+        return tr("ruled out")
+    if found := entry.confirmation:
+        gain = f"{found.gain:+.1%}"
+        return tr("confirmed: {gain}", gain=gain) if found.holds else tr("not confirmed: {gain}", gain=gain)
+    if entry.first_gain is None:
+        return tr("not measured")
+    return tr("measured once") if entry.first_gain >= LEAST_GAIN else tr("no useful gain")
+
+
+def _recommendation(settings: Mapping[str, str], found: Confirmation) -> list[Block]:
+    gain = tr(
+        "In {pairs} fresh pairs of runs, the time fell from {before} us to {after} us. "
+        "The gain's 95% interval is {low} to {high}.",
+        pairs=found.pairs,
+        before=format_number(found.defaults_us),
+        after=format_number(found.tuned_us),
+        low=f"{found.low:.1%}",
+        high=f"{found.high:.1%}",
+    )
+    blocks: list[Block] = [Heading(tr("Recommended settings")), Code(shell_lines(settings)), Paragraph(gain)]
+    cautions = []
+    if settings.get(EXPANSION_MODE) == "AIV":
+        cautions.append(
+            tr(
+                "The vendor supports AIV mode only for inference, and not with several communicators at work at once. "
+                "It also takes vector cores from compute, which this measurement does not see."
+            )
+        )
+    if settings.get(BUFFER_SIZE):
+        cautions.append(tr("Every communicator holds twice HCCL_BUFFSIZE megabytes of device memory."))
+    if any(map(is_placeholder, settings.values())):
+        cautions.append(tr("Secret values are hidden here. The shell file of --output holds the real ones."))
+    return [*blocks, *map(Paragraph, cautions)]
+
+
+def _verdict(tuner: Tuner) -> str:
+    if not (tuner.winner and (found := tuner.winner.confirmation)):
+        if all(entry.ruled_out for entry in tuner.entries):
+            return tr("Keep the defaults. Every candidate is ruled out.")
+        if any(entry.confirmation for entry in tuner.entries):
+            return tr("Keep the defaults. What looked like a gain did not hold in fresh runs.")
+        return tr("Keep the defaults. No working candidate gains {least} or more.", least=f"{LEAST_GAIN:.0%}")
+    use = tr(
+        "Use {settings}. It gains {gain} over the defaults.",
+        settings=describe(tuner.winner.candidate),
+        gain=f"{found.gain:.1%}",
+    )
+    if round(found.worst_change, 3) <= 0:
+        return f"{use} {tr('No case is slower.')}"
+    loss = tr("Its worst loss is {loss}, in {case}.", loss=f"{found.worst_change:.1%}", case=_title(found.worst_case))
+    return f"{use} {loss}"
