@@ -6,7 +6,6 @@ from statistics import median
 from hccl_bench.store.soak_log import SoakLog
 
 _PERIODS_FOR_A_TREND = 8
-_PERIODS_FOR_A_START = 3
 
 
 @dataclass
@@ -23,14 +22,20 @@ class CaseHistory:
     @property
     def first_us(self) -> float:
         """The time in the first quarter of the soak."""
-        return median(self.medians_us[: max(len(self.medians_us) // 4, _PERIODS_FOR_A_START)])
+        return self._median_between(0, 0.25)
 
     @property
     def drift(self) -> float | None:
         """How much longer a call took in the last quarter than in the first, as a fraction."""
         if len(self.medians_us) < _PERIODS_FOR_A_TREND:
             return None
-        return median(self.medians_us[-(len(self.medians_us) // 4) :]) / self.first_us - 1
+        return self._median_between(0.75, 1) / self.first_us - 1
+
+    def _median_between(self, start: float, end: float) -> float:
+        """Between two shares of the time. Periods grow longer, so their numbers would not do."""
+        span = self.seconds[-1] - self.seconds[0] or 1
+        shares = ((seconds - self.seconds[0]) / span for seconds in self.seconds)
+        return median(us for share, us in zip(shares, self.medians_us, strict=True) if start <= share <= end)
 
 
 def case_histories(log: SoakLog) -> list[CaseHistory]:

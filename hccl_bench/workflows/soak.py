@@ -61,7 +61,8 @@ def run_soak(job: Job) -> SweepOutcome:
         f"soaking {plural(len(plan.cases), 'case')} on {plural(len(plan.locations), 'rank')} "
         f"for {format_duration(seconds)}; run folder {writer.folder}"
     )
-    with _SoakRecording(job, writer, seconds) as recording:
+    recording = _SoakRecording(job, writer, seconds)
+    with recording:
         try:
             recording.soak.run(case_sets(plan.cases))
         finally:
