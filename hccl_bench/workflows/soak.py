@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hccl_bench.base.errors import ExitCode, Stop, UserError
+from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.files import write_output
 from hccl_bench.base.units import plural
 from hccl_bench.launch.signals import ignore_signals
@@ -16,30 +16,17 @@ from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.store.soak_log import SOAK_KIND
 from hccl_bench.workflows.job import Job
-from hccl_bench.workflows.observer import Observer
 from hccl_bench.workflows.recording import Recording
 from hccl_bench.workflows.soak_diary import SoakDiary
 from hccl_bench.workflows.sweep import SweepOutcome
+from hccl_bench.workflows.warnings_only import WarningsOnly
 
 PAGE_FILE = "soak.html"
 
 
-class _WithoutProgress(Observer):
-    """A soak finishes no case before its end, so the diary tells its progress in time."""
-
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
-
-    def warn(self, text: str) -> None:
-        self._observer.warn(text)
-
-    def error(self, error: Stop) -> None:
-        self._observer.error(error)
-
-
 class _SoakRecording(Recording):
     def __init__(self, job: Job, writer: RunWriter, seconds: float) -> None:
-        super().__init__(job, writer, _WithoutProgress(job.observer))
+        super().__init__(job, writer, WarningsOnly(job.observer))
         self.diary = SoakDiary(writer, seconds, job.observer)
         self.soak = Soak(self.loop, seconds, self.diary)
 

@@ -20,6 +20,7 @@ from hccl_bench.report.tuning import describe, tuning_data
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.workflows.job import Job
 from hccl_bench.workflows.recording import Recording
+from hccl_bench.workflows.warnings_only import WarningsOnly
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class _TuningRecording(Recording):
     """Gives a candidate up at its first bad row, since each further one could cost a time-out."""
 
     def __init__(self, job: Job, writer: RunWriter, plan: TuningPlan) -> None:
-        super().__init__(job, writer)
+        super().__init__(job, writer, WarningsOnly(job.observer))
         self._plan, self._say = plan, job.observer.say
         self._timings: dict[CaseKey, str] = {}  # of the cases that count: those that the defaults first measured
         self.loop.sampler.compare_with_lone = False
