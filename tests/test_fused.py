@@ -100,7 +100,7 @@ def test_the_composed_forms_are_right_on_two_three_and_four_ranks_and_stay_out_o
 
 def test_a_misplaced_shard_or_token_is_wrong():
     Path("s.yaml").write_text(SMALL.replace("allreduce, sendrecv", "allreduce"))
-    bench(f"run s.yaml --devices 2 {ONCE} --no-db --out run", code=1, env=fault("misplace:1:0"))
+    bench(f"run s.yaml --devices 2 {ONCE} --no-db --out run", code=1, env=fault("misplace:0:0"))
     assert set(column(results(), "status")) == {"wrong"}
 
 

@@ -28,7 +28,7 @@ from hccl_bench.workflows.observer import Observer
 from hccl_bench.workflows.resume import stored_request
 from hccl_bench.workflows.soak_diary import EVENTS_A_MINUTE, SoakDiary
 from tests.support.made_up import CPU, ClockedRanks, write_run
-from tests.support.product import bench, column, fault, finish, results, start, wait_until
+from tests.support.product import bench, column, fault, finish, refused, results, start, wait_until
 
 
 class SoakedRanks(ClockedRanks):
@@ -146,10 +146,11 @@ def test_options_that_a_soak_cannot_honour_are_refused(flag):
         hccl_bench.run("allreduce", soak="1s", dry_run=True, **flag)
 
 
-def test_a_soak_is_not_resumed_and_a_damaged_line_is_named():
+def test_a_soak_is_neither_resumed_nor_filed_and_a_damaged_line_is_named():
     run = soak(SoakedRanks(lambda *_: 0.1), soak="3s")
     with pytest.raises(UserError, match="is a soak"):
         stored_request(run.path, {})
+    assert "is a soak" in refused("db add run")
     journal = Path("run/journal.jsonl")
     journal.write_text(journal.read_text().replace('"wrong":0', '"wrong":"none"', 1))
     with pytest.raises(UserError, match=r"journal\.jsonl:1: a damaged line"):
@@ -157,17 +158,17 @@ def test_a_soak_is_not_resumed_and_a_damaged_line_is_named():
 
 
 def test_rare_faults_are_caught_and_ctrl_c_keeps_everything(no_process_left):
-    faults = fault("corrupt:1:1024,idle:all:2048,pause:1:4096") | {"FAULT_EVERY": "30"}
-    process = start("run allreduce --sizes 1K,2K,4K,16K -n 10 --soak 1h --out run", faults)
+    faults = fault("corrupt:1:1024,idle:all:2048,pause:1:4096,stale:0:8192") | {"FAULT_EVERY": "30"}
+    process = start("run allreduce --sizes 1K,2K,4K,8K,16K -n 10 --soak 1h --out run", faults)
     journal = Path("run/journal.jsonl")
-    wait_until(lambda: journal.exists() and journal.read_text().count('"kind":"wrong"') >= 4, 120)
+    wait_until(lambda: journal.exists() and journal.read_text().count('"kind":"wrong"') >= 6, 120)
     assert read_run(Path("run")).rows[0].status == "wrong"  # also if it were killed now
     process.send_signal(signal.SIGINT)
     said = " ".join(finish(process, 130).out.split())
     assert "calls gave wrong results" in said and "has not run its full time" in said
-    assert column(results(), "status") == ["wrong", "wrong", "ok", "ok"] and all(column(results(), "time_us"))
+    assert column(results(), "status") == ["wrong", "wrong", "ok", "wrong", "ok"] and all(column(results(), "time_us"))
     events = {(event.kind, event.ranks, event.case.split()[-1]) for event in read_soak(Path("run")).events}
-    assert events >= {("wrong", "1", "1K"), ("wrong", "0,1", "2K"), ("stall", "1", "4K")}
+    assert events >= {("wrong", "1", "1K"), ("wrong", "0,1", "2K"), ("stall", "1", "4K"), ("wrong", "0", "8K")}
     assert json.loads(Path("run/run.json").read_text())["status"] == "interrupted"
     assert "<svg" in Path("run/soak.html").read_text() and "WRONG" in bench("report run").out
 

@@ -46,6 +46,7 @@ class Soak(Sampler):
         self._failed: set[CaseKey] = set()
         self._given_up: set[CaseKey] = set()
         self._turn_cut_short = False
+        self._variants_used = 0
 
     def run(self, sets: Sequence[CaseSet]) -> None:
         """Until the time is over, and every case has had a round."""
@@ -107,5 +108,7 @@ class Soak(Sampler):
     def _ask_for(self, case_set: CaseSet, checks: int) -> Reports:
         self.in_progress = [case_set]
         groups, workload = [case.ranks for case in case_set], self.plan.workload(case_set[0]).as_data()
-        answers = self.ranks.ask(groups, case_set[0].title(), "soak", workload=workload, checks=checks)
+        order = {"workload": workload, "checks": checks, "first_variant": self._variants_used}
+        self._variants_used += checks
+        answers = self.ranks.ask(groups, case_set[0].title(), "soak", **order)
         return {rank: SoakReport(**answer) for rank, answer in answers.items()}

@@ -20,7 +20,9 @@ def check_layout(
     )
     result = source if layout.output is None else target
     mismatch = None
-    for turn in range(pattern.passes(shortest)):  # all of them, since the other ranks go on
+    passes = pattern.passes(shortest)
+    first = context.variant * passes
+    for turn in range(first, first + passes):  # all of them, since the other ranks go on
         at = 0
         for chunk in pattern.chunks(context.rank, 0, layout.input, turn, shortest):
             source.narrow(0, at, len(chunk)).copy_(context.torch.from_numpy(chunk))

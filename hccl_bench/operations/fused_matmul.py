@@ -138,7 +138,7 @@ class FusedMatmul(Operation):
         (rows, inner, columns), n = dimensions(context.workload.case.shape), context.workload.case.num_devices
         torch, me, matrices = context.torch, context.rank, self._matrices(context)
         together = n if self.gathers else min(n, _MOST_SUMMANDS)
-        exact = ExactProduct(inner, columns, 1 if self.gathers else together)
+        exact = ExactProduct(inner, columns, context.variant, 1 if self.gathers else together)
         offset = me * len(matrices["share"]) if "share" in matrices else 0
 
         def expected(ranks: range, at: Any) -> Any:

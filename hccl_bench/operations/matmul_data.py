@@ -32,8 +32,9 @@ def scrambled(numbers: Indices, salt: int) -> Indices:
 class Rows:
     """For each rank, as many rows as are asked for, of whole numbers from 1 to `top`."""
 
-    def __init__(self, width: int, top: int) -> None:
-        self._windows = np.lib.stride_tricks.sliding_window_view(noise("rows", _STARTS + width, 1, top), width)
+    def __init__(self, width: int, top: int, variant: int) -> None:
+        values = noise(f"rows {variant}", _STARTS + width, 1, top)
+        self._windows = np.lib.stride_tricks.sliding_window_view(values, width)
 
     def of(self, rank: int, rows: Indices) -> Bytes:
         picked: Bytes = self._windows[scrambled(rows, rank) % _STARTS]
@@ -67,10 +68,11 @@ class ExactProduct:
 
     inner: int
     width: int
+    variant: int
     summands: int = 1
 
     def right(self, rank: int, rows: Indices) -> Bytes:
-        return _rows(self.width, min(EXACT_UP_TO // self.summands, 127)).of(rank, rows)
+        return _rows(self.width, min(EXACT_UP_TO // self.summands, 127), self.variant).of(rank, rows)
 
     def picked(self, rank: int, rows: Indices) -> Indices:
         return scrambled(rows, -1 - rank) % self.inner
@@ -89,8 +91,8 @@ class ExactProduct:
 
 
 @lru_cache(maxsize=2)
-def _rows(width: int, top: int) -> Rows:
-    return Rows(width, top)
+def _rows(width: int, top: int, variant: int) -> Rows:
+    return Rows(width, top, variant)
 
 
 @cache

@@ -42,6 +42,7 @@ class RankContext:
     level_sizes: tuple[int, ...]  # the group's ranks on each level of the grid, innermost first
     buffers: Mapping[str, Any]  # tensors of bytes, as `buffer_bytes` asked for them
     results: dict[str, Any] = field(default_factory=dict)  # tensors that a call returned, for the check
+    variant: int = 0  # a check fills other data for each, so that an earlier call's result is wrong
 
     @property
     def vendor(self) -> Any:

@@ -74,7 +74,7 @@ class Overlapped(Operation):
         from hccl_bench.operations.matmul_data import ExactProduct, first_wrong, write_rows
 
         (left, right, product), me = _matrices(context), context.rank
-        exact = ExactProduct(*right.shape)
+        exact = ExactProduct(len(right), right.shape[1], context.variant)
         write_rows(context.torch, left, partial(exact.left, me), pulse)
         write_rows(context.torch, right, partial(exact.right, me), pulse)
         product.zero_()

@@ -35,7 +35,7 @@ def sweep_sizes(axes: Sweep) -> list[int]:
             f"-b {exact_size(begin)} is above -e {exact_size(end)}; the first size must not exceed the last"
         )
     if axes.stepbytes == 0:
-        raise UserError("-i 0 would repeat one size for ever; for a soak test use 'hccl-bench hccl-test ... -i 0'")
+        raise UserError("-i 0 would repeat one size for ever; for a soak test use --soak, as in --soak 10m")
     if axes.stepbytes:
         if (end - begin) // axes.stepbytes >= MAX_CASES:
             raise too_many(f"-i {axes.stepbytes} gives")

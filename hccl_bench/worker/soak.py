@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from time import perf_counter
 
 from hccl_bench.operations.workload import Workload
@@ -21,7 +22,7 @@ class SoakRound(Timer):
         self._waited = 0.0
         self._cycle_start = perf_counter()
 
-    def take(self, checks: int) -> SoakReport:
+    def take(self, checks: int, first_variant: int) -> SoakReport:
         bound, report = self.member.bind(self.workload), self._report
 
         def timed_call() -> None:
@@ -35,8 +36,9 @@ class SoakRound(Timer):
             report.waits.append(waited)
 
         with self._watching():
-            for _ in range(checks):
-                if mismatch := self._verify(bound, timed_call):
+            for variant in range(first_variant, first_variant + checks):
+                varied = replace(bound, context=replace(bound.context, variant=variant))
+                if mismatch := self._verify(varied, timed_call):
                     report.wrong.append((len(report.times) - 1, mismatch))
             self._meet()  # so that a stall in the last comparison is seen too
         cycle, waited = self._end_cycle()

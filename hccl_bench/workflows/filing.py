@@ -17,6 +17,7 @@ from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
 from hccl_bench.store.database.update import merge_into, require_writable
 from hccl_bench.store.run_folder import read_plan, read_run
+from hccl_bench.store.soak_log import SOAK_KIND
 from hccl_bench.timing.modes import fidelity, host_bound
 from hccl_bench.workflows.observer import Observer
 
@@ -159,6 +160,8 @@ def add_runs(runs: Sequence[Path], options: AddOptions, observer: Observer) -> l
 def _stored_contributions(folder: Path, options: AddOptions, observer: Observer) -> list[Contribution]:
     run = read_run(folder)
     plan, rows = read_plan(folder, run.info), run.rows
+    if run.info.get("kind") == SOAK_KIND:
+        raise UserError(f"{folder} is a soak, whose checks disturb its times; measure again without --soak")
     if name := options.device_name:
         if plan.device and plan.device != name:
             raise UserError(f"{folder} is a run of {plan.device}, so it cannot be filed under {name}")

@@ -117,7 +117,7 @@ class ExpertsOnRank:
 
     def check(self, run: Callable[[], None], pulse: Callable[[], None]) -> str | None:
         context, me = self._context, self._context.rank
-        values = Rows(self._shape.hidden, min(EXACT_UP_TO // (_HEAVIEST * self._shape.per_token), 127))
+        values = Rows(self._shape.hidden, min(EXACT_UP_TO // (_HEAVIEST * self._shape.per_token), 127), context.variant)
         self._write_routing()
         write_rows(context.torch, self._rows("tokens"), partial(values.of, me), pulse)
         for stale in context.results.values():

@@ -12,6 +12,7 @@ import time
 from functools import cache
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 SLEEPS = {"stuck": 600, "pause": 1, "late": 0.01}
 
@@ -58,6 +59,22 @@ def install(kind, victim, nbytes):
 
         return call
 
+    def misplacing(real):
+        """Swaps the two halves of what arrives, as if two shards or tokens had changed places."""
+
+        def call(tensor, *arguments, async_op=False, **options):
+            work = real(tensor, *arguments, async_op=True, **options)
+            work.wait()
+            if victim == str(dist.get_rank()):
+                tensor.copy_(tensor.roll(tensor.numel() // 2))
+            return SimpleNamespace(wait=lambda: None)
+
+        return call
+
+    if kind == "misplace":
+        for name in ("all_reduce", "all_gather_single", "reduce_scatter_single", "all_to_all_single"):
+            setattr(dist, name, misplacing(getattr(dist, name)))
+        return
     if kind == "teardown":
         dist.destroy_process_group = lambda group=None: os.kill(os.getpid(), signal.SIGSEGV)
     for name in ("all_reduce", "all_gather_single", "all_gather_into_tensor", "batch_isend_irecv"):
