@@ -19,11 +19,10 @@ from hccl_bench.base.units import fold
 from hccl_bench.operations.collectives import match_collective
 
 MAX_JSON_DEPTH = 64
-_EAGER_NAME = re.compile(r"(hcom_[A-Za-z]+)_+(\d+)_\d+")  # type, the group id's last digits, index
+_EAGER_NAME = re.compile(r"(hcom_[A-Za-z]+)(?:_AicpuKernel)?_+(\d+)_\d+")  # type, the group id's last digits, index
 _FUSED = re.compile(
     r"matmul\w*(allreduce|reducescatter|alltoall)|(allgather|alltoall)\w*matmul|moedistribute|dispatch\w+combine"
 )
-_DUPLICATES = ("aivkernel", "aicpukernel")  # parts of a call that has a record of its own
 
 
 @dataclass(slots=True)
@@ -40,11 +39,17 @@ class Kernel:
     group_id: str = ""  # in full, where the file has it
 
 
+def _is_duplicate(name: str) -> bool:
+    """A part of a call that has a record of its own. On the 950, hcom_allReduce_AicpuKernel is the call itself."""
+    name = name.lower().rstrip("_")
+    return name.endswith("aivkernel") or (name.endswith("aicpukernel") and not name.startswith("hcom_"))
+
+
 @lru_cache(maxsize=4096)
 def _operator(kind: str) -> tuple[str, bool] | None:
-    folded = fold(kind)
-    if folded.endswith(_DUPLICATES):
+    if _is_duplicate(kind):
         return None
+    folded = fold(kind).removesuffix("aicpukernel")
     if _FUSED.search(folded):
         return kind.removeprefix("aclnn").partition("_")[0], True
     if not folded.startswith("hcom"):
@@ -55,7 +60,7 @@ def _operator(kind: str) -> tuple[str, bool] | None:
 
 def _kernel(name: str, kind: str, start_us: float, duration_us: float) -> Kernel | None:
     """None for anything but a communication kernel. Level0 gives no type, so the name must do."""
-    if name.lower().endswith(_DUPLICATES):
+    if _is_duplicate(name):
         return None
     eager = _EAGER_NAME.match(name)
     if kind in ("", "N/A"):

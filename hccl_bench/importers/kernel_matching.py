@@ -8,7 +8,7 @@ from hccl_bench.importers.kernel_files import Kernel
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.workload import Workload
 
-Signature = tuple[str, int | None]  # collective; element count, where the profile's can be trusted
+Signature = tuple[str, int | None]  # collective; element count, where that is the message's on every rank
 
 
 @dataclass(frozen=True)

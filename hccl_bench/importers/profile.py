@@ -1,22 +1,21 @@
 """The collectives of an Ascend profile, over all its ranks."""
 
-import re
-from array import array
-from collections import Counter
+import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
 from hccl_bench.base.units import name_ranks
-from hccl_bench.importers.kernel_files import communicator_id, output_folders, stream_kernels
+from hccl_bench.importers.profile_calls import MAX_METADATA_BYTES, Calls, Group, Kind, read_calls
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import match_dtype
 
-MAX_METADATA_BYTES = 64 << 20
+MOST_UNEVEN_SIZES = 16  # an expert layer sends another size in every call, so more than these are pooled
 
 
 @dataclass
@@ -48,164 +47,122 @@ class Profile:
     notes: list[str] = field(default_factory=list)
 
 
-class _Kind(NamedTuple):
-    operator: str
-    fused: bool
-    dtype: str
-    elements: int | None
-    group: str
-    group_size: int | None
-
-
-class _Group(NamedTuple):
-    label: str
-    members: tuple[int, ...]
-
-
 def read_profile(folder: Path, devices: int | None = None) -> Profile:
-    if not folder.is_dir():
-        raise UserError(f"{folder}: not a folder; give a profile's folder, such as one that ends in _ascend_pt")
-    outputs = output_folders(folder)
-    if not outputs:
-        raise UserError(
-            f"{folder}: no kernel_details.csv, trace_view.json, communication.json or profiler .db under it"
+    calls = read_calls(folder)
+    kinds, table = list(calls.kinds), calls.table
+    # Kinds that differ only in the group size that some file left out are one family.
+    families: dict[Kind, int] = {}
+    family_of = [families.setdefault(kind._replace(group_size=None), len(families)) for kind in kinds]
+    table["family"] = np.array(family_of)[table["kind"]]
+    entries, pooled = [], set()
+    for _, family in table.groupby("family"):
+        kind = max((kinds[number] for number in family["kind"].unique()), key=lambda each: each.group_size or 0)
+        group = calls.groups.get(kind.group, Group(kind.group[-3:], ()))
+        num_devices = kind.group_size or len(group.members) or devices
+        scale = _bytes_per_count(kind, num_devices)
+        sizes = family["elements"] if scale else family["elements"] * 0
+        if _is_uneven(kind) and sizes.nunique() > MOST_UNEVEN_SIZES:
+            sizes = _pooled(sizes)
+            pooled.add(kind.operator)
+        for count, alike in family.groupby(sizes):
+            entries.append(_entry(kind, group, num_devices, int(str(count)) * scale or None, alike))
+    profile = Profile(sorted(entries, key=lambda entry: (entry.fused, -entry.total_us)), sorted(calls.folders))
+    if pooled:
+        profile.notes.append(
+            f"the sizes of {', '.join(sorted(pooled))} vary, so calls between two powers of two share a row, "
+            "which gives their median size"
         )
-    kinds: dict[_Kind, int] = {}
-    groups: dict[str, _Group] = {}
-    # A call takes 24 bytes here, which is what keeps a huge trace within bounds.
-    keys, durations, kind_of, rank_of = array("q"), array("d"), array("i"), array("i")
-    numbers: dict[int, Path] = {}
-    for index, output in enumerate(outputs):
-        rank = _rank_number(output, index)
-        if numbers.setdefault(rank, output) != output:
-            raise UserError(f"{numbers[rank]} and {output} are both rank {rank}; give the folder of one profiling run")
-        named = _named_groups(output)
-        groups |= named
-        ids: dict[str, set[str]] = {}
-        local: dict[_Kind, int] = {}
-        first = len(keys)
-        for kernel in stream_kernels(output, ids):
-            kind = _Kind(kernel.operator, kernel.fused, kernel.dtype, kernel.count, kernel.group, kernel.group_size)
-            keys.append(hash(kernel.name))
-            durations.append(kernel.duration_us)
-            kind_of.append(local.setdefault(kind, len(local)))
-            rank_of.append(rank)
-        full = [kind._replace(group=_full_id(kind.group, ids, named)) for kind in local]
-        if full:
-            own_kinds, own_keys = np.frombuffer(kind_of, np.int32)[first:], np.frombuffer(keys, np.int64)[first:]
-            own_keys += _occurrence(own_keys) + np.array([hash(kind.group) for kind in full])[own_kinds]
-            own_kinds[:] = np.array([kinds.setdefault(kind, len(kinds)) for kind in full])[own_kinds]
-            del own_kinds, own_keys
-    if not keys:
-        raise UserError(f"{folder}: the profile holds no communication kernels")
-    columns = (np.frombuffer(column, column.typecode) for column in (keys, durations, kind_of, rank_of))
-    profile = Profile(_entries(list(kinds), groups, devices, *columns), sorted(numbers))
-    _note_gaps(profile)
+    _note_gaps(profile, calls)
     return profile
 
 
-def _occurrence(keys: np.ndarray) -> np.ndarray:
-    """For each key, how many equal ones come before it. Compiled graphs repeat their kernels' names."""
-    order = keys.argsort(kind="stable")
-    ordered = keys[order]
-    ordered = np.arange(len(keys)) - ordered.searchsorted(ordered)
-    counted = np.empty_like(ordered)
-    counted[order] = ordered
-    return counted
+def _is_uneven(kind: Kind) -> bool:
+    return kind.operator in COLLECTIVES and COLLECTIVES[kind.operator].uneven
 
 
-def _rank_number(output: Path, index: int) -> int:
-    names = [path.name for place in (output.parent, output) for path in place.glob("*profiler_*")]
-    names += [output.parent.name, output.name]
-    found = (re.search(r"(?:profiler_info_|pytorch_profiler_|^rank_?)(\d{1,7})(?!\d)", name) for name in names)
-    return next((int(match[1]) for match in found if match), index)
+def _has_sizes(operator: str) -> bool:
+    collective = COLLECTIVES.get(operator)
+    return not collective or collective.counted_in_profile or collective.split == "pairs"
 
 
-def _named_groups(output: Path) -> dict[str, _Group]:
-    path = next((p for place in (output, output.parent) if (p := place / "profiler_metadata.json").is_file()), None)
-    try:
-        described = read_json_object(path, MAX_METADATA_BYTES).get("parallel_group_info", {}) if path else {}
-        return {
-            communicator_id(name): _Group(str(info.get("group_name") or name), tuple(map(int, info["global_ranks"])))
-            for name, info in described.items()
-        }
-    except UserError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise UserError(
-            f"{path}: parallel_group_info is not as torch-npu writes it; export the profile again"
-        ) from None
-
-
-def _full_id(digits: str, ids: dict[str, set[str]], named: dict[str, _Group]) -> str:
-    candidates = ids.get(digits) or {known for known in named if digits and known.endswith(digits)}
-    return next(iter(candidates)) if len(candidates) == 1 else digits
-
-
-def _entries(kinds: list[_Kind], groups: dict[str, _Group], devices: int | None, *columns: np.ndarray) -> list[Entry]:
-    keys, durations, kind_of, rank_of = columns
-    order = np.lexsort((durations, keys))  # each call's ranks side by side, the shortest first
-    starts = np.flatnonzero(np.diff(keys[order], prepend=keys[order[0]] ^ 1))
-    counts = np.diff(starts, append=len(order)).astype(np.int32)
-    mean = np.add.reduceat(durations[order], starts) / counts
-    # Where only some ranks' files give a call's size, it is the call's size.
-    sized = np.array([(kind.elements is not None) * len(kinds) + i for i, kind in enumerate(kinds)], np.int32)
-    call_kind = np.maximum.reduceat(sized[kind_of[order]], starts) % len(kinds)
-    shortest, longest_us = order[starts], durations[order[starts + counts - 1]]
-    del order, starts
-    merged: dict[tuple[object, ...], list[int]] = {}
-    for index in np.unique(call_kind):
-        kind = kinds[index]
-        merged.setdefault((kind.operator, kind.dtype, _message_bytes(kind), kind.group), []).append(int(index))
-    by_kind = call_kind.argsort(kind="stable")
-    bounds = call_kind[by_kind].searchsorted(np.arange(len(kinds) + 1))
-    entries = []
-    for indices in merged.values():
-        kind, calls = kinds[indices[0]], np.concatenate([by_kind[bounds[i] : bounds[i + 1]] for i in indices])
-        group, dtype = groups.get(kind.group, _Group(kind.group[-3:], ())), match_dtype(kind.dtype)
-        entry = Entry(
-            kind.operator, kind.fused, dtype.name if dtype else "", _message_bytes(kind), group.label,
-            kind.group_size or len(group.members) or devices, group.members, len(calls),
-            round(float(mean[calls].sum()), 3), round(float(mean[calls].mean()), 3), None, None, None,
-            median_us=round(float(np.median(mean[calls])), 3), longest_us=round(float(longest_us[calls].max()), 3),
-        )  # fmt: skip
-        collective = COLLECTIVES.get(kind.operator)
-        # A root, or a sender, may finish first without having come last.
-        if collective and collective.single_kernel and not collective.rooted and kind.group and counts[calls].min() > 1:
-            waits = mean[calls] - durations[shortest[calls]]
-            entry.transfer_us, entry.wait_us = (
-                round(entry.mean_us - float(waits.mean()), 3),
-                round(float(waits.mean()), 3),
-            )
-            entry.last_rank = (
-                int(np.bincount(rank_of[shortest[calls]], weights=waits).argmax()) if waits.any() else None
-            )
-        entries.append(entry)
-    return sorted(entries, key=lambda entry: (entry.fused, -entry.total_us))
-
-
-def _message_bytes(kind: _Kind) -> int | None:
-    """Unknown for the all-to-alls, the V collectives and batched transfers, whose count means something else."""
+def _bytes_per_count(kind: Kind, num_devices: int | None) -> int:
+    """Of the message; 0 if that is unknown. HCCL counts alltoall for one peer, but alltoallv and alltoallvc for all."""
     collective, dtype = COLLECTIVES.get(kind.operator), match_dtype(kind.dtype)
-    if not kind.elements or not dtype or (collective and not collective.counted_in_profile):
-        return None
-    return kind.elements * dtype.itemsize
+    if not dtype or not _has_sizes(kind.operator):
+        return 0
+    if collective and collective.split == "pairs" and not collective.uneven:
+        return dtype.itemsize * (num_devices or 0)
+    return dtype.itemsize
 
 
-def _note_gaps(profile: Profile) -> None:
+def _pooled(counts: "pd.Series[int]") -> "pd.Series[int]":
+    octaves = np.frexp(counts.to_numpy(float))[1]
+    return counts.groupby(octaves).transform("median").round().astype("int64")
+
+
+def _entry(kind: Kind, group: Group, num_devices: int | None, message_bytes: int | None, calls: pd.DataFrame) -> Entry:
+    dtype, collective, times = match_dtype(kind.dtype), COLLECTIVES.get(kind.operator), calls["mean_us"]
+    entry = Entry(
+        operator=kind.operator,
+        fused=kind.fused,
+        dtype=dtype.name if dtype else "",
+        message_bytes=message_bytes,
+        group=group.label,
+        num_devices=num_devices,
+        ranks=group.members,
+        calls=len(calls),
+        total_us=_rounded(times.sum()),
+        mean_us=_rounded(times.mean()),
+        transfer_us=None,
+        wait_us=None,
+        last_rank=None,
+        median_us=_rounded(times.median()),
+        longest_us=_rounded(calls["longest_us"].max()),
+    )
+    # A root, or a sender, may finish first without having come last.
+    if collective and collective.single_kernel and not collective.rooted and kind.group and calls["ranks"].min() > 1:
+        waits = times - calls["shortest_us"]
+        entry.transfer_us, entry.wait_us = _rounded(calls["shortest_us"].mean()), _rounded(waits.mean())
+        if entry.wait_us:
+            entry.last_rank = int(waits.groupby(calls["quickest_rank"]).sum().idxmax())
+    return entry
+
+
+def _rounded(microseconds: float) -> float:
+    return round(float(microseconds), 3)
+
+
+def _note_gaps(profile: Profile, calls: Calls) -> None:
     plain = [entry for entry in profile.entries if not entry.fused]
-    unsized = Counter(entry.operator for entry in plain if entry.message_bytes is None)
-    if uncounted := [name for name in unsized if name in COLLECTIVES and not COLLECTIVES[name].counted_in_profile]:
+    unsized = [entry for entry in plain if entry.message_bytes is None]
+    if uncounted := dict.fromkeys(entry.operator for entry in unsized if not _has_sizes(entry.operator)):
         profile.notes.append(f"no sizes for {', '.join(uncounted)}: the profiler's count is not their message size")
-    if len(unsized) > len(uncounted):
-        profile.notes.append(
-            "sizes and dtypes are missing: Level0 has none, and higher levels only in trace_view.json or the .db"
-        )
+    if any(_has_sizes(entry.operator) and not entry.dtype for entry in unsized):
+        profile.notes.append(f"sizes and dtypes are missing: {_why_unsized(calls.folders.values())}")
     if any(entry.num_devices is None for entry in plain):
-        profile.notes.append("group sizes are missing from this profile; give them with --devices")
+        also = ", and alltoall's sizes follow from them" if any(e.operator == "alltoall" for e in unsized) else ""
+        profile.notes.append(f"group sizes are missing from this profile{also}; give them with --devices")
     if len(profile.ranks) == 1:
         profile.notes.append("with one rank's profile, times include waiting for the other ranks")
     elif any(entry.wait_us is not None and (entry.num_devices or 1 << 30) > len(profile.ranks) for entry in plain):
         profile.notes.append(
             f"only {name_ranks(profile.ranks)} are profiled, so transfer may still include waiting for others"
         )
+
+
+def _why_unsized(outputs: Iterable[Path]) -> str:
+    level = next(filter(None, map(_level, outputs)), None)
+    if level == "Level0":
+        return "Level0 does not record them, so profile again at Level1"
+    if level:
+        return f"this {level} profile has them only in trace_view.json or the .db, so export or copy one of those too"
+    return "they are only in trace_view.json or the .db, of a profile at Level1 or higher"
+
+
+def _level(output: Path) -> str | None:
+    """The profiler's level, where the rank's folder records it."""
+    for path in (*output.parent.glob("profiler_info*.json"), *output.glob("profiler_info*.json")):
+        with contextlib.suppress(UserError, KeyError, TypeError):  # it only words a note
+            level = read_json_object(path, MAX_METADATA_BYTES)["config"]["experimental_config"]["_profiler_level"]
+            return str(level) if level in ("Level0", "Level1", "Level2") else None
+    return None
