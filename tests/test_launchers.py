@@ -2,16 +2,19 @@
 
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
+from ipaddress import IPv4Interface
 from pathlib import Path
 
 import pytest
 
-from hccl_bench.base.errors import UserError
-from hccl_bench.launch.address import _first_slurm_host
+from hccl_bench.base.errors import Fault, UserError
+from hccl_bench.launch.address import _first_slurm_host, find_lead
 from hccl_bench.launch.detection import detect
+from hccl_bench.launch.mpirun import choose_address
 from tests.support.launchers import by_hand, launcher_command
 from tests.support.product import (
     ONCE,
@@ -130,10 +133,51 @@ def test_slurms_node_list_names_the_lead(monkeypatch):
     assert _first_slurm_host(detect({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"})) == "r2npu07"
 
 
-def test_hosts_with_no_address_are_asked_for_one():
-    Path("mpi4py.py").write_text("raise ImportError")
-    env = {"PMI_RANK": "0", "PMI_SIZE": "4", "MPI_LOCALNRANKS": "2"}
-    assert "set MASTER_ADDR" in bench(SWEEP, code=2, env=env).err
+def test_an_mpirun_that_cannot_help_is_asked_for_an_address(monkeypatch):
+    monkeypatch.delenv("PMI_FD", raising=False)
+    pmi_rank = detect({"PMI_RANK": "1", "PMI_SIZE": "4", "MPI_LOCALNRANKS": "2"})
+    with pytest.raises(UserError, match=r"PMI_FD is not set.*set MASTER_ADDR"):
+        find_lead(pmi_rank, 1)
+    ours, silent = socket.socketpair()
+    monkeypatch.setenv("PMI_FD", str(ours.detach()))
+    with silent, pytest.raises(Fault, match="4 ranks did not meet"):
+        find_lead(pmi_rank, 0.05)
+
+
+def test_which_of_rank_0s_addresses_a_host_takes():
+    own = [IPv4Interface("172.17.0.1/16"), IPv4Interface("192.0.2.7/24")]
+    assert choose_address(["172.17.0.1", "198.51.100.1", "192.0.2.1"], own) == "192.0.2.1"
+    assert choose_address(["172.17.0.1", "198.51.100.1"], own) == "198.51.100.1"
+    assert choose_address(["172.17.0.1", "192.0.2.7"], own) == "127.0.0.1"
+
+
+def ssh_between(cluster):
+    """An `ssh` on PATH that enters the namespace with that address."""
+    entries = "".join(
+        f'{cluster.address(host)}) exec {shlex.join(cluster.on(host, ["sh", "-c"]))} "$*";;\n'
+        for host in range(len(cluster.names))
+    )
+    skip_options = 'while [ "${1#-}" != "$1" ]; do shift; done'
+    Path("bin/ssh").write_text(f"#!/bin/sh\n{skip_options}\nhost=$1; shift\ncase $host in\n{entries}esac\nexit 255\n")
+    Path("bin/ssh").chmod(0o755)
+    return {"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "slots"), [("mpich", "-f", ":"), ("openmpi", "--allow-run-as-root -hostfile", " slots=")]
+)
+def test_the_vendors_line_on_two_hosts_with_nothing_else_set(hosts, name, options, slots):
+    mpirun = launcher_command(name)[0]
+    bench("hccl-test --install-shims bin --backend gloo --timeout 120")
+    with hosts(2) as pair:
+        # Rank 0 is not on mpirun's host, and no host name resolves.
+        Path("hostfile").write_text(f"{pair.address(1)}{slots}2\n{pair.address(0)}{slots}1\n")
+        line = f"{mpirun} {options} hostfile -n 3 ./bin/all_reduce_test -p 2 -b 8K -e 8K"
+        env = os.environ | ssh_between(pair)
+        done = subprocess.run(pair.on(0, line.split()), env=env, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0 and done.stdout.count("success") == 1, done.stdout + done.stderr
+    (info,) = (json.loads(path.read_text()) for path in Path("results").glob("*/run.json"))
+    assert (info["launcher"], info["world"], sorted(info["hosts"])) == (name, 3, ["host0", "host1"])
 
 
 def test_two_hosts_give_two_tiers(hosts):

@@ -7,12 +7,12 @@ import socket
 import subprocess
 import sys
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.processes import die_with_parent
 from hccl_bench.hardware.survey import torch_environment
 from hccl_bench.launch.detection import Launcher
+from hccl_bench.launch.mpirun import MPI_LAUNCHERS, exchange
 
 DEFAULT_PORT = 29500
 _EXCHANGE_SECONDS = 60  # at least, for importing torch on a busy host
@@ -64,15 +64,16 @@ def find_lead(launcher: Launcher, timeout: float) -> tuple[Address, socket.socke
         port = _through_agent_store(listener.getsockname()[1] if listener else 0, timeout)
         return Address(str(host), port), listener
     elif host := host or _first_slurm_host(launcher):
-        address = Address(host, _port(launcher))
-    elif launcher.name in ("mpich", "openmpi") and find_spec("mpi4py"):
-        return _through_mpi(leads)
+        address = Address(host, _port())
+    elif launcher.name in MPI_LAUNCHERS:
+        listener = Address("", _given_port() or 0).listen() if leads else None
+        return Address(*exchange(launcher, listener.getsockname()[1] if listener else None, timeout)), listener
     elif launcher.name == "environment" and os.environ.get("LOCAL_WORLD_SIZE") in (None, str(launcher.world)):
-        address = Address("127.0.0.1", _port(launcher))
+        address = Address("127.0.0.1", _port())
     else:
         raise UserError(
             "these ranks span hosts but have no address to meet at; set MASTER_ADDR to rank 0's host "
-            "(and MASTER_PORT to a free port) on every rank, or under mpirun install mpi4py"
+            "(and MASTER_PORT to a free port) on every rank"
         )
     return address, address.listen() if leads else None
 
@@ -84,11 +85,16 @@ def _job_name(launcher: Launcher) -> str:
     return str(parent.pid if parent else 0)
 
 
-def _port(launcher: Launcher) -> int:
-    if given := os.environ.get("MASTER_PORT"):
-        if not (given.isdecimal() and 0 < int(given) < 65536):
-            raise UserError(f"MASTER_PORT={given!r} is not a port; use a number from 1 to 65535")
-        return int(given)
+def _given_port() -> int | None:
+    given = os.environ.get("MASTER_PORT")
+    if given and not (given.isdecimal() and 0 < int(given) < 65536):
+        raise UserError(f"MASTER_PORT={given!r} is not a port; use a number from 1 to 65535")
+    return int(given) if given else None
+
+
+def _port() -> int:
+    if given := _given_port():
+        return given
     job, step = (os.environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
     if job.isdecimal():  # so that jobs which share a node do not collide
         return 20000 + (int(job) * 31 + (int(step) if step.isdecimal() else 0)) % 9000
@@ -96,10 +102,10 @@ def _port(launcher: Launcher) -> int:
 
 
 def _first_slurm_host(launcher: Launcher) -> str | None:
-    """'npu[03-06,09],gpu1' gives 'npu03'. Only srun is known to put rank 0 there."""
+    """'npu[03-06,09],gpu1' gives 'npu03'. mpirun may put rank 0 elsewhere."""
     names = ("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST")
     nodes = next((os.environ[name] for name in names if name in os.environ), None)
-    if not nodes or (launcher.name != "slurm" and find_spec("mpi4py")):
+    if not nodes or launcher.name in MPI_LAUNCHERS:
         return None
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0]
 
@@ -114,18 +120,3 @@ def _through_agent_store(port: int, timeout: float) -> int:
         raise Fault(f"rank 0 never arrived at torchrun's store in {seconds:g} s; see its output" if not port else
                     "cannot reach torchrun's store; check --master-addr and --master-port")  # fmt: skip
     return int(done.stdout.split()[-1])
-
-
-def _through_mpi(leads: bool) -> tuple[Address, socket.socket | None]:
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise UserError(f"mpi4py cannot be loaded ({error}); set MASTER_ADDR to rank 0's host instead") from None
-
-    listener = Address("", 0).listen() if leads else None
-    lead = MPI.COMM_WORLD.bcast(Address(socket.gethostname(), listener.getsockname()[1]) if listener else None)
-    size = MPI.COMM_WORLD.size
-    MPI.Finalize()
-    if size == 1:
-        raise UserError("mpi4py was built for another MPI than this mpirun; set MASTER_ADDR to rank 0's host instead")
-    return lead, listener
