@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -9,9 +10,14 @@ from xml.etree import ElementTree
 import pytest
 
 from hccl_bench.analysis.summary import summarise
+from hccl_bench.hardware.expectations import ceiling_gb_s, published_for
+from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.hardware.topology import Topology
+from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.report.terminal import results_table
 from hccl_bench.store.datasets import open_dataset
-from tests.support.made_up import A3, straight, write_run
-from tests.support.product import ROOT, bench, column, refused, table
+from tests.support.made_up import A3, plan_for, straight, timed_rows, write_run
+from tests.support.product import ROOT, SHARED, bench, column, needs_shared, refused, table
 
 NASTY = "<script>document.title='x'</script>[red]$x^$"
 
@@ -31,6 +37,94 @@ def test_the_summarys_figures():
     assert next(summarise(open_dataset(Path("cpu")))).share_of_nominal is None
 
 
+A2 = Inventory("hccl", "Ascend910B3", 64 << 30, 192 << 20, versions={"cann": "8.5.0"})
+A2_NAME, A3_NAME = "ATLAS_800_A2_313T_64G", "ATLAS_800_A3_752T_128G_DIE"
+
+
+@pytest.mark.parametrize(
+    ("device", "collective", "n", "tier", "ceiling", "published"),
+    [
+        (A2_NAME, "allreduce", 2, 1, 28, 18.5),
+        ("Ascend910B3", "allreduce", 8, 1, 196, 124),
+        (A2_NAME, "sendrecv", 8, 1, 28, None),
+        (A2_NAME, "allreduce", 2, 0, 25, None),
+        (A2_NAME, "allreduce", 16, 0, 196 + 25, None),  # all of a device's links
+        (A2_NAME, "alltoall", 16, 0, 25 * 15 / 8, None),  # 8 of its 15 parts cross RoCE
+        ("ATLAS_800_A2_280T_64G_PCIE", "allreduce", 8, 0, 64, None),
+        (A3_NAME, "allgather", 2, 2, 224, None),
+        (A3_NAME, "allgather", 16, 1, 196, 119),
+        (A3_NAME, "allgather", 16, 0, 196, None),
+        (A3_NAME, "allreduce", 32, 0, 196, 150),
+        ("ATLAS_800_A3_560T_128G_DIE_ROCE", "alltoall", 32, 0, 24.5 * 31 / 16, None),
+        ("ATLAS_800_A3_560T_128G_DIE_ROCE", "allreduce", 32, 0, 196 + 24.5, None),
+        ("ATLAS_350_425T_112G", "allreduce", 8, 1, None, None),
+        ("Ascend310P", "allreduce", 2, 1, None, None),
+    ],
+)
+def test_ceilings_and_published_figures(device, collective, n, tier, ceiling, published):
+    assert ceiling_gb_s(device, tier, n, COLLECTIVES[collective]) == pytest.approx(ceiling)
+    found = published_for(device, collective, n, tier)
+    assert (found and found.busbw_gb_s[n]) == published
+
+
+@needs_shared
+def test_the_published_a2_figures_are_those_of_the_public_curves():
+    for collective in ("allreduce", "alltoall"):
+        rows = table((SHARED / f"curves/{collective}_910b.csv").read_text())
+        figures = published_for(A2_NAME, collective, 8, 1)
+        for n, figure in figures.busbw_gb_s.items():
+            own = [(int(row["size_bytes"]), float(row["time_us"])) for row in rows if int(row["num_devices"]) == n]
+            size, us = min(own, key=lambda point: abs(point[0] - figures.size_bytes))
+            assert size * COLLECTIVES[collective].bus_factor(n) / us / 1e3 == pytest.approx(figure, rel=0.02)
+
+
+def test_is_this_normal():
+    def clock(row):
+        return 50 + row.size_bytes / 14e3
+
+    for name, last in (("long", "1G"), ("short", "256K")):
+        write_run(name, clock=clock, inventory=A2, device_name=A2_NAME, maxbytes=last)
+    for kind in ("table", "markdown", "html"):
+        shown = " ".join(
+            re.sub(r"<[^>]*>|\|", " ", bench(f"report long short --format {kind}").out).replace("\\", "").split()
+        )
+        assert re.search(r"28 \(50%\) 18.5 \[1\] no .* 18.5 \[1\] yes", shown), shown
+        assert "aiconfigurator-npu" in shown and "N - 1 links" in shown and "not that the speed is good" in shown
+    run = open_dataset(Path("long"))
+    assert "28 (50%)" in results_table(run.rows) and max(map(len, results_table(run.rows).splitlines())) <= 80
+    assert "ceiling" not in results_table(run.rows, Topology((4, 2, 4)))
+    assert "normal" not in results_table(open_dataset(write_run("cpu", config=A2_NAME)).rows)
+
+
+def test_many_skipped_curves_are_counted_by_their_reason():
+    rows = timed_rows(plan_for("allreduce,allgather,alltoall", npus="2", devices="2", tiers="all", dtype="all"))
+    shown = results_table(rows)
+    assert f"Skipped: {sum(row.status == 'skipped' for row in rows)} cases" in shown
+    assert shown.count("has one unit") == 1 and "allgather fp32, 2 devices, tier 1" in shown
+
+
+def test_a_databases_page_has_its_coverage_and_error_and_no_bands():
+    write_run("a", noise=0.05, sizes="1K,4K,16K,1M")
+    bench("db add a")
+    (curve,) = json.loads(bench("db check results/db --format json").out)["curves"]
+    text = bench("report results/db --format markdown").out
+    assert f"| allreduce | 2 | 1 | 4 | 1K | 1M | {curve['mean_percent']}% | {curve['worst_percent']}% |" in text
+    assert "also reads allgather, reducescatter, alltoallv" in text and "| curve | peak bus GB/s |" in text
+    database, run = (bench(f"report {name} --format html").out for name in ("results/db", "a"))
+    assert ("bands" in database, "Coverage" in database, "bands" in run, "Coverage" in run) == (
+        False,
+        True,
+        True,
+        False,
+    )
+
+
+def test_only_pages_follow_the_language():
+    write_run("a", sizes="1K")
+    assert "## 摘要" in bench("report a --format markdown --lang zh").out
+    assert bench("report a --lang zh").out == bench("report a").out
+
+
 def test_every_format_without_torch_and_names_stay_text():
     Path("torch.py").write_text("raise SystemExit('torch was imported')")
     write_run(
@@ -46,7 +140,8 @@ def test_every_format_without_torch_and_names_stay_text():
     assert (rows[1]["device"], rows[1]["size_bytes"], rows[1]["run"]) == (f"CPU_{NASTY}", 1 << 40, "=1+1")
     for name in ("r.md", "r.html", "r.svg"):
         bench(f"report =1+1 --output {name}")
-        assert "<script" not in Path(name).read_text() and "&lt;script" in Path(name).read_text()
+        outside_code = re.sub(r"(?ms)^```$.*?^```$", "", Path(name).read_text())
+        assert "<script" not in outside_code and "&lt;script" in outside_code
     assert ElementTree.parse("r.svg").getroot().tag.endswith("svg")
     bench("report =1+1 --output r.png")
     assert Path("r.png").read_bytes().startswith(b"\x89PNG")
@@ -78,10 +173,10 @@ def test_the_page_in_a_real_browser():
     ]
     command += [*["--no-sandbox"] * (os.geteuid() == 0), "--dump-dom", Path("page.html").resolve().as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "<title>hccl-bench: a, b</title>" in page and "<script" not in page and " src=" not in page
+    assert "report: a, b</title>" in page and "<script" not in page and " src=" not in page
     order = [
         page.index(heading)
-        for heading in ("Summary</h2>", "against size</h2>", "against devices</h2>", "Provenance</h2>")
+        for heading in ("Summary</h2>", "against size</h2>", "against devices</h2>", "measured</h2>")
     ]
     assert order == sorted(order) and page.count("<svg") == 2 and "Skipped (2)" in page
 

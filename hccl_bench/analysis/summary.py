@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from hccl_bench.hardware.expectations import usable_gb_s
 from hccl_bench.model.result import Measurement, by_curve, timed_and_right
 from hccl_bench.store.run_folder import Dataset
 
@@ -34,10 +35,16 @@ class CurveSummary:
 def summarise(dataset: Dataset) -> Iterator[CurveSummary]:
     for rows in by_curve(timed_and_right(dataset.rows)):
         peak = max(rows, key=lambda row: row.algbw_gb_s)
-        # On the CPU a grid is only rehearsed, so its nominal figures describe other hardware.
-        tier = dataset.topology.tiers.get(peak.topology_tier) if dataset.topology and not dataset.on_cpu else None  # type: ignore[arg-type]
-        share = peak.busbw_gb_s / tier.bandwidth_gbps if tier and tier.bandwidth_gbps and peak.busbw_gb_s else None
+        share = _share_of_nominal(dataset, peak)
         half = next(row for row in rows if row.algbw_gb_s >= peak.algbw_gb_s / 2)
         steps = (Cliff(before, after) for before, after in pairwise(rows))
         cliffs = [step for step in steps if step.drop > CLIFF_DROP + step.before.uncertainty + step.after.uncertainty]
         yield CurveSummary(dataset, rows, peak, share, min(row.time_us for row in rows), half.size_bytes, cliffs)
+
+
+def _share_of_nominal(dataset: Dataset, peak: Measurement) -> float | None:
+    # On the CPU a grid is only rehearsed, so its nominal figures describe other hardware.
+    if dataset.on_cpu or not dataset.topology or peak.topology_tier is None:
+        return None
+    nominal = usable_gb_s(dataset.topology, peak.topology_tier, peak.num_devices)
+    return peak.busbw_gb_s / nominal if nominal and peak.busbw_gb_s else None

@@ -17,7 +17,7 @@ def _collectives() -> Records:
         {
             "collective": c.name,
             "hccl_test": c.hccl_test or "",
-            "in_database": "yes" * c.in_database,
+            "in_database": "yes" if c.in_database else "",
             "summary": c.summary,
         }
         for c in COLLECTIVES.values()

@@ -1,14 +1,15 @@
 """Prints result rows in the format that was asked for."""
 
 from hccl_bench.cli.common import emit, emit_records, tell
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.model.result import Result
 from hccl_bench.report import terminal
 from hccl_bench.report.text import paragraphs
 
 
-def print_rows(rows: list[Result], output_format: str) -> None:
+def print_rows(rows: list[Result], output_format: str, topology: Topology | None = None) -> None:
     if output_format == "table":
-        emit(terminal.results_table(rows))
+        emit(terminal.results_table(rows, topology))
         return
     emit_records([row.as_data() for row in rows], output_format)
     for line in paragraphs([*terminal.winner_blocks(rows), [terminal.tally(rows)]]).splitlines():

@@ -8,6 +8,8 @@ import click
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.parsers import parsed
 from hccl_bench.cli.common import emit, tell
+from hccl_bench.cli.documents import language_option
+from hccl_bench.report.language import speaking
 
 
 @click.command(short_help="Show runs as a table, data, a page or a plot.")
@@ -19,7 +21,8 @@ from hccl_bench.cli.common import emit, tell
     help="table, csv, json, markdown, html, xlsx, png or svg. Default: by --output's ending, else table.",
 )
 @click.option("-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Default: stdout.")
-def report(folders: tuple[Path, ...], kind: str | None, output: Path | None) -> int:
+@language_option
+def report(folders: tuple[Path, ...], kind: str | None, output: Path | None, lang: str) -> int:
     """Report on run folders, database folders, or folders that hold many runs.
 
     Several runs are drawn together in the plots.
@@ -38,7 +41,8 @@ def report(folders: tuple[Path, ...], kind: str | None, output: Path | None) -> 
     if FORMATS[kind].binary and not output and sys.stdout.isatty():
         raise UserError(f"{kind} is not for the terminal; pass --output FILE")
     datasets = open_datasets(folders)
-    content = FORMATS[kind].render(datasets)
+    with speaking(lang if FORMATS[kind].translated else "en"):
+        content = FORMATS[kind].render(datasets)
     if output is None:
         emit(content)
         return 0

@@ -1,15 +1,15 @@
 """The output formats of `report`. Adding one means adding an entry to FORMATS."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hccl_bench.base.errors import UserError, printable
-from hccl_bench.model.result import by_curve, timed
+from hccl_bench.base.errors import UserError
 from hccl_bench.report import terminal
-from hccl_bench.report.overview import overview, provenance
-from hccl_bench.report.text import columns, paragraphs, wrap
+from hccl_bench.report.document_formats import as_html, as_markdown
+from hccl_bench.report.overview import named_hints, overview, provenance
+from hccl_bench.report.page import report_document
+from hccl_bench.report.text import paragraphs, wrap
 from hccl_bench.report.tidy import format_records
 from hccl_bench.store.flat import flat_records
 from hccl_bench.store.run_folder import Dataset
@@ -23,14 +23,15 @@ def _table(datasets: list[Dataset]) -> str:
         blocks += [
             wrap(f"{dataset.name}: {about}, {facts['timing']} timing")
             + (wrap(f"tags: {facts['tags']}") if "tags" in facts else []),
-            terminal.results_table(dataset.rows).splitlines(),
+            *terminal.curve_blocks(dataset.rows),
+            terminal.closing_lines(dataset.rows),
         ]
         blocks += [wrap(text, hang="") for text in dataset.info.get("diagnosis", {}).get("verdict", ())]
     summary = overview(datasets)
-    if summary.cells:
-        blocks.append(columns(summary.header, summary.cells, ">" * (len(summary.header) - 1) + "<"))
-    blocks.append([line for cliff in summary.remarks.get("Cliffs", ()) for line in wrap(f"Cliff: {cliff}")])
-    return paragraphs(blocks)
+    if summary.curves:
+        blocks.append(terminal.narrow_table(summary.table))
+    blocks.append([line for cliff in summary.remarks.get("cliffs", ()) for line in wrap(f"Cliff: {cliff}")])
+    return paragraphs([*blocks, terminal.hint_lines(named_hints(datasets))])
 
 
 def _tidy(kind: str) -> Callable[[list[Dataset]], str]:
@@ -40,36 +41,12 @@ def _tidy(kind: str) -> Callable[[list[Dataset]], str]:
     return render
 
 
-def _plain(text: str) -> str:
-    """Text that Markdown will show as it is."""
-    escaped = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"([\\`*\[\]|~$]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9]))", r"\\\1", escaped)
-
-
-def _markdown_table(header: Sequence[str], cells: Iterable[Sequence[str]]) -> list[str]:
-    rule = ["--:"] * (len(header) - 1) + [":--"]
-    return ["| " + " | ".join(row) + " |" for row in (header, rule, *([_plain(cell) for cell in row] for row in cells))]
-
-
 def _markdown(datasets: list[Dataset]) -> str:
-    summary = overview(datasets)
-    blocks = [["# Collective communication report"], ["## Summary"], _markdown_table(summary.header, summary.cells)]
-    for kind, lines in summary.remarks.items():
-        blocks += [[f"### {kind}"], [f"- {_plain(line)}" for line in lines]]
-    for dataset in datasets:
-        blocks += [
-            [f"## {_plain(dataset.name)}"],
-            [f"- {name}: {_plain(value)}" for name, value in provenance(dataset).items()],
-        ]
-        for curve in by_curve(timed(dataset.rows)):
-            blocks += [[f"### {_plain(curve[0].curve.title())}"], _markdown_table(*terminal.measurement_columns(curve))]
-    return paragraphs(blocks)
+    return as_markdown(report_document(datasets, with_plots=False))
 
 
 def _html(datasets: list[Dataset]) -> str:
-    from hccl_bench.report.page import render_page  # matplotlib takes half a second to load
-
-    return render_page(datasets)
+    return as_html(report_document(datasets, with_plots=True))
 
 
 def _workbook(datasets: list[Dataset]) -> bytes:
@@ -92,14 +69,15 @@ class Format:
     suffixes: tuple[str, ...]
     render: Callable[[list[Dataset]], str | bytes]
     binary: bool = False  # not for a terminal
+    translated: bool = False  # it follows --lang
 
 
 FORMATS = {
     "table": Format(("", ".txt", ".log"), _table),
     "csv": Format((".csv",), _tidy("csv")),
     "json": Format((".json",), _tidy("json")),
-    "markdown": Format((".md",), _markdown),
-    "html": Format((".html", ".htm"), _html),
+    "markdown": Format((".md",), _markdown, translated=True),
+    "html": Format((".html", ".htm"), _html, translated=True),
     "png": Format((".png",), _image("png"), binary=True),
     "svg": Format((".svg",), _image("svg")),
     "xlsx": Format((".xlsx",), _workbook, binary=True),

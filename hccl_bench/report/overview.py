@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from hccl_bench.analysis.hints import Hint, hints
 from hccl_bench.analysis.summary import CurveSummary, summarise
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.topology import format_grid
 from hccl_bench.model.result import Result, by_curve
+from hccl_bench.report.document import Table
+from hccl_bench.report.language import tr
 from hccl_bench.report.terminal import reasons
 from hccl_bench.store.run_folder import Dataset
 
@@ -13,8 +16,7 @@ from hccl_bench.store.run_folder import Dataset
 @dataclass(frozen=True)
 class Overview:
     curves: list[CurveSummary]
-    header: list[str]
-    cells: list[list[str]]
+    table: Table
     remarks: dict[str, list[str]]  # wrong, failed, cliffs, noisy, skipped
 
 
@@ -25,35 +27,48 @@ def curve_name(dataset: Dataset, row: Result, several: bool) -> str:
 def overview(datasets: list[Dataset]) -> Overview:
     several = len(datasets) > 1
     curves = [summary for dataset in datasets for summary in summarise(dataset)]
-    header = ["peak bus GB/s", "of nominal", "least us", "half peak", "curve"]
-    cells = [
-        [
-            format_number(curve.peak.busbw_gb_s),
-            "-" if curve.share_of_nominal is None else f"{curve.share_of_nominal:.0%}",
-            format_number(curve.latency_us),
-            format_size(curve.half_peak_bytes),
-            curve_name(curve.dataset, curve.peak, several),
-        ]
-        for curve in curves
-    ]
-    if all(row[1] == "-" for row in cells):
-        for row in (header, *cells):
-            del row[1]
-    remarks: dict[str, list[str]] = {"Wrong": [], "Failed": [], "Cliffs": [], "Noisy": [], "Skipped": []}
+    remarks: dict[str, list[str]] = {"wrong": [], "failed": [], "cliffs": [], "noisy": [], "skipped": []}
     for curve in curves:
         name = curve_name(curve.dataset, curve.peak, several)
-        for cliff in curve.cliffs:
-            sizes = f"{format_size(cliff.before.size_bytes)} to {format_size(cliff.after.size_bytes)}"
-            remarks["Cliffs"].append(f"{name}: bandwidth drops {cliff.drop:.0%} from {sizes}")
+        remarks["cliffs"] += [
+            tr(
+                "{curve}: bandwidth drops {drop} from {before} to {after}",
+                curve=name,
+                drop=f"{cliff.drop:.0%}",
+                before=format_size(cliff.before.size_bytes),
+                after=format_size(cliff.after.size_bytes),
+            )
+            for cliff in curve.cliffs
+        ]
         if noisy := [format_size(row.size_bytes) for row in curve.rows if row.noisy]:
-            remarks["Noisy"].append(f"{name}: {', '.join(noisy)}")
+            remarks["noisy"].append(f"{name}: {', '.join(noisy)}")
     for dataset in datasets:
         for status in ("wrong", "failed", "skipped"):
             for rows in by_curve([row for row in dataset.rows if row.status == status]):
-                remarks[status.title()] += [
-                    f"{curve_name(dataset, rows[0], several)}: {line}" for line in reasons(rows)
-                ]
-    return Overview(curves, header, cells, {kind: lines for kind, lines in remarks.items() if lines})
+                remarks[status] += [f"{curve_name(dataset, rows[0], several)}: {line}" for line in reasons(rows)]
+    return Overview(curves, _table(curves, several), {kind: lines for kind, lines in remarks.items() if lines})
+
+
+def _table(curves: list[CurveSummary], several: bool) -> Table:
+    shares = [curve.share_of_nominal for curve in curves]
+    columns = {
+        tr("curve"): [curve_name(curve.dataset, curve.peak, several) for curve in curves],
+        tr("peak bus GB/s"): [format_number(curve.peak.busbw_gb_s) for curve in curves],
+        tr("share of nominal"): ["-" if share is None else f"{share:.0%}" for share in shares],
+        tr("shortest time (us)"): [format_number(curve.latency_us) for curve in curves],
+        tr("size at half peak"): [format_size(curve.half_peak_bytes) for curve in curves],
+    }
+    if not any(shares):
+        del columns[tr("share of nominal")]
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), "<".ljust(len(columns), ">"))
+
+
+def named_hints(datasets: list[Dataset]) -> list[tuple[str, Hint]]:
+    return [
+        (curve_name(dataset, hint.peak, len(datasets) > 1), hint)
+        for dataset in datasets
+        for hint in hints(dataset.rows, dataset.topology)
+    ]
 
 
 def provenance(dataset: Dataset) -> dict[str, str]:

@@ -1,55 +1,156 @@
-"""The self-contained HTML report."""
+"""The document of `report`."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
-from jinja2 import Environment, PackageLoader
-from markupsafe import Markup
-
-from hccl_bench.base.units import format_number, plural
-from hccl_bench.model.result import by_curve, timed
-from hccl_bench.report import plots, terminal
-from hccl_bench.report.overview import curve_name, overview, provenance
-from hccl_bench.report.panels import scaling_panels, size_panels
+from hccl_bench.base.units import format_number
+from hccl_bench.model.result import STATUSES, by_curve, timed
+from hccl_bench.report import terminal
+from hccl_bench.report.document import Block, Bullets, Code, Details, Document, Facts, Heading, Paragraph, Plot, Table
+from hccl_bench.report.hints import hint_blocks, meaning_of_ok
+from hccl_bench.report.language import tr
+from hccl_bench.report.overview import Overview, curve_name, named_hints, overview, provenance
 from hccl_bench.store.run_folder import Dataset
+from hccl_bench.timing.modes import host_bound
 
-MAX_PANELS = {"size": 80, "devices": 20}
+if TYPE_CHECKING:
+    from hccl_bench.report.panels import Panel
 
-
-def _diagnosis(dataset: Dataset) -> dict[str, Any]:
-    found = dataset.info["diagnosis"]
-    ratios = {(a, b): ratio for a, b, ratio in found["links"]}
-    return {
-        "name": dataset.name,
-        "verdict": found["verdict"],
-        "svg": Markup(plots.heat_map_svg(found["ranks"], ratios)),
-    }
+MAX_SIZE_PANELS, MAX_DEVICE_PANELS = 80, 20
+_OPEN_PANELS = 4  # further ones are folded away, so that their titles serve as an index
+_OPEN_LINES = 5
+_NAMES_IN_TITLE = 3
 
 
-def render_page(datasets: list[Dataset]) -> str:
+def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
     sweeps = [dataset for dataset in datasets if "diagnosis" not in dataset.info]
-    summary = overview(sweeps)
-    sections = []
-    for across, panels in (("size", size_panels(sweeps)), ("devices", scaling_panels(sweeps))):
-        shown = [(panel, Markup(plots.panel_svg(panel, across == "devices"))) for panel in panels[: MAX_PANELS[across]]]
-        sections += [{"across": across, "panels": shown, "left_out": len(panels) - len(shown)}] if panels else []
-    tables = [
-        (curve_name(dataset, curve[0], len(datasets) > 1), *terminal.measurement_columns(curve))
-        for dataset in datasets
-        for curve in by_curve(timed(dataset.rows))
-    ]
-    environment = Environment(
-        loader=PackageLoader("hccl_bench.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    blocks = list(_opening(datasets))
+    for dataset in datasets:
+        if "diagnosis" in dataset.info:
+            blocks += _diagnosis(dataset)
+    blocks += [*_summary(overview(sweeps)), *_winners(sweeps), *hint_blocks(named_hints(sweeps))]
+    for dataset in datasets:
+        if dataset.info.get("kind") == "database":
+            from hccl_bench.report.coverage import coverage_blocks  # it loads pandas
+
+            blocks += coverage_blocks(dataset)
+    if with_plots:
+        blocks += _plots(sweeps)
+    blocks += [*_numbers(datasets), *_provenance(datasets)]
+    names = ", ".join(dataset.name for dataset in datasets[:_NAMES_IN_TITLE])
+    title = tr(
+        "Collective communication report: {names}", names=names + (", ..." if datasets[_NAMES_IN_TITLE:] else "")
     )
-    environment.filters |= {"number": format_number, "plural": plural}
-    return environment.get_template("report.html").render(
-        datasets=datasets,
-        summary=summary,
-        best=max(summary.curves, key=lambda curve: curve.peak.busbw_gb_s or 0, default=None),
-        quickest=min(summary.curves, key=lambda curve: curve.latency_us, default=None),
-        tally=terminal.tally([row for dataset in datasets for row in dataset.rows]),
-        winners=[block for dataset in sweeps for block in terminal.winner_blocks(dataset.rows)],
-        diagnoses=[_diagnosis(dataset) for dataset in datasets if "diagnosis" in dataset.info],
-        sections=sections,
-        tables=tables,
-        provenance=[(dataset.name, provenance(dataset)) for dataset in datasets],
-    )
+    wrong = sum(row.status == "wrong" for dataset in datasets for row in dataset.rows)
+    return Document(title, blocks, tr("Cases with wrong data: {count}", count=wrong) if wrong else "", "bad")
+
+
+def _opening(datasets: list[Dataset]) -> Iterator[Block]:
+    for dataset in datasets:
+        facts = provenance(dataset)
+        machine = " ".join(facts[name] for name in ("backend", "device") if name in facts)
+        about = tr("{name}: {machine}, {timing} timing", name=dataset.name, machine=machine, timing=facts.get("timing"))
+        yield Paragraph(about, quiet=True)
+    rows = [row for dataset in datasets for row in dataset.rows]
+    counts = {status: sum(row.status == status for row in rows) for status in STATUSES}
+    parts = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+    tally = tr("Cases: {total} in all; {parts}.", total=f"{len(rows):,}", parts=parts)
+    if noisy := sum(row.noisy and row.status == "ok" for row in rows):
+        tally += " " + tr("Noisy times: {count}.", count=f"{noisy:,}")
+    yield Paragraph(f"{tally} {meaning_of_ok()}", quiet=True)
+
+
+def _diagnosis(dataset: Dataset) -> Iterator[Block]:
+    found = dataset.info["diagnosis"]
+
+    def draw() -> str:
+        from hccl_bench.report.plots import heat_map_svg
+
+        return heat_map_svg(found["ranks"], {(a, b): ratio for a, b, ratio in found["links"]})
+
+    yield Heading(tr("Diagnosis: {name}", name=dataset.name))
+    yield from map(Paragraph, found["verdict"])
+    yield Plot(draw, tr("Heat map of the links. Grey pairs were not measured."))
+
+
+def _summary(summary: Overview) -> Iterator[Block]:
+    if summary.curves or summary.remarks:
+        yield Heading(tr("Summary"))
+    if summary.curves:
+        best = max(summary.curves, key=lambda curve: curve.peak.busbw_gb_s or 0).peak
+        quickest = min(summary.curves, key=lambda curve: curve.latency_us)
+        yield Facts(
+            {
+                tr("Highest bus bandwidth"): f"{format_number(best.busbw_gb_s)} GB/s ({best.title()})",
+                tr("Shortest time"): f"{format_number(quickest.latency_us)} µs ({quickest.peak.curve.title()})",
+            }
+        )
+        yield summary.table
+    for kind, lines in summary.remarks.items():
+        titles = {
+            "wrong": tr("Wrong ({count})", count=len(lines)),
+            "failed": tr("Failed ({count})", count=len(lines)),
+            "cliffs": tr("Drops in bandwidth ({count})", count=len(lines)),
+            "noisy": tr("Curves with noisy times ({count})", count=len(lines)),
+            "skipped": tr("Skipped ({count})", count=len(lines)),
+        }
+        shown = kind == "wrong" or (kind != "noisy" and len(lines) <= _OPEN_LINES)
+        yield Details(titles[kind], [Bullets(lines)], open=shown)
+
+
+def _winners(sweeps: list[Dataset]) -> Iterator[Block]:
+    if winners := [Code("\n".join(block)) for dataset in sweeps for block in terminal.winner_blocks(dataset.rows)]:
+        yield Details(tr("Winners ({count})", count=len(winners)), winners, open=len(winners) <= _OPEN_LINES)
+
+
+def _plots(sweeps: list[Dataset]) -> Iterator[Block]:
+    from hccl_bench.report.panels import scaling_panels, size_panels  # pandas
+
+    yield from _panels(tr("Time and bandwidth against size"), size_panels(sweeps), over_devices=False)
+    yield from _panels(tr("Time and bandwidth against devices"), scaling_panels(sweeps), over_devices=True)
+
+
+def _panels(heading: str, panels: list["Panel"], over_devices: bool) -> Iterator[Block]:
+    from hccl_bench.report.plots import panel_svg  # matplotlib takes half a second to load
+
+    shown = panels[: MAX_DEVICE_PANELS if over_devices else MAX_SIZE_PANELS]
+    if shown:
+        yield Heading(heading)
+    if any(panel.has_bands for panel in shown):
+        yield Paragraph(tr("The bands are 95% intervals. A band is cut off at a factor of two."), quiet=True)
+    for index, panel in enumerate(shown):
+        legend = [(series.label, series.colour) for series in panel.series]
+        plot = Plot(partial(panel_svg, panel, over_devices), legend=legend)
+        if len(shown) > _OPEN_PANELS:
+            yield Details(panel.title, [plot], open=index < _OPEN_PANELS)
+        else:
+            yield from (Heading(panel.title, 3), plot)
+    if left_out := len(panels) - len(shown):
+        yield Paragraph(tr("{count} further panels are not drawn. Their numbers are below.", count=left_out))
+
+
+def _numbers(datasets: list[Dataset]) -> Iterator[Block]:
+    curves = [(dataset, curve) for dataset in datasets for curve in by_curve(timed(dataset.rows))]
+    if curves:
+        yield Heading(tr("All numbers"))
+    if any(host_bound(row) for _, curve in curves for row in curve):
+        yield Paragraph(terminal.meaning_of_host_bound(), quiet=True)
+    for dataset, curve in curves:
+        header, cells = terminal.measurement_columns(curve)
+        wrong = [index for index, row in enumerate(curve) if row.status == "wrong"]
+        table = Table(header, cells, "<".rjust(len(header), ">"), wrong)
+        yield Details(curve_name(dataset, curve[0], len(datasets) > 1), [table], open=bool(wrong))
+
+
+def _provenance(datasets: list[Dataset]) -> Iterator[Block]:
+    names = {
+        "command": tr("command"), "started": tr("started"), "tags": tr("tags"), "status": tr("status"),
+        "backend": tr("backend"), "device": tr("device"), "chip": tr("chip"), "timing": tr("timing"),
+        "grid": tr("grid"), "hosts": tr("hosts"), "launcher": tr("launcher"), "scheduling": tr("scheduling"),
+        "versions": tr("versions"), "settings": tr("settings"),
+    }  # fmt: skip
+    yield Heading(tr("How it was measured"))
+    for dataset in datasets:
+        yield Heading(dataset.name, 3)
+        yield Facts({names.get(name, name): value for name, value in provenance(dataset).items()})

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hccl_bench.base.units import format_size
 from hccl_bench.model.result import Result, by_curve
+from hccl_bench.report.language import tr
 from hccl_bench.store.run_folder import Dataset
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
@@ -25,6 +26,11 @@ class Panel:
     title: str
     series: list[Series]
 
+    @property
+    def has_bands(self) -> bool:
+        """A band needs an interval, and a second point to stretch to."""
+        return any(len(each.rows) > 1 and any(r.ci_low_us != r.ci_high_us for r in each.rows) for each in self.series)
+
 
 _SPLITS = (["collective"], ["dtype", "reduce_op"], ["topology_tier"], ["num_devices"])
 
@@ -33,7 +39,7 @@ def _named(curves: pd.DataFrame) -> Panel:
     """What all its curves share goes in the title, and the rest in their labels."""
     shared = [part for part in curves["parts"].iloc[0] if all(part in parts for parts in curves["parts"])]
     series = [
-        Series(", ".join(part for part in parts if part not in shared) or "measured", colour, rows)
+        Series(", ".join(part for part in parts if part not in shared) or tr("measured"), colour, rows)
         for parts, rows, colour in zip(curves["parts"], curves["rows"], COLOURS, strict=False)
     ]
     return Panel(", ".join(shared), series)
@@ -79,5 +85,6 @@ def scaling_panels(datasets: list[Dataset]) -> list[Panel]:
         for counts in (counts for counts in families.values() if len(counts) > 1):
             size = min(max(sizes) for sizes in counts.values())
             rows = [sizes[min(sizes, key=lambda each: abs(each - size))] for _, sizes in sorted(counts.items())]
-            members.append((_parts(dataset, rows[0], len(datasets) > 1, num_devices=f"at {format_size(size)}"), rows))
+            at = tr("at {size}", size=format_size(size))
+            members.append((_parts(dataset, rows[0], len(datasets) > 1, num_devices=at), rows))
     return _panels(members)

@@ -1,0 +1,48 @@
+"""Is this normal? What to hold an Ascend curve against. These are hints, and never a verdict."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hccl_bench.hardware.devices import is_ascend_name
+from hccl_bench.hardware.expectations import Published, ceiling_gb_s, nominal_topology, published_for
+from hccl_bench.hardware.topology import Topology
+from hccl_bench.model.result import Measurement, Result, by_curve, timed_and_right
+from hccl_bench.operations.collectives import COLLECTIVES
+
+RISING_GAIN = 0.10  # over the last doubling of the size
+
+
+@dataclass(frozen=True)
+class Hint:
+    peak: Measurement
+    ceiling_gb_s: float | None
+    published: Published | None
+    rising: bool | None  # None: the curve does not span a doubling
+
+
+def hints(rows: Sequence[Result], topology: Topology | None) -> Iterator[Hint]:
+    """`topology` is the run's own, where that is known."""
+    ascend = [row for row in timed_and_right(rows) if is_ascend_name(row.device) and row.busbw_gb_s]
+    for curve in by_curve([row for row in ascend if row.collective in COLLECTIVES]):
+        peak = max(curve, key=lambda row: row.algbw_gb_s)
+        nominal, tier, n = nominal_topology(peak.device), peak.topology_tier, peak.num_devices
+        ceiling = published = None
+        # Another grid numbers its tiers otherwise, and uneven splits load some links more than others.
+        if nominal and tier is not None and _same_tiers(topology, nominal) and peak.skew == "even":
+            ceiling = ceiling_gb_s(peak.device, tier, n, COLLECTIVES[peak.collective])
+            published = published_for(peak.device, peak.collective, n, tier)
+        yield Hint(peak, ceiling, published, _still_rising(curve))
+
+
+def _same_tiers(own: Topology | None, nominal: Topology) -> bool:
+    if own is None:
+        return True
+    return len(own.grid) == len(nominal.grid) if own.by_host else own.grid[1:] == nominal.grid[1:]
+
+
+def _still_rising(curve: list[Measurement]) -> bool | None:
+    last = curve[-1]
+    before = next((row for row in reversed(curve) if 2 * row.size_bytes <= last.size_bytes), None)
+    if before is None:
+        return None
+    return last.algbw_gb_s / before.algbw_gb_s - 1 > RISING_GAIN + last.uncertainty + before.uncertainty
