@@ -1,15 +1,34 @@
 """hccl-bench run --dry-run"""
 
-from hccl_bench.cli.common import tell
+import sys
+from collections.abc import Iterator, Sequence
+
+from hccl_bench.cli.common import emit, tell
 from hccl_bench.cli.printing import print_rows
+from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.plan.scenario import Request
+from hccl_bench.report.plan_summary import plan_summary, rough_duration
 from hccl_bench.workflows.dry_run import dry_run
 
 
 def print_dry_run(request: Request) -> int:
     if planned := dry_run(request):
-        tell(f"dry run, {planned.assumption}")
+        booking = planned.booking()
         for note in planned.plan.notes:
             tell(f"warning: {note}")
-        print_rows(planned.plan.rows, request.options.format)
+        if request.options.format == "table":
+            emit(plan_summary(planned.plan, booking, list(real_arguments(sys.argv[1:]))))
+        else:
+            tell(f"dry run, {booking.assumption}; roughly {rough_duration(booking.seconds)}")
+            print_rows(planned.plan.rows, request.options.format)
     return 0
+
+
+def real_arguments(arguments: Sequence[str]) -> Iterator[str]:
+    """The command line without what belongs to the dry run, and without secrets."""
+    words = iter(arguments)
+    for word in words:
+        if word == "--hosts":
+            next(words, None)
+        elif word != "--dry-run" and not word.startswith("--hosts="):
+            yield hide_in_argument(word)

@@ -1,16 +1,19 @@
 """Progress on stderr: a bar on a terminal, plain lines in a pipe."""
 
 import contextlib
+import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hccl_bench.base.units import format_size
 from hccl_bench.cli.common import tell
 from hccl_bench.cli.messages import Messages
+from hccl_bench.measure.duration import DurationModel
+from hccl_bench.measure.forecast import Forecast
 from hccl_bench.model.case import Case
-from hccl_bench.model.result import Result
+from hccl_bench.model.result import Measurement, Result
 from hccl_bench.plan.plan import Plan
 
 _REDRAW_SECONDS = 0.25
@@ -20,9 +23,9 @@ _LINE_SECONDS = 5.0
 class Progress:
     """Draws only between rounds, with no thread of its own to disturb one."""
 
-    def __init__(self, total: int) -> None:
-        self._total, self._done = total, 0
-        self._started = self._shown = time.monotonic()
+    def __init__(self, total: int, seconds_left: Callable[[], float]) -> None:
+        self._total, self._done, self._seconds_left = total, 0, seconds_left
+        self._shown = time.monotonic()
         self._bar: Any = None
         if sys.stderr.isatty():
             from rich.console import Console
@@ -45,8 +48,7 @@ class Progress:
         if now - self._shown < (_REDRAW_SECONDS if self._bar else _LINE_SECONDS):
             return
         self._shown = now
-        left = round((now - self._started) / self._done * (self._total - self._done)) if self._done else None
-        remaining = "" if left is None else f"{left // 60}:{left % 60:02} left, "
+        remaining = f"{format_clock(self._seconds_left())} left, "
         if self._bar:
             case = f"{row.collective} {row.dtype} x{row.num_devices} {format_size(row.size_bytes)}"
             self._bar.update(
@@ -61,17 +63,44 @@ class Progress:
                 self._bar.stop()
 
 
+def format_clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+
+
 class MessagesAndProgress(Messages):
     def started(self, plan: Plan, cases: Sequence[Case]) -> None:
-        self._progress = Progress(len(cases))
+        self._forecast = Forecast(DurationModel(plan, os.cpu_count()), cases)
+        self._heard = time.monotonic()
+        self._soak_ends = self._heard + (plan.options.soak or 0)
+        self._progress = Progress(len(cases), self._seconds_left)
+
+    def _seconds_left(self) -> float:
+        return max(self._forecast.seconds_left(), self._soak_ends - time.monotonic())
+
+    def _lap(self) -> float:
+        """The seconds since the last news."""
+        before, self._heard = self._heard, time.monotonic()
+        return self._heard - before
 
     def added(self, cases: Sequence[Case]) -> None:
+        self._forecast.add(cases)
         self._progress.grow(len(cases))
 
+    def replaced(self, old: Sequence[Case], new: Sequence[Case]) -> None:
+        self._forecast.drop(old[0])
+        self._forecast.add(new)
+
     def sampled(self, case: Case) -> None:
+        self._forecast.sampled(case, self._lap())
         self._progress.at(case)
 
     def finished(self, results: Sequence[Result]) -> None:
+        seconds = self._lap()
+        if isinstance(results[0], Measurement):
+            self._forecast.finished(results[0], seconds)
+        else:
+            self._forecast.drop(results[0])
         self._progress.at(results[0], len(results))
 
     def ended(self) -> None:

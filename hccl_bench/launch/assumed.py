@@ -1,37 +1,76 @@
 """What a dry run assumes of the machines, in place of starting a probe."""
 
 import os
+from collections.abc import Sequence
+from math import prod
 from typing import Any
 
-from hccl_bench.base.units import format_size
+from hccl_bench.base.errors import UserError
 from hccl_bench.hardware import host
-from hccl_bench.hardware.devices import DEVICES, TYPICAL_CHIPS
+from hccl_bench.hardware.devices import DEVICES, TYPICAL_CHIPS, chip_family
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.settings import recorded
 from hccl_bench.hardware.survey import cpu_facts, might_work
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
 from hccl_bench.operations.registry import OPERATIONS
-from hccl_bench.plan.options import Options
+from hccl_bench.plan.options import MAX_RANKS, Options
 
 _DEVICE_GIB = 64
+_USUAL_DEVICES_PER_HOST = 8
 
 
-def assumed_inventory(options: Options, ascend_device: str | None, world: int | None = None) -> tuple[Inventory, str]:
-    """The inventory, and a sentence that says what was assumed."""
+def assumed_inventory(
+    options: Options, ascend_device: str | None, locations: Sequence[RankLocation] = ()
+) -> tuple[Inventory, str]:
+    """The inventory, and the machine in words. With no locations, there are as many devices as the cases need."""
     backend = options.backend
     if backend == "auto":
         usable = (b for b in BACKENDS if not might_work(b) and (not BACKENDS[b].ascend or host.npu_nodes()))
         backend = "hccl" if ascend_device else next(usable, CPU_BACKEND)
     traits = BACKENDS[backend]
-    locations = tuple(RankLocation(rank, "localhost") for rank in range(world)) if world else None
-    common: dict[str, Any] = {"settings": recorded(os.environ), "locations": locations, "launched": bool(world)}
-    ranks = f"{world} ranks in grid order" if world else "as many devices as needed"
+    common: dict[str, Any] = {
+        "settings": recorded(os.environ),
+        "locations": tuple(locations) or None,
+        "launched": len({location.host for location in locations}) > 1,
+    }
     if traits.on_cpu:
-        inventory = Inventory(backend, **common, **cpu_facts())
-        return inventory, f"assuming gloo on this host, with {format_size(inventory.memory)} of memory free"
+        return Inventory(backend, **common, **cpu_facts()), f"{backend} on this host's CPU"
     device = DEVICES.get((ascend_device or "").upper())
-    chip = "an NVIDIA GPU" if not traits.ascend else TYPICAL_CHIPS[device.family if device else "A3"]
     memory = (device.memory_gib if device else _DEVICE_GIB) << 30
-    calls = frozenset(c.vendor_call for c in OPERATIONS.values() if c.vendor_call and traits.ascend)
-    inventory = Inventory(backend, chip, memory, traits.cache_bytes, vendor_calls=calls, **common)
-    return inventory, f"assuming {backend} on {chip} with {format_size(memory)} free, and {ranks}"
+    if not traits.ascend:
+        return Inventory(backend, "NVIDIA GPU", memory, traits.cache_bytes, **common), f"{backend} on NVIDIA GPUs"
+    family = device.family if device else _likely_family()
+    calls = frozenset(each.vendor_call for each in OPERATIONS.values() if each.vendor_call)
+    common |= {"vendor_calls": calls, "versions": host.ascend_versions()}
+    inventory = Inventory(backend, TYPICAL_CHIPS[family], memory, traits.cache_bytes, **common)
+    return inventory, f"{backend} on Ascend {family} chips"
+
+
+def _likely_family() -> str:
+    """An A2 server shows eight devices, and an A3 sixteen."""
+    return "A2" if 0 < len(host.npu_nodes()) <= _USUAL_DEVICES_PER_HOST else "A3"
+
+
+def devices_per_host(inventory: Inventory, ascend_device: str | None, topology: Topology | None) -> int:
+    if inventory.traits.ascend:
+        alike = (device for device in DEVICES.values() if device.family == chip_family(inventory.chip))
+        return (DEVICES.get((ascend_device or "").upper()) or next(alike)).per_host
+    if topology:
+        return prod(topology.grid[1:] or topology.grid)
+    return 1 if inventory.on_cpu else _USUAL_DEVICES_PER_HOST
+
+
+def host_locations(options: Options, hosts: int, per_host: int, on_cpu: bool) -> list[RankLocation]:
+    """The ranks of this many like hosts, as a launcher would start them."""
+    if not on_cpu and (wanted := max(options.npus or 0, max(options.device_ids, default=-1) + 1)) > per_host:
+        raise UserError(f"that needs {wanted} devices on a host, but one has {per_host}; correct -p or --device-ids")
+    devices = (options.device_ids or range(options.npus or per_host))[: options.npus]
+    if hosts * len(devices) > MAX_RANKS:
+        raise UserError(f"--hosts {hosts} gives more than the limit of {MAX_RANKS:,} ranks")
+    locations = []
+    for name in (f"host{number}" for number in range(hosts)):
+        for device in devices:
+            index = None if on_cpu else device
+            locations.append(RankLocation(len(locations), name, name, index, index))
+    return locations

@@ -1,16 +1,25 @@
 """Finds the scenario that a target names, and lays the flags over it."""
 
-from dataclasses import dataclass, field
+import contextlib
+import re
+import shlex
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import UserError, unknown
+from hccl_bench.base.files import read_text
 from hccl_bench.base.schema import Schema
-from hccl_bench.base.yaml_file import Document, Place, normal_key, read_yaml, validate
+from hccl_bench.base.yaml_file import MAX_BYTES, Document, Place, normal_key, parse_yaml, validate
+from hccl_bench.hardware.devices import backend_of, is_ascend_name
+from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.operations.registry import OPERATIONS, match_operation
+from hccl_bench.plan.comm_config import find_topology
 from hccl_bench.plan.options import Options, Sweep
 
+_MODEL_CONFIG = re.compile(r'^\s*\{.*"(model_type|architectures|hidden_size|num_hidden_layers)"\s*:', re.DOTALL)
 _RANGE = ("minbytes", "maxbytes", "stepfactor", "stepbytes")
+_SCALE = ("devices", "sizes", *_RANGE)  # what `on_cpu` may change
 # Giving the key cancels these, where they came from a weaker source.
 _CANCELS = {
     "sizes": _RANGE,
@@ -23,6 +32,12 @@ _CANCELS = {
 }
 
 
+class Scenario(Options):
+    """A scenario file: the options, and what to measure instead if the ranks turn out to run on the CPU."""
+
+    on_cpu: Sweep | None = None
+
+
 @dataclass(frozen=True)
 class Request:
     """What the user asked for. Every entry of `options.sweeps` is complete in itself."""
@@ -30,6 +45,15 @@ class Request:
     options: Options
     flagged: frozenset[str] = frozenset()  # the options that came from flags
     folder: Path = field(default_factory=Path)  # the scenario's; its file names start here
+    scenario_device: str | None = None  # the Ascend device of a scenario's config that --grid has replaced
+    cpu_scales: tuple[dict[str, Any], ...] = ()  # for each sweep, its groups and sizes under `on_cpu`
+
+    def fitted_to(self, inventory: Inventory) -> "Request":
+        if not (inventory.on_cpu and self.cpu_scales):
+            return self
+        pairs = zip(self.options.sweeps, self.cpu_scales, strict=True)
+        sweeps = tuple(sweep.model_copy(update=scale) for sweep, scale in pairs)
+        return replace(self, options=self.options.model_copy(update={"sweeps": sweeps}), cpu_scales=())
 
     def locate(self, option: str, name: str) -> Path:
         beside = self.folder / Path(name).expanduser()
@@ -42,9 +66,24 @@ def bundled_scenarios() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_scenario(path: Path) -> Options:
-    document = read_yaml(path)
-    return validate(Options, document.data, lambda place: document.describe(_as_typed(document, place)))
+def load_scenario(path: Path) -> Scenario:
+    if (path / "config.json").is_file():
+        raise _not_a_scenario(path / "config.json")
+    text = read_text(path, MAX_BYTES)
+    if _MODEL_CONFIG.match(text):
+        raise _not_a_scenario(path)
+    document = parse_yaml(str(path), text)
+    scenario = validate(Scenario, document.data, lambda place: document.describe(_as_typed(document, place)))
+    if scenario.on_cpu and (others := scenario.on_cpu.model_fields_set - set(_SCALE)):
+        raise UserError(f"{document.describe(('on_cpu',))}: it takes only devices and the sizes, not {min(others)}")
+    return scenario
+
+
+def _not_a_scenario(config: Path) -> UserError:
+    return UserError(
+        f"{config} is a model's config, not a scenario; 'hccl-bench model {shlex.quote(str(config))} --scenario FILE', "
+        "with your --tp and --tokens, writes a scenario of its collectives"
+    )
 
 
 def _as_typed(document: Document, place: Place) -> Place:
@@ -52,7 +91,7 @@ def _as_typed(document: Document, place: Place) -> Place:
     typed: Place = ()
     for part in place:
         siblings = (p[-1] for p in document.lines if p[:-1] == typed and p and isinstance(p[-1], str))
-        found = next((key for key in siblings if Options.field_for(str(key)) == part), part)
+        found = next((key for key in siblings if Scenario.field_for(str(key)) == part), part)
         typed = (*typed, normal_key(found) if isinstance(found, str) else found)
     return typed
 
@@ -71,22 +110,43 @@ def resolve_request(target: str | None, flags: dict[str, Any]) -> Request:
     if target and path is None:
         flags["collectives"] = [*target.split(","), *filter(None, flags.get("collectives", "").split(","))]
     given = parse_flags(flags)
-    scenario = load_scenario(path) if path else Options()
+    scenario = load_scenario(path) if path else Scenario()
     shared = _given(scenario)
+    on_cpu = _given(shared.pop("on_cpu", Sweep()))
     _check_consistent(given, "--")
-    sweeps = []
+    sweeps, cpu_scales = [], []
     for layer in scenario.sweeps or (Sweep(),):
-        for source in (shared, _given(layer)):
+        for source in (shared, _given(layer), on_cpu):
             _check_consistent(source, "", f"{path}: ")
-        merged = _overlay(_overlay(shared, _given(layer)), given)
-        sweeps.append(
-            Sweep.model_construct(**{key: value for key, value in merged.items() if key in Sweep.model_fields})
-        )
+        own = _overlay(shared, _given(layer))
+        sweeps.append(_sweep(_overlay(own, given)))
         if not sweeps[-1].collectives:
             raise UserError(f"{path}: names no collective; add 'collectives: [allreduce]'")
+        if on_cpu:
+            scaled = _sweep(_overlay(_overlay(own, on_cpu), given))
+            cpu_scales.append({key: getattr(scaled, key) for key in _SCALE})
     settings = {key: value for key, value in _overlay(shared, given).items() if key not in Sweep.model_fields}
     options = Options.model_construct(**{**settings, "sweeps": tuple(sweeps)})
-    return Request(options, frozenset(given), path.parent if path else Path())
+    if options.hosts and not options.dry_run:
+        where = "--hosts" if "hosts" in given else f"{path}: hosts"
+        raise UserError(f"{where} is only for --dry-run, since a launcher gives a run its hosts; remove it to measure")
+    request = Request(options, frozenset(given), path.parent if path else Path(), cpu_scales=tuple(cpu_scales))
+    return _keeping_device(request, scenario.config) if scenario.config and not options.config else request
+
+
+def _sweep(values: dict[str, Any]) -> Sweep:
+    return Sweep.model_construct(**{key: value for key, value in values.items() if key in Sweep.model_fields})
+
+
+def _keeping_device(request: Request, config: str) -> Request:
+    """--grid replaces the grid of the scenario's config, but the scenario is still one for that device."""
+    with contextlib.suppress(UserError):  # a config that is not in use need not be readable
+        device = find_topology(config, request.locate("config", config)).device
+        if device and is_ascend_name(device):
+            backend = backend_of(device).name if request.options.backend == "auto" else request.options.backend
+            options = request.options.model_copy(update={"backend": backend})
+            return replace(request, options=options, scenario_device=device)
+    return request
 
 
 def _scenario_path(target: str) -> Path | None:
@@ -97,6 +157,8 @@ def _scenario_path(target: str) -> Path | None:
         return Path(target)
     if (name := target.lower().replace("_", "-")) in bundled:
         return bundled[name]
+    if Path(target, "config.json").is_file():
+        return Path(target)
     raise unknown("collective or scenario", target, [*OPERATIONS, *bundled])
 
 

@@ -85,6 +85,7 @@ class Recording:
     def replaced(self, old: Sequence[Case], new: Sequence[Case]) -> None:
         self.writer.record([unmeasured(case) for case in new])
         self.writer.withdraw(old)
+        self._observer.replaced(old, new)
 
     def note(self, text: str) -> None:
         self._observer.warn(text)

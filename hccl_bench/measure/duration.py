@@ -1,0 +1,129 @@
+"""How long a plan will take, by the loop's own rules, on a machine of usual speed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hccl_bench.hardware.expectations import usable_gb_s
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.measure.loop import case_sets
+from hccl_bench.measure.sampling import KERNEL_BATCH, KERNEL_ROUNDS
+from hccl_bench.measure.trial import ENOUGH_ROUNDS, FEWEST_ROUNDS, FIXED_ROUNDS, MOST_ROUNDS, CaseSet
+from hccl_bench.model.case import Case, CaseKey
+from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.plan.plan import Plan
+from hccl_bench.timing.modes import TIMINGS
+
+
+@dataclass(frozen=True)
+class Speeds:
+    start_seconds: float  # of fresh workers, which import torch
+    group_seconds: float  # to build a communicator and its links
+    latency_seconds: float  # of a small call
+    bus_gb_s: float  # where the topology has no figure
+    rounds: int  # until the interval is within 5%
+
+
+# The CPU's are those of gloo over loopback. The accelerator's are guesses from published figures.
+CPU = Speeds(start_seconds=3, group_seconds=0.05, latency_seconds=3e-4, bus_gb_s=0.7, rounds=30)
+ACCELERATOR = Speeds(start_seconds=8, group_seconds=1, latency_seconds=5e-5, bus_gb_s=20, rounds=ENOUGH_ROUNDS)
+SHARE_OF_NOMINAL = 0.6  # what large messages reach
+CHECK_GB_S = 0.6  # the host fills and compares the buffers
+COMMAND_SECONDS = 1e-3  # from the lead to the ranks and back
+GATE_SECONDS_PER_CALL = 3e-4  # a gate outlasts the host's launches
+PARSE_SECONDS = 30  # of one profiler window
+_USUAL_PRECISION = 5.0
+
+
+@dataclass(frozen=True)
+class Step:
+    """Work whose end the lead hears of. Steps of one kind are likely to be misjudged alike."""
+
+    kind: str | int  # for a case, the order of magnitude of its size
+    keys: tuple[CaseKey, ...]  # the first word of any of these cases shows that `once` has been spent
+    once: float
+    each_round: float = 0.0
+    rounds: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.once + self.rounds * self.each_round
+
+
+class DurationModel:
+    """`cores` are this host's, if the ranks run here; ranks that share cores take turns."""
+
+    def __init__(self, plan: Plan, cores: int | None) -> None:
+        self._plan, self._cores = plan, cores
+        self._on_cpu = BACKENDS[plan.backend].on_cpu
+        self._speeds = CPU if self._on_cpu else ACCELERATOR
+        self._per_machine = max(Counter(location.machine for location in plan.locations).values(), default=1)
+
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps(self._plan.cases)) + (self._plan.options.soak or 0)
+
+    def steps(self, cases: Iterable[Case], with_starts: bool = True) -> Iterator[Step]:
+        sessions: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
+        for case_set in case_sets(cases):
+            groups = tuple(case.ranks for case in case_set)
+            sessions.setdefault(case_set[0].env, {}).setdefault(groups, []).append(case_set)
+        # CPU ranks are forked after one import.
+        start = self._speeds.start_seconds * (1 if self._on_cpu else self._crowding(self._per_machine))
+        for by_groups in sessions.values():
+            for index, sets in enumerate(by_groups.values()):
+                group = self._speeds.group_seconds
+                if TIMINGS[sets[0][0].timing].profiled:
+                    yield from self._batches(sets, start + group + PARSE_SECONDS)
+                    continue
+                if with_starts:
+                    keys = tuple(case_set[0].key for case_set in sets)
+                    yield Step("group", keys, group) if index else Step("start", keys, start + group)
+                yield from map(self._case, sets)
+
+    def _batches(self, sets: list[CaseSet], overhead: float) -> Iterator[Step]:
+        for first in range(0, len(sets), KERNEL_BATCH):
+            batch = [self._case(case_set) for case_set in sets[first : first + KERNEL_BATCH]]
+            keys = tuple(key for step in batch for key in step.keys)
+            yield Step("batch", keys, overhead + sum(step.seconds for step in batch))
+
+    def _crowding(self, ranks: int) -> float:
+        return max(min(ranks, self._per_machine) / self._cores, 1) if self._cores else 1
+
+    def _call_seconds(self, case: Case) -> float:
+        speeds, tier = self._speeds, case.topology_tier
+        nominal = None if self._on_cpu or tier is None else usable_gb_s(self._plan.topology, tier, case.num_devices)
+        rate = nominal * SHARE_OF_NOMINAL if nominal else speeds.bus_gb_s
+        hops = max(case.num_devices - 1, 1) if self._on_cpu else 1  # gloo goes round a ring
+        return speeds.latency_seconds * hops + OPERATIONS[case.collective].bus_bytes(case) / rate / 1e9
+
+    def _case(self, case_set: CaseSet) -> Step:
+        case, options = case_set[0], self._plan.options
+        mode, crowding = TIMINGS[case.timing], self._crowding(case.num_devices * len(case_set))
+        limits = mode.limits(self._on_cpu)
+        call = self._call_seconds(case) * (crowding if self._on_cpu else 1)
+        fitting = min(max(round(limits.round_seconds / call), limits.least_calls), limits.most_calls)
+        calls = options.iters or fitting
+        timed = calls * (call + (GATE_SECONDS_PER_CALL * crowding if mode.gated else 0))
+        each_round = timed + call * (calls > limits.least_calls) + COMMAND_SECONDS * crowding
+        if len(case_set) > 1:  # the first group also runs alone
+            each_round *= 2
+        warmup = options.warmup_iters
+        if warmup is None:
+            warmup = min(options.iters, 10) if options.iters else 1
+        once = warmup * call + 2 * COMMAND_SECONDS * crowding
+        if options.check:
+            once += call + case.size_bytes / CHECK_GB_S / 1e9 * crowding
+        step = Step(case.size_bytes.bit_length() // 2, (case.key,), once, each_round)
+        if mode.profiled:
+            return replace(step, rounds=options.rounds or KERNEL_ROUNDS)
+        return replace(step, rounds=self._rounds((options.time_budget or limits.budget_seconds) / timed))
+
+    def _rounds(self, within_budget: float) -> int:
+        options = self._plan.options
+        if options.rounds or options.iters:
+            return options.rounds or FIXED_ROUNDS
+        # An interval narrows with the square root of the rounds.
+        precise = max(self._speeds.rounds * min(_USUAL_PRECISION / options.precision, 100) ** 2, ENOUGH_ROUNDS)
+        fewest = min(max(10 * within_budget, 3), FEWEST_ROUNDS)
+        return round(min(max(within_budget, fewest), precise, MOST_ROUNDS))
