@@ -17,7 +17,7 @@ class Hint:
     peak: Measurement
     ceiling_gb_s: float | None
     published: Published | None
-    rising: bool | None  # None: the curve does not span a doubling
+    rising: bool | None  # None: the curve does not span a doubling, or is too noisy to tell
 
 
 def hints(rows: Sequence[Result], topology: Topology | None) -> Iterator[Hint]:
@@ -45,4 +45,5 @@ def _still_rising(curve: list[Measurement]) -> bool | None:
     before = next((row for row in reversed(curve) if 2 * row.size_bytes <= last.size_bytes), None)
     if before is None:
         return None
-    return last.algbw_gb_s / before.algbw_gb_s - 1 > RISING_GAIN + last.uncertainty + before.uncertainty
+    gain = last.algbw_gb_s / before.algbw_gb_s - 1
+    return None if RISING_GAIN < gain <= last.uncertainty + before.uncertainty else gain > RISING_GAIN

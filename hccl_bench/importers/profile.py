@@ -64,8 +64,8 @@ def read_profile(folder: Path, devices: int | None = None) -> Profile:
         if _is_uneven(kind) and sizes.nunique() > MOST_UNEVEN_SIZES:
             sizes = _pooled(sizes)
             pooled.add(kind.operator)
-        for count, alike in family.groupby(sizes):
-            entries.append(_entry(kind, group, num_devices, int(str(count)) * scale or None, alike))
+        for _, alike in family.assign(elements=sizes).groupby("elements"):
+            entries.append(_entry(kind, group, num_devices, int(alike["elements"].iloc[0]) * scale or None, alike))
     profile = Profile(sorted(entries, key=lambda entry: (entry.fused, -entry.total_us)), sorted(calls.folders))
     if pooled:
         profile.notes.append(
@@ -124,7 +124,7 @@ def _entry(kind: Kind, group: Group, num_devices: int | None, message_bytes: int
         waits = times - calls["shortest_us"]
         entry.transfer_us, entry.wait_us = _rounded(calls["shortest_us"].mean()), _rounded(waits.mean())
         if entry.wait_us:
-            entry.last_rank = int(waits.groupby(calls["quickest_rank"]).sum().idxmax())
+            entry.last_rank = int(np.bincount(calls["quickest_rank"], weights=waits).argmax())
     return entry
 
 

@@ -90,8 +90,8 @@ def _read_rank(calls: Calls, rank: int) -> pd.DataFrame:
 
 def _join_ranks(kernels: pd.DataFrame) -> pd.DataFrame:
     """A call has the kind and count of its rank with the most elements, since some ranks' files may give none."""
-    calls = kernels.groupby("call", sort=False)["us"].agg(
-        mean_us="mean", shortest_us="min", longest_us="max", ranks="size"
+    calls = kernels.groupby("call", sort=False).agg(
+        mean_us=("us", "mean"), shortest_us=("us", "min"), longest_us=("us", "max"), ranks=("us", "size")
     )
     busiest = kernels.sort_values("elements", kind="stable").drop_duplicates("call", keep="last")
     calls = calls.join(busiest.set_index("call")[["kind", "elements"]])

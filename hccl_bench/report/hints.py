@@ -63,11 +63,13 @@ def _notes(found: list[Hint]) -> list[str]:
     families = {family_of(hint.peak.device) for hint in found if hint.ceiling_gb_s}
     notes = []
     if families:
-        notes.append(tr("The ceiling comes from msmodeling's nominal link speeds. The peak's share of it follows."))
+        notes.append(tr("The ceiling is what msmodeling's nominal link speeds allow, with the peak's share."))
     if "A2" in families:
         notes.append(tr("On an A2's HCCS mesh, N ranks use only N - 1 links, so a small group has a low ceiling."))
     if "A3" in families:
         notes.append(tr("On an A3, traffic between the two dies of a module does not count against HCCS's ceiling."))
+    if any(hint.ceiling_gb_s and (hint.peak.busbw_gb_s or 0) > hint.ceiling_gb_s for hint in found):
+        notes.append(tr("A share above 100% can mean that these hosts are wired otherwise than the named device."))
     if any(hint.rising for hint in found):
         notes.append(tr("Where bandwidth was still rising at the last size, larger sizes (-e) give a higher peak."))
     return notes

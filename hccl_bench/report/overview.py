@@ -50,7 +50,11 @@ def overview(datasets: list[Dataset]) -> Overview:
 
 
 def _table(curves: list[CurveSummary], several: bool) -> Table:
-    shares = [curve.share_of_nominal for curve in curves]
+    # Where the hints give a ceiling, it is the better yardstick: it also counts the inner tiers' links.
+    shares = [
+        None if any(hint.ceiling_gb_s for hint in hints(curve.rows, curve.dataset.topology)) else curve.share_of_nominal
+        for curve in curves
+    ]
     columns = {
         tr("curve"): [curve_name(curve.dataset, curve.peak, several) for curve in curves],
         tr("peak bus GB/s"): [format_number(curve.peak.busbw_gb_s) for curve in curves],

@@ -8,6 +8,7 @@ from hccl_bench.base.units import format_number
 from hccl_bench.model.result import STATUSES, by_curve, timed
 from hccl_bench.report import terminal
 from hccl_bench.report.document import Block, Bullets, Code, Details, Document, Facts, Heading, Paragraph, Plot, Table
+from hccl_bench.report.fusion import fusion_blocks
 from hccl_bench.report.hints import hint_blocks, meaning_of_ok
 from hccl_bench.report.language import tr
 from hccl_bench.report.overview import Overview, curve_name, named_hints, overview, provenance
@@ -29,7 +30,9 @@ def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
     for dataset in datasets:
         if "diagnosis" in dataset.info:
             blocks += _diagnosis(dataset)
-    blocks += [*_summary(overview(sweeps)), *_winners(sweeps), *hint_blocks(named_hints(sweeps))]
+    blocks += [*_summary(overview(sweeps)), *_winners(sweeps)]
+    blocks += [block for dataset in sweeps for block in fusion_blocks(dataset.rows)]
+    blocks += hint_blocks(named_hints(sweeps))
     for dataset in datasets:
         if dataset.info.get("kind") == "database":
             from hccl_bench.report.coverage import coverage_blocks  # it loads pandas

@@ -10,7 +10,7 @@ from hccl_bench.base.errors import printable
 from hccl_bench.base.units import format_size, plural
 from hccl_bench.hardware.topology import format_grid
 from hccl_bench.model.result import Result
-from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.operations.registry import operation_of
 from hccl_bench.plan.plan import Plan
 from hccl_bench.report.terminal import size_range, skipped_lines, tally
 from hccl_bench.report.text import WIDTH, columns, paragraphs, wrap
@@ -77,10 +77,10 @@ def _listed(values: Iterable[str]) -> str:
 
 def _needs(plan: Plan, planned: list[Result], booking: Booking) -> list[str]:
     sizes = size_range(min(row.size_bytes for row in planned), max(row.size_bytes for row in planned))
-    timing = f"{planned[0].timing} timing; grid {format_grid(plan.topology.grid)}"
     refining = ", and more for the sizes that --refine adds" if plan.options.refine else ""
     facts = {
-        "Cases": f"{_listed(row.dtype for row in planned)}; buffers of {sizes}; {timing}",
+        "Cases": f"{_listed(row.dtype for row in planned)}; buffers of {sizes}; {planned[0].timing} timing",
+        "Grid": format_grid(plan.topology.grid),
         "Memory": f"up to {format_size(_memory_needed(plan, planned))} of buffers on a rank",
         "Duration": f"roughly {rough_duration(booking.seconds)}{refining}",
         "Database": _database(booking),
@@ -91,7 +91,7 @@ def _needs(plan: Plan, planned: list[Result], booking: Booking) -> list[str]:
 def _memory_needed(plan: Plan, planned: list[Result]) -> int:
     largest = {row.curve: row for row in sorted(planned, key=lambda row: row.size_bytes)}
     workloads = (plan.workload(row.case) for row in largest.values())
-    return max(OPERATIONS[each.case.collective].footprint(each) + each.evict_bytes for each in workloads)
+    return max(operation_of(each.case).footprint(each) + each.evict_bytes for each in workloads)
 
 
 def rough_duration(seconds: float) -> str:

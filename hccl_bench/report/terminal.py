@@ -12,8 +12,9 @@ from hccl_bench.base.units import format_number, format_ranks, format_size, plur
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.model.result import Measurement, Result, by_curve, timed
 from hccl_bench.plan.env_axis import env_values
-from hccl_bench.report.document import Document, Table
+from hccl_bench.report.document import Block, Document, Table
 from hccl_bench.report.document_formats import as_text
+from hccl_bench.report.fusion import fusion_blocks
 from hccl_bench.report.hints import hint_blocks, meaning_of_ok
 from hccl_bench.report.language import tr
 from hccl_bench.report.text import columns, number_columns, paragraphs, wrap
@@ -104,7 +105,11 @@ def closing_lines(rows: list[Result]) -> list[str]:
 
 
 def hint_lines(named: Sequence[tuple[str, Hint]]) -> list[str]:
-    return as_text(Document("", hint_blocks(named))).strip().splitlines()
+    return _lines(hint_blocks(named))
+
+
+def _lines(blocks: Sequence[Block]) -> list[str]:
+    return as_text(Document("", blocks)).strip().splitlines()
 
 
 def narrow_table(table: Table) -> list[str]:
@@ -155,7 +160,7 @@ def curve_blocks(rows: list[Result]) -> list[list[str]]:
         blocks.append(skipped_lines([row for curve in skipped for row in curve]))
     if any(map(host_bound, rows)):
         blocks.append(wrap(meaning_of_host_bound()))
-    return [*blocks, *winner_blocks(rows)]
+    return [*blocks, *winner_blocks(rows), _lines(fusion_blocks(rows))]
 
 
 def winner_blocks(rows: list[Result]) -> list[list[str]]:
