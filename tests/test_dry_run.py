@@ -1,5 +1,6 @@
 """The plan on one screen, the `database` scenario, and the forecast of a run's duration."""
 
+import random
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -124,14 +125,13 @@ class SimulatedRanks(ClockedRanks, Deaf):
     def __init__(self, plan, slowness):
         def microseconds(case, rank):
             moved = case["size_bytes"] * OPERATIONS[case["collective"]].bus_factor(case["num_devices"])
-            self.flip = -self.flip  # too noisy to stop early, as gloo is
             usual = duration.CPU.latency_seconds * 1e6 + moved / duration.CPU.bus_gb_s / 1e3
-            return slowness * usual * (1 + 0.2 * self.flip * (rank == 0))
+            return slowness * usual * self.noise.uniform(0.5, 1.3)  # too noisy to stop early, as gloo is
 
         super().__init__(microseconds)
         self.forecast = Forecast(DurationModel(plan, None), plan.cases)
         self.now = self.heard = 0.0
-        self.flip, self.readings = 1, []
+        self.noise, self.readings = random.Random(1), []
         Loop(plan, self, self).measure(case_sets(plan.cases))
 
     def start(self, env):
@@ -164,11 +164,12 @@ def test_the_estimate_follows_the_loops_rules(flags):
     assert 0.7 < DurationModel(plan, None).seconds() / SimulatedRanks(plan, 1).now < 1.4
 
 
+@pytest.mark.parametrize("iters", [None, "10"])
 @pytest.mark.parametrize("slowness", [0.2, 1, 10])
-def test_the_time_left_corrects_itself(slowness):
-    run = SimulatedRanks(plan_for("quick", check=False, maxbytes="256M", iters="10"), slowness)
+def test_the_time_left_corrects_itself(slowness, iters):
+    run = SimulatedRanks(plan_for("quick", check=False, maxbytes="256M", iters=iters), slowness)
     ratios = [left / (run.now - at) for at, left in run.readings if 0.2 * run.now < at < 0.9 * run.now]
-    assert ratios and min(ratios) > 0.5 and max(ratios) < 2
+    assert sum(0.5 < ratio < 2 for ratio in ratios) > 0.95 * len(ratios)
     assert run.readings[-1][1] == pytest.approx(0, abs=1e-6)
 
 

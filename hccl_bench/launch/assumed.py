@@ -68,7 +68,7 @@ def host_locations(options: Options, hosts: int, per_host: int, on_cpu: bool) ->
     devices = (options.device_ids or range(options.npus or per_host))[: options.npus]
     if hosts * len(devices) > MAX_RANKS:
         raise UserError(f"--hosts {hosts} gives more than the limit of {MAX_RANKS:,} ranks")
-    locations = []
+    locations: list[RankLocation] = []
     for name in (f"host{number}" for number in range(hosts)):
         for device in devices:
             index = None if on_cpu else device

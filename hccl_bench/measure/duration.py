@@ -11,7 +11,7 @@ from hccl_bench.measure.loop import case_sets
 from hccl_bench.measure.sampling import KERNEL_BATCH, KERNEL_ROUNDS
 from hccl_bench.measure.trial import ENOUGH_ROUNDS, FEWEST_ROUNDS, FIXED_ROUNDS, MOST_ROUNDS, CaseSet
 from hccl_bench.model.case import Case, CaseKey
-from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.operations.registry import OPERATIONS, operation_of
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
 
@@ -45,10 +45,16 @@ class Step:
     once: float
     each_round: float = 0.0
     rounds: int = 0
+    budget: float | None = None  # where slow rounds are fewer
 
     @property
     def seconds(self) -> float:
         return self.once + self.rounds * self.each_round
+
+    def worth(self, round_seconds: float) -> float:
+        """How much of the expected time is behind us after a round that really took this long."""
+        share = min(round_seconds / self.budget, 1 / FEWEST_ROUNDS) if self.budget else 0
+        return max(share * self.rounds, 1) * self.each_round
 
 
 class DurationModel:
@@ -106,23 +112,27 @@ class DurationModel:
         calls = options.iters or fitting
         timed = calls * (call + (GATE_SECONDS_PER_CALL * crowding if mode.gated else 0))
         each_round = timed + call * (calls > limits.least_calls) + COMMAND_SECONDS * crowding
-        if len(case_set) > 1:  # the first group also runs alone
-            each_round *= 2
+        # The operation's parts also run alone, and so does the first of several groups.
+        each_round *= len(operation_of(case).parts) + min(len(case_set), 2)
         warmup = options.warmup_iters
         if warmup is None:
             warmup = min(options.iters, 10) if options.iters else 1
         once = warmup * call + 2 * COMMAND_SECONDS * crowding
+        if not options.iters:  # one call, and then a round, find the calls that fill a round
+            once += COMMAND_SECONDS * crowding + (each_round if calls > limits.least_calls and not mode.gated else call)
         if options.check:
             once += call + case.size_bytes / CHECK_GB_S / 1e9 * crowding
         step = Step(case.size_bytes.bit_length() // 2, (case.key,), once, each_round)
         if mode.profiled:
             return replace(step, rounds=options.rounds or KERNEL_ROUNDS)
-        return replace(step, rounds=self._rounds((options.time_budget or limits.budget_seconds) / timed))
-
-    def _rounds(self, within_budget: float) -> int:
-        options = self._plan.options
         if options.rounds or options.iters:
-            return options.rounds or FIXED_ROUNDS
+            return replace(step, rounds=options.rounds or FIXED_ROUNDS)
+        budget = options.time_budget or limits.budget_seconds
+        # The budget counts only the timed calls, and the lead sees whole rounds.
+        return replace(step, rounds=self._adaptive_rounds(budget / timed), budget=budget * each_round / timed)
+
+    def _adaptive_rounds(self, within_budget: float) -> int:
+        options = self._plan.options
         # An interval narrows with the square root of the rounds.
         precise = max(self._speeds.rounds * min(_USUAL_PRECISION / options.precision, 100) ** 2, ENOUGH_ROUNDS)
         fewest = min(max(10 * within_budget, 3), FEWEST_ROUNDS)

@@ -50,7 +50,7 @@ class Forecast:
         for pending in self._pending.get(case.key, ()):
             if pending.begun and not pending.step.rounds:
                 continue
-            expected = pending.step.each_round + (0 if pending.begun else pending.step.once)
+            expected = pending.step.worth(seconds) if pending.begun else pending.step.once + pending.step.each_round
             self._settle(pending, min(expected, pending.left), seconds)
             seconds = 0  # a start comes first in the list, and takes nearly all of the wait
 
