@@ -1,5 +1,6 @@
 #!/bin/bash
-# Collects the A3 matrix on four servers. Submit it again to continue an unfinished run.
+# Collects the simulator's database on four A3 servers. Submit it again to continue an unfinished run.
+# An A2 server has 8 tasks. 'hccl-bench run database --config DEVICE --hosts 4 --dry-run' estimates the time.
 #SBATCH --job-name=hccl-bench
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=16
@@ -8,10 +9,10 @@
 #SBATCH --signal=TERM@60
 
 # Load CANN (source its set_env.sh) and activate your environment before submitting.
-RUN=${RUN:-results/a3-matrix}
+RUN=${RUN:-results/database}
 
 if [ -f "$RUN/run.json" ]; then
     srun hccl-bench resume "$RUN"
 else
-    srun hccl-bench run "${SCENARIO:-a3-matrix}" --keep-going --out "$RUN"
+    srun hccl-bench run "${SCENARIO:-database}" --keep-going --out "$RUN"
 fi
