@@ -74,7 +74,7 @@ def _write_scenario(found: "Profile", folder: Path, path: Path) -> None:
     sized = [entry for entry in found.entries if entry.operator in COLLECTIVES and entry.message_bytes]
     if not sized:
         raise UserError(
-            f"{folder} gives no message sizes (Level0 has none), so no scenario; profile at Level1 and keep the trace"
+            f"{folder} gives no message sizes, so no scenario; run it without --scenario to see what is missing"
         )
     if any(entry.num_devices is None for entry in sized):
         raise UserError(f"{folder} does not give every group's size; pass --devices")

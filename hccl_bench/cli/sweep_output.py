@@ -8,7 +8,7 @@ from hccl_bench.workflows.sweep import SweepOutcome
 
 
 def print_sweep(outcome: SweepOutcome, output_format: str) -> int:
-    print_rows(outcome.results, output_format)
+    print_rows(outcome.results, output_format, outcome.plan.topology)
     if outcome.error:
         show_error(outcome.error)
     if any(result.status == "failed" for result in outcome.results):

@@ -37,6 +37,7 @@ _WHOLE_GRID_UP_TO = 16  # with no --devices, a CPU run fills a given grid of at 
 
 
 def make_plan(request: Request, inventory: Inventory, given: Topology | None) -> Plan:
+    request = request.fitted_to(inventory)
     options = request.options
     device = device_naming.device_name(options, inventory, given)
     if given is None and device in DEVICES:

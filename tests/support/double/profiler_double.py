@@ -69,8 +69,6 @@ class profile:
             seen += kind == dropped_kind
             if kind == dropped_kind and seen == int(dropped_at):
                 continue
-            if kind.startswith("alltoall"):
-                count = dist.get_world_size()  # the count that the profiler shows for these is no size
             name, kernel, start = f"hcom_{kind}__428_{index}_1", f"hcom_{kind}_", 1e15 + 1e4 * index
             table += [(name, kernel, f"{start}\t", duration), (f"{name}AivKernel", kernel, start + 1, 1)]
             table += [(f"{kind.lower()}AicpuKernel", f"{kind.lower()}AicpuKernel", start, 2)]
