@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import hccl_bench
 from hccl_bench.base.errors import UserError
 from hccl_bench.operations.experts.routing import routing_of
 from hccl_bench.operations.registry import OPERATIONS
@@ -94,6 +95,8 @@ def test_the_composed_forms_are_right_on_two_three_and_four_ranks_and_stay_out_o
     assert all(row["busiest_rank"] for row in rows if row["skew"] == "hot:1")
     assert not Path("results/db").exists() and "hidden" in shown and "dispatch us" in shown
     assert "no row for the database" in bench("db add run", code=2).err
+    Path("run/results.csv").unlink()  # so that the rows come from the plan and the journal
+    assert len(hccl_bench.load("run")) == 60 and set(hccl_bench.load("run", samples=True)["shape"]) >= {"12x256x32", ""}
     assert "No regression" in bench("compare run run").out
     assert "compute us" in bench("report run --format html").out
 

@@ -47,7 +47,7 @@ def leads_words(ranks, code):
 def test_one_run_not_several(name):
     done = bench(f"{SWEEP} --devices 2,4 --env HCCL_BUFFSIZE=1,2 --format csv", under=launcher_command(name))
     assert column(table(done.out), "status") == ["ok", "ok", "skipped", "skipped"] * 2
-    assert json.loads(Path("run/run.json").read_text())["launcher"] == name and "export HCCL_BUFFSIZE=" in done.err
+    assert json.loads(Path("run/run.json").read_text())["launcher"] == name and "hccl-bench tune" in done.err
 
 
 @pytest.mark.parametrize(("name", "kind"), [("torchrun", "kill"), ("mpich", "stuck"), ("openmpi", "stop")])

@@ -12,5 +12,7 @@ def print_rows(rows: list[Result], output_format: str, topology: Topology | None
         emit(terminal.results_table(rows, topology))
         return
     emit_records([row.as_data() for row in rows], output_format)
-    for line in paragraphs([*terminal.winner_blocks(rows), [terminal.tally(rows)]]).splitlines():
+    for line in paragraphs(
+        [*terminal.winner_blocks(rows), terminal.tuning_advice(rows), [terminal.tally(rows)]]
+    ).splitlines():
         tell(line)

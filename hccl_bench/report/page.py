@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 from hccl_bench.base.units import format_number
 from hccl_bench.model.result import STATUSES, by_curve, timed
 from hccl_bench.report import terminal
+from hccl_bench.report.curve_table import column_notes, measurement_columns
 from hccl_bench.report.document import Block, Bullets, Code, Details, Document, Facts, Heading, Paragraph, Plot, Table
 from hccl_bench.report.fusion import fusion_blocks
 from hccl_bench.report.hints import hint_blocks, meaning_of_ok
 from hccl_bench.report.language import tr
 from hccl_bench.report.overview import Overview, curve_name, named_hints, overview, provenance
+from hccl_bench.report.soak import soak_blocks
 from hccl_bench.store.run_folder import Dataset
-from hccl_bench.timing.modes import host_bound
 
 if TYPE_CHECKING:
     from hccl_bench.report.panels import Panel
@@ -30,6 +31,7 @@ def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
     for dataset in datasets:
         if "diagnosis" in dataset.info:
             blocks += _diagnosis(dataset)
+    blocks += [block for dataset in datasets for block in soak_blocks(dataset)]
     blocks += [*_summary(overview(sweeps)), *_winners(sweeps)]
     blocks += [block for dataset in sweeps for block in fusion_blocks(dataset.rows)]
     blocks += hint_blocks(named_hints(sweeps))
@@ -83,12 +85,9 @@ def _summary(summary: Overview) -> Iterator[Block]:
     if summary.curves:
         best = max(summary.curves, key=lambda curve: curve.peak.busbw_gb_s or 0).peak
         quickest = min(summary.curves, key=lambda curve: curve.latency_us)
-        yield Facts(
-            {
-                tr("Highest bus bandwidth"): f"{format_number(best.busbw_gb_s)} GB/s ({best.title()})",
-                tr("Shortest time"): f"{format_number(quickest.latency_us)} µs ({quickest.peak.curve.title()})",
-            }
-        )
+        peak = {tr("Highest bus bandwidth"): f"{format_number(best.busbw_gb_s)} GB/s ({best.title()})"}
+        shortest = {tr("Shortest time"): f"{format_number(quickest.latency_us)} µs ({quickest.peak.curve.title()})"}
+        yield Facts(peak | shortest if best.busbw_gb_s else shortest)
         yield summary.table
     for kind, lines in summary.remarks.items():
         titles = {
@@ -137,10 +136,9 @@ def _numbers(datasets: list[Dataset]) -> Iterator[Block]:
     curves = [(dataset, curve) for dataset in datasets for curve in by_curve(timed(dataset.rows))]
     if curves:
         yield Heading(tr("All numbers"))
-    if any(host_bound(row) for _, curve in curves for row in curve):
-        yield Paragraph(terminal.meaning_of_host_bound(), quiet=True)
+    yield from (Paragraph(note, quiet=True) for note in column_notes([row for _, curve in curves for row in curve]))
     for dataset, curve in curves:
-        header, cells = terminal.measurement_columns(curve)
+        header, cells = measurement_columns(curve)
         wrong = [index for index, row in enumerate(curve) if row.status == "wrong"]
         table = Table(header, cells, "<".rjust(len(header), ">"), wrong)
         yield Details(curve_name(dataset, curve[0], len(datasets) > 1), [table], open=bool(wrong))

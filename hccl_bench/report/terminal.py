@@ -1,38 +1,30 @@
 """Rows as terminal tables."""
 
 import re
-import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from hccl_bench.analysis.hints import Hint, hints
 from hccl_bench.analysis.winners import contests
-from hccl_bench.base.units import format_number, format_ranks, format_size, plural
+from hccl_bench.base.units import format_ranks, format_size, plural
 from hccl_bench.hardware.topology import Topology
-from hccl_bench.model.result import Measurement, Result, by_curve, timed
-from hccl_bench.plan.env_axis import env_values
+from hccl_bench.model.case import CaseKey
+from hccl_bench.model.result import Result, by_curve, timed
+from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.report.curve_table import column_notes, measurement_columns
 from hccl_bench.report.document import Block, Document, Table
 from hccl_bench.report.document_formats import as_text
 from hccl_bench.report.fusion import fusion_blocks
 from hccl_bench.report.hints import hint_blocks, meaning_of_ok
 from hccl_bench.report.language import tr
-from hccl_bench.report.text import columns, number_columns, paragraphs, wrap
-from hccl_bench.timing.modes import host_bound
+from hccl_bench.report.text import WIDTH, columns, number_columns, paragraphs, wrap
 
-_LOG_LABELS = ("log", "backend", "zero_copy", "symmetric_memory")
-_MOST_COLUMNS = 8  # that fit a terminal
-_SPARE_COLUMNS = ("alg GB/s", "p90 us", "launch us")
+_SPARE_COLUMNS = ("alg GB/s", "p90 us", "launch us", "bus GB/s", "size")  # left out, in this order, until a table fits
 _MOST_SKIPPED_CURVES = 8  # more than these are counted by their reason, and not listed
 _MOST_REASONS = 5
 _TITLE_WIDTH = 9
-
-
-def meaning_of_host_bound() -> str:
-    return tr(
-        "host-bound: the time is mostly the host's time to launch the call, and the device is faster. "
-        "--timing device gives the device's own time."
-    )
 
 
 def size_range(first: int, last: int) -> str:
@@ -49,34 +41,6 @@ def tally(rows: list[Result]) -> str:
             noisy = sum(row.noisy and row.status == status == "ok" for row in rows)
             parts.append(f"{count:,} {status}" + (f" ({noisy:,} noisy)" if noisy else ""))
     return f"{plural(len(rows), 'case')}: {', '.join(parts)}"
-
-
-def measurement_columns(rows: list[Measurement]) -> tuple[list[str], list[list[str]]]:
-    """The header and cells of one curve's table. Columns that would be empty are left out."""
-    table = {
-        tr("size"): [format_size(row.size_bytes) for row in rows],
-        tr("time us"): [format_number(row.time_us) for row in rows],
-        "+/-": [
-            "-" if row.ci_low_us is None else f"{row.uncertainty:.1%}" if row.uncertainty < 1 else ">99%"
-            for row in rows
-        ],
-        tr("launch us"): [format_number(row.launch_us) for row in rows],
-        "p90 us": [format_number(row.p90_us) for row in rows],
-        "p99 us": [format_number(row.p99_us) for row in rows],
-        tr("alg GB/s"): [format_number(row.algbw_gb_s) for row in rows],
-        tr("bus GB/s"): [format_number(row.busbw_gb_s) for row in rows],
-        tr("vs lone"): ["-" if row.slowdown is None else f"{row.slowdown:.2f}x" for row in rows],
-        tr("imbalance"): ["-" if row.imbalance is None else f"{row.imbalance:.2f}" for row in rows],
-        tr("check"): [_remark(row) for row in rows],
-    }
-    table = {name: cells for name, cells in table.items() if set(cells) != {"-"}}
-    return list(table), [list(cells) for cells in zip(*table.values(), strict=True)]
-
-
-def _remark(row: Result) -> str:
-    verdict = "WRONG" if row.status == "wrong" else "ok" if row.checked else "off"
-    marks = {tr("noisy"): row.noisy, tr("added"): row.refined, "host-bound": host_bound(row)}
-    return ", ".join([verdict, *(mark for mark, applies in marks.items() if applies)])
 
 
 def reasons(curve: list[Result]) -> Iterator[str]:
@@ -138,6 +102,15 @@ def skipped_lines(skipped: list[Result]) -> list[str]:
     return lines
 
 
+def _fitted(header: list[str], cells: list[list[str]]) -> list[str]:
+    for spare in _SPARE_COLUMNS:
+        if spare in header[1:] and max(map(len, number_columns(header, cells))) > WIDTH:
+            index = header.index(spare)
+            for line in (header, *cells):
+                del line[index]
+    return number_columns(header, cells)
+
+
 def curve_blocks(rows: list[Result]) -> list[list[str]]:
     """A table for each curve, and then the winners among them."""
     curves = by_curve(rows)
@@ -149,23 +122,18 @@ def curve_blocks(rows: list[Result]) -> list[list[str]]:
     for curve in curves:
         block = wrap(_title(curve[0]))
         if measurements := timed(curve):
-            header, cells = measurement_columns(measurements)
-            for spare in [name for name in _SPARE_COLUMNS if name in header][: max(len(header) - _MOST_COLUMNS, 0)]:
-                index = header.index(spare)
-                for line in (header, *cells):
-                    del line[index]
-            block += number_columns(header, cells)
+            block += _fitted(*measurement_columns(measurements))
         blocks.append(block + [line for reason in reasons(curve) for line in wrap(reason, "  ")])
     if counted:
         blocks.append(skipped_lines([row for curve in skipped for row in curve]))
-    if any(map(host_bound, rows)):
-        blocks.append(wrap(meaning_of_host_bound()))
-    return [*blocks, *winner_blocks(rows), _lines(fusion_blocks(rows))]
+    blocks.append([line for note in column_notes(timed(rows)) for line in wrap(note)])
+    return [*blocks, *winner_blocks(rows), tuning_advice(rows), _lines(fusion_blocks(rows))]
 
 
 def winner_blocks(rows: list[Result]) -> list[list[str]]:
     """Which setting, and which algorithm, wins over which sizes."""
     blocks = []
+    rows = [row for row in rows if row.collective in COLLECTIVES or not row.compute_us]  # fusing has its own summary
     for axis in ("env", "algorithm"):
         if len({getattr(row, axis) for row in rows}) < 2:
             continue
@@ -182,11 +150,19 @@ def winner_blocks(rows: list[Result]) -> list[list[str]]:
                     margin = tr("{lead}x the next, within noise", lead=lead)
                 sizes = size_range(stretch.first_bytes, stretch.last_bytes)
                 block += wrap(f"{sizes}: {stretch.winner or tr('no further setting')} ({margin})", "  ")
-                if axis == "env":  # never wrapped, so that they can be pasted
-                    # An imported log's own labels, such as its file, are no variables.
-                    settings = [
-                        (name, value) for name, value in env_values(stretch.winner).items() if name not in _LOG_LABELS
-                    ]
-                    block += [f"    export {n}={shlex.quote(v)}" if v else f"    unset {n}" for n, v in settings]
             blocks.append(block)
     return blocks
+
+
+def tuning_advice(rows: list[Result]) -> list[str]:
+    """Only for rivals that hccl-bench itself measured. An imported log has no times of single ranks."""
+    settings: dict[CaseKey, set[str]] = {}
+    for row in rows:
+        if row.env and row.rank_times_us:
+            settings.setdefault(replace(row, env="").key, set()).add(row.env)
+    if all(len(rivals) < 2 for rivals in settings.values()):
+        return []
+    return wrap(
+        "To get one recommendation that is confirmed in fresh runs, give the same options to 'hccl-bench tune'.",
+        hang="",
+    )
