@@ -3,6 +3,7 @@ import math
 import random
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -10,6 +11,7 @@ from hccl_bench.analysis.compare import compare
 from hccl_bench.base.errors import UserError
 from hccl_bench.model.result import unmeasured
 from hccl_bench.report.comparison import case_records, comparison_table
+from hccl_bench.report.comparison_page import comparison_document
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset
 from tests.support.made_up import plan_for, straight, timed_rows, write_run
 from tests.support.product import SHARED, bench, refused, table
@@ -150,3 +152,22 @@ def test_one_spike_in_a_log_is_inconclusive():
     data = json.loads(bench("compare quiet one_spike --strict --format json", code=1).out)
     assert (data["regression"], data["outcome"]) == (False, "inconclusive")
     assert [case["size_bytes"] for case in data["cases"] if case["verdict"] != "same"] == [65536]
+
+
+def test_the_page_shows_ratios_and_verdicts():
+    write_run("base", "allreduce,allgather")
+    write_run("new", "allreduce,allgather", lambda row: straight(row) * (1.5 if row.collective == "allgather" else 1))
+    done = bench("compare base new --format json --output c.html --output c.md --output c.json --output c.xml", code=1)
+    assert Path("c.json").read_text() == done.out and "<svg" in Path("c.html").read_text()
+    assert "| slower | 1.50 | +50% | 1K to 16M | allgather bf16" in Path("c.md").read_text()
+    cases = ElementTree.parse("c.xml").iter("testcase")
+    assert [case.get("name").split()[0] for case in cases if case.find("failure") is not None] == ["allgather"]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(("status", "kind"), [("failed", "run"), ("skipped", "run"), (None, "run"), (None, "import")])
+def test_junit_fails_exactly_when_the_command_does(status, kind, strict):
+    sides = [made_up()], [made_up(large_ones(status), kind)]
+    result = compare(*sides, 0.1)
+    checks = comparison_document(result, *sides, 10, strict).checks
+    assert any(check.outcome == "failed" for check in checks) == result.fails(strict)

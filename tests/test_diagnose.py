@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from itertools import combinations
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -71,7 +72,12 @@ def test_lateness_shows_where_the_collective_itself_is_slow():
 
 
 def test_a_delayed_rank_is_called_late_and_nothing_else():
-    done = bench("diagnose --devices 3 --size 4K --threshold 5 --format json --out run", code=1, env=fault("late:1:0"))
+    command = "diagnose --devices 3 --size 4K --threshold 5 --format json --out run"
+    done = bench(f"{command} --output d.html --output d.json --output d.xml", code=1, env=fault("late:1:0"))
+    assert Path("d.json").read_text() == done.out and len(json.loads(done.out)["links"]) == 3
+    assert "ms late" in Path("d.html").read_text() and "<svg" in Path("d.html").read_text()
+    cases = ElementTree.parse("d.xml").iter("testcase")
+    assert [case.get("name") for case in cases if case.find("failure") is not None] == ["no rank is late"]
     assert [(each["kind"], each["ranks"]) for each in json.loads(done.out)["findings"]] == [("late", [1])]
     bench("report run --output page.html")
     assert "Heat map" in Path("page.html").read_text() and "ms late" in Path("page.html").read_text()

@@ -49,7 +49,9 @@ class Comparison:
     cut_short: list[Result] = field(default_factory=list)  # in `only_base`, and past the end of an imported log
     only_new: list[Result] = field(default_factory=list)
     differences: dict[str, tuple[str, str]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    drift_unknown: bool = False  # each side is one run
+    timing_unknown: bool = False  # of some database rows
+    failed_without_base: int = 0  # cases
 
     @property
     def regressed(self) -> bool:
@@ -109,7 +111,9 @@ def compare(base: list[Dataset], new: list[Dataset], threshold: float) -> Compar
         first = [next((_first(rows).title() for rows in side.values()), "nothing measured") for side in (before, after)]
         raise UserError(f"no case in common: the base starts with '{first[0]}', the new side with '{first[1]}'")
     result.differences = _differences(base, new)
-    result.notes = _notes(base, new, failed_without_base=len(failed.keys() - before.keys()))
+    result.drift_unknown = len(base) == len(new) == 1
+    result.timing_unknown = any(not row.timing for run in base + new for row in run.rows)
+    result.failed_without_base = len(failed.keys() - before.keys())
     return result
 
 
@@ -219,19 +223,6 @@ def _require_one_timing(base: list[Result | None], new: list[Result | None]) -> 
     raise UserError(
         f"{_first(new).title()} has {' and '.join(sorted(timings))} timing, which cannot be compared; {advice}"
     )
-
-
-def _notes(base: list[Dataset], new: list[Dataset], failed_without_base: int) -> list[str]:
-    notes = []
-    if len(base) == 1 and len(new) == 1:
-        notes.append(
-            "with one run a side, drift between runs is unknown; give several, joined by commas, to measure it"
-        )
-    if any(not row.timing for run in base + new for row in run.rows):
-        notes.append("some database rows are of unknown timing; make sure that both sides were timed alike")
-    if failed_without_base:
-        notes.append(f"the new side failed {plural(failed_without_base, 'case')} that the base has no time for either")
-    return notes
 
 
 def _differences(base: list[Dataset], new: list[Dataset]) -> dict[str, tuple[str, str]]:

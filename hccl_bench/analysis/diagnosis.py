@@ -29,8 +29,11 @@ class Finding:
 class Diagnosis:
     findings: list[Finding]
     ratios: dict[Link, float]
-    notes: list[str]
+    tiers: dict[Link, int]
+    bandwidths: dict[Link, float]  # GB/s in each direction: the best of the link's measurements
+    size_bytes: int  # what each end of a link sent
     wrong: list[Result]  # exchanges that delivered wrong data
+    left_out: list[int]  # stalling ranks, whose links were not measured
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """hccl-bench compare"""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ import click
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.parsers import parsed
 from hccl_bench.cli.common import emit, emit_json, emit_records, format_option, tell
+from hccl_bench.cli.documents import output_options, write_documents
 
 
 @click.command(short_help="Say whether the new runs are slower than the base.")
@@ -15,32 +17,39 @@ from hccl_bench.cli.common import emit, emit_json, emit_records, format_option, 
 @click.option("--threshold", metavar="PERCENT", default="10", help="The smallest slowdown that counts. Default 10.")
 @click.option("--strict", is_flag=True, help="Also exit 1 if the result is inconclusive.")
 @format_option("csv", "json")
-def compare(base: str, new: str, threshold: str, strict: bool, output_format: str) -> int:
+@output_options
+def compare(
+    base: str, new: str, threshold: str, strict: bool, output_format: str, outputs: Sequence[Path], lang: str
+) -> int:
     """Compare NEW with BASE, and exit 1 on a regression.
 
     Each side is a run or database folder, or several joined by commas, which count as repeats. A regression is a
     slower curve, a wrong result, or a case that BASE measured and NEW failed or never reached.
 
     \b
-    Example:
+    Examples:
       hccl-bench compare results/before1,results/before2 results/after
+      hccl-bench compare results/before results/after --output change.html
     """
     from hccl_bench.analysis import compare as analysis
     from hccl_bench.base.parsers import above
     from hccl_bench.report import comparison
+    from hccl_bench.report.comparison_page import comparison_document
     from hccl_bench.store.datasets import open_datasets
 
     percent = parsed("--threshold", threshold, above(0))
-    result = analysis.compare(open_datasets(_paths(base)), open_datasets(_paths(new)), percent / 100)
+    before, after = open_datasets(_paths(base)), open_datasets(_paths(new))
+    result = analysis.compare(before, after, percent / 100)
     if output_format == "table":
         emit(comparison.comparison_table(result, percent))
     elif output_format == "json":
         emit_json(comparison.comparison_data(result))
     else:
         emit_records(comparison.case_records(result), output_format)
-        for note in result.notes:
+        for note in comparison.comparison_notes(result):
             tell(f"note: {note}")
         tell(comparison.conclusion(result, percent))
+    write_documents(lambda: comparison_document(result, before, after, percent, strict), outputs, lang)
     return ExitCode.FINDING if result.fails(strict) else ExitCode.OK
 
 

@@ -1,11 +1,14 @@
 """hccl-bench diagnose"""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 from hccl_bench.base.parsers import parsed
 from hccl_bench.cli.common import emit, emit_json, format_option
+from hccl_bench.cli.documents import output_options, require_writable, write_documents
 from hccl_bench.cli.flags import given, with_flags
 
 
@@ -17,29 +20,34 @@ from hccl_bench.cli.flags import given, with_flags
 )
 @with_flags("backend", "config", "grid", "device_ids", "tag", "out", "timeout")
 @format_option("json")
-def diagnose(size: str | None, threshold: str | None, output_format: str, **flags: Any) -> int:
+@output_options
+def diagnose(
+    size: str | None, threshold: str | None, output_format: str, outputs: Sequence[Path], lang: str, **flags: Any
+) -> int:
     """Measure pairs of ranks, say who is to blame for a slow collective, and exit 1 on a finding.
 
     \b
     Examples:
       hccl-bench diagnose --devices 4
-      srun hccl-bench diagnose
+      srun hccl-bench diagnose --output links.html
     """
     from hccl_bench.base import parsers
     from hccl_bench.cli.measuring import leading
+    from hccl_bench.report.diagnosis_page import diagnosis_data, diagnosis_document
     from hccl_bench.report.text import paragraphs, wrap
     from hccl_bench.workflows import diagnose as workflow
 
     flags = given(flags)
     size_bytes, ratio = parsed("--size", size, parsers.size), parsed("--threshold", threshold, parsers.above(1))
     with leading(flags | {"size": size, "threshold": threshold}, workflow.diagnosis_request(flags)) as job:
+        require_writable(outputs)
         outcome = workflow.diagnose(job, size_bytes, ratio)
-        if outcome.error:
-            return outcome.exit_code
-        facts = {name: outcome.facts[name] for name in ("findings", "verdict", "notes")}
-        if output_format == "json":
-            emit_json(facts | {"run": str(outcome.folder)})
-        else:
-            sentences = [wrap(text, hang="") for text in facts["verdict"]]
-            emit(paragraphs([*sentences, *(wrap(f"Note: {note}.") for note in facts["notes"])]))
+        if not outcome.error:
+            facts = diagnosis_data(outcome.run)
+            if output_format == "json":
+                emit_json(facts)
+            else:
+                sentences = [wrap(text, hang="") for text in facts["verdict"]]
+                emit(paragraphs([*sentences, *(wrap(f"Note: {note}.") for note in facts["notes"])]))
+        write_documents(lambda: diagnosis_document(outcome.run), outputs, lang)
         return outcome.exit_code

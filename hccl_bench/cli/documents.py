@@ -1,5 +1,6 @@
 """--output and --lang, for the commands whose answer is a document."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,12 +8,13 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.cli.common import Function, tell
+from hccl_bench.cli.common import Function, emit, tell
 from hccl_bench.report.language import LANGUAGES, speaking
 
 if TYPE_CHECKING:
     from hccl_bench.report.document import Document
 
+OUTPUT_HELP = "Also write the result as .html, .md, .json or JUnit .xml. You can give several files."
 language_option = click.option(
     "--lang",
     type=click.Choice(LANGUAGES, case_sensitive=False),
@@ -21,8 +23,7 @@ language_option = click.option(
 )
 
 
-def _writable(context: click.Context, option: click.Parameter, paths: Sequence[Path]) -> Sequence[Path]:
-    """A name that cannot be written is refused now, and not after the measuring."""
+def require_known_formats(paths: Sequence[Path]) -> Sequence[Path]:
     from hccl_bench.report.document_formats import renderer_for
 
     for path in paths:
@@ -34,6 +35,14 @@ def _writable(context: click.Context, option: click.Parameter, paths: Sequence[P
     return paths
 
 
+def require_writable(paths: Sequence[Path]) -> None:
+    """For rank 0 to call before it measures. The other hosts need not have the folder."""
+    for path in paths:
+        nearest = next(each for each in (path, *path.absolute().parents) if os.path.exists(each))
+        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+            raise UserError(f"cannot write {path}; choose another --output")
+
+
 def output_options(function: Function) -> Function:
     """Gives a command the arguments `outputs` and `lang`."""
     output = click.option(
@@ -42,8 +51,8 @@ def output_options(function: Function) -> Function:
         metavar="FILE",
         multiple=True,
         type=click.Path(path_type=Path),
-        callback=_writable,
-        help="Also write the result as .html, .md, .json or JUnit .xml. You can give several files.",
+        callback=lambda context, option, paths: require_known_formats(paths),
+        help=OUTPUT_HELP,
     )
     return output(language_option(function))
 
@@ -58,3 +67,9 @@ def write_documents(make: Callable[[], "Document"], outputs: Sequence[Path], lan
         with speaking(lang if render in (as_html, as_markdown) else "en"):
             write_output(path, render(make()))
         tell(f"wrote {path}")
+
+
+def emit_document(document: "Document", output_format: str) -> None:
+    from hccl_bench.report.document_formats import as_json, as_text
+
+    emit(as_json(document) if output_format == "json" else as_text(document))

@@ -7,6 +7,7 @@ from hccl_bench.analysis.compare import CaseVerdict, Comparison, Unmeasured
 from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.model.case import CURVE_FIELDS, Curve
 from hccl_bench.model.result import Result, by_curve
+from hccl_bench.report.language import tr
 from hccl_bench.report.terminal import size_range
 from hccl_bench.report.text import columns, number_columns, paragraphs, wrap
 
@@ -17,7 +18,7 @@ _FIRST_AXES = (
 _HEADLINES = {"regression": "Regression", "inconclusive": "Inconclusive", "no_regression": "No regression"}
 
 
-def _change(ratio: float) -> str:
+def format_change(ratio: float) -> str:
     return f"{round((ratio - 1) * 100):+d}%"
 
 
@@ -26,7 +27,7 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
     for curve in comparison.curves:
         sizes = size_range(curve.stretch[0].row.size_bytes, curve.stretch[-1].row.size_bytes)
         verdict = curve.verdict.upper() if curve.verdict == "slower" else curve.verdict
-        cells.append([verdict, _change(curve.ratio), sizes, curve.cases[0].row.curve.title()])
+        cells.append([verdict, format_change(curve.ratio), sizes, curve.cases[0].row.curve.title()])
     blocks = [columns(["verdict", "time", "sizes", "curve"], cells, "<><<")] if cells else []
     for curve in comparison.curves:
         changed = [case for case in curve.cases if case.verdict != "same"]
@@ -36,7 +37,7 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
                     format_size(c.row.size_bytes),
                     format_number(c.base_us),
                     format_number(c.new_us),
-                    _change(c.new_us / c.base_us),
+                    format_change(c.new_us / c.base_us),
                     c.verdict,
                 ]
                 for c in changed
@@ -56,8 +57,23 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
     if comparison.differences:
         changes = (f"{name}: {old} -> {new}" for name, (old, new) in comparison.differences.items())
         blocks.append(["What else differs", *(line for change in changes for line in wrap(change, "  "))])
-    notes = [line for note in comparison.notes for line in wrap(f"Note: {note}.")]
+    notes = [line for note in comparison_notes(comparison) for line in wrap(f"Note: {note}.")]
     return paragraphs([*blocks, notes, wrap(conclusion(comparison, threshold))])
+
+
+def comparison_notes(comparison: Comparison) -> list[str]:
+    notes = []
+    if comparison.drift_unknown:
+        notes.append(
+            tr("with one run a side, drift between runs is unknown; give several, joined by commas, to measure it")
+        )
+    if comparison.timing_unknown:
+        notes.append(tr("some database rows are of unknown timing; make sure that both sides were timed alike"))
+    if comparison.failed_without_base == 1:
+        notes.append(tr("the new side failed 1 case that the base has no time for either"))
+    elif count := comparison.failed_without_base:
+        notes.append(tr("the new side failed {count:,} cases that the base has no time for either", count=count))
+    return notes
 
 
 def conclusion(comparison: Comparison, threshold: float) -> str:
@@ -162,7 +178,7 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
         "curves": _judged_curves(comparison),
         "cases": case_records(comparison),
         "differences": comparison.differences,
-        "notes": comparison.notes,
+        "notes": comparison_notes(comparison),
         "outcome": comparison.outcome,
         "doubts": comparison.doubts,
     }

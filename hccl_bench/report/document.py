@@ -60,7 +60,17 @@ class Details:
     open: bool = False
 
 
-Block = Heading | Paragraph | Bullets | Table | Facts | Code | Plot | Details
+@dataclass(frozen=True)
+class Figures:
+    """A section of plots with their headings. Only a page shows it."""
+
+    heading: str
+    blocks: Sequence["Block"]
+
+
+Block = Heading | Paragraph | Bullets | Table | Facts | Code | Plot | Details | Figures
+Outcome = Literal["passed", "failed", "skipped"]
+Tone = Literal["good", "bad", "unsure"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,7 @@ class Check:
     """One test case of JUnit XML."""
 
     name: str
-    outcome: Literal["passed", "failed", "skipped"]
+    outcome: Outcome
     message: str = ""
 
 
@@ -77,6 +87,6 @@ class Document:
     title: str
     blocks: Sequence[Block]
     verdict: str = ""  # first on a page, and last in a terminal
-    tone: Literal["good", "bad", "unsure"] = "good"
+    tone: Tone = "good"
     checks: Sequence[Check] = ()
     data: Mapping[str, Any] = field(default_factory=dict)  # the JSON form

@@ -23,7 +23,7 @@ def _text_lines(block: Block) -> list[str]:
         case Bullets(items):
             return [line for item in items for line in wrap(f"- {item}")]
         case Table(header, rows, align):
-            return columns(header, rows, align)
+            return columns(list(map(printable, header)), rows, align)
         case Facts(values):
             return [line for name, value in values.items() for line in wrap(f"{name}: {value}")]
         case Code(text):

@@ -4,18 +4,22 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import date2num, num2date
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
+from numpy.typing import NDArray
 
 from hccl_bench.base.errors import UserError, printable
 from hccl_bench.base.units import format_size
 from hccl_bench.model.result import Result
-from hccl_bench.report.panels import Panel, size_panels
+from hccl_bench.report.language import tr
+from hccl_bench.report.panels import COLOURS, Panel, size_panels
 from hccl_bench.store.run_folder import Dataset
 
 MAX_EXPORTED_PANELS = 40
@@ -108,7 +112,7 @@ def heat_map_svg(ranks: Sequence[int], ratios: Mapping[tuple[int, int], float]) 
     with matplotlib.rc_context(_STYLE | {"axes.grid": False}):
         figure = Figure((5.6, 4.6), layout="constrained")
         axes = figure.add_subplot()
-        top = max(2.0, *ratios.values())
+        top = max([2.0, *ratios.values()])
         image = axes.imshow(
             grid,
             cmap=matplotlib.colormaps["YlOrRd"].with_extremes(bad="#eeeeee"),
@@ -119,7 +123,7 @@ def heat_map_svg(ranks: Sequence[int], ratios: Mapping[tuple[int, int], float]) 
         ticks = range(0, len(grid), -(-len(grid) // 16))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_ticks(ticks, [str(ranks[tick * cell]) for tick in ticks])
-            axis.set_label_text("rank")
+            axis.set_label_text(tr("rank"))
         for (row, column), ratio in np.ndenumerate(grid if len(grid) <= 12 else grid[:0]):
             if not np.isnan(ratio):
                 axes.text(
@@ -130,7 +134,60 @@ def heat_map_svg(ranks: Sequence[int], ratios: Mapping[tuple[int, int], float]) 
                     va="center",
                     color="white" if ratio > 0.7 * top else "black",
                 )
-        figure.colorbar(image, label="time over the tier's usual")
+        figure.colorbar(image, label=tr("time over the tier's usual"))
+        return _inline(figure)
+
+
+def _ratio_scale(axes: Axes, label: str) -> None:
+    """For logarithms of ratios, so that twice and half the time are equally far from 1."""
+    bottom, top = axes.get_ylim()
+    span = top - bottom
+    if span > 2:
+        marks = [2.0 ** (power * math.ceil(span / 5)) for power in range(-20, 21)]
+    elif span > 0.9:
+        marks = [0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 7]
+    else:
+        marks = [step / (10 if span > 0.4 else 20) for step in range(1, 60)]
+    marks = [mark for mark in marks if bottom <= math.log(mark) <= top]
+    axes.set_yticks(np.log(marks), [f"{mark:.3g}" for mark in marks])
+    axes.set_ylabel(label)
+
+
+def ratio_svg(curves: Sequence[Mapping[int, float]], threshold: float) -> str:
+    """Each curve maps sizes to the new time over the base's, and has the next of COLOURS."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((9.6, 2.7))
+        axes = figure.add_axes((0.075, 0.17, 0.905, 0.8))
+        axes.axhspan(-math.log1p(threshold), math.log1p(threshold), color="#000000", alpha=0.07, linewidth=0)
+        axes.axhline(0, color="#555555", linewidth=0.8)
+        for ratios, colour in zip(curves, COLOURS, strict=False):
+            x, y = np.log2(np.array(list(ratios), float)), np.log(list(ratios.values()))
+            axes.plot(x, y, color=colour, marker="o", markersize=3, linewidth=1.3)
+        sizes = sorted({size for ratios in curves for size in ratios})
+        ticks = sizes if len(sizes) <= 7 else _powers(sizes[0], sizes[-1], 2, 16) or [sizes[0], sizes[-1]]
+        axes.set_xticks(np.log2(np.array(ticks, float)), list(map(format_size, ticks)))
+        axes.set_xlabel(tr("size (bytes)"))
+        _ratio_scale(axes, tr("new time over base"))
+        return _inline(figure)
+
+
+def trend_svg(dates: Sequence[datetime], levels: NDArray[np.float64], steps: Sequence[int]) -> str:
+    """`levels` has a row of logarithms for each date, and a column for each line. `steps` are places in `dates`."""
+    days = np.asarray(date2num([date.replace(tzinfo=None) for date in dates]))
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((9.6, 2.4))
+        axes = figure.add_axes((0.075, 0.17, 0.905, 0.8))
+        for line, colour in zip(levels.T, COLOURS, strict=False):
+            known, marker = ~np.isnan(line), "o" if len(dates) <= 60 else ""
+            axes.plot(days[known], line[known], color=colour, marker=marker, markersize=2.5, linewidth=1.1)
+        for step in steps:
+            axes.axvline(days[step], color="#9c0018", linestyle="--", linewidth=1)
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(min(bottom, -0.12), max(top, 0.12))  # or a steady curve's noise would fill the plot
+        ticks = np.unique(np.linspace(days.min(), days.max(), min(len(days), 7)))
+        pattern = "%Y-%m-%d" if days.max() - days.min() >= len(ticks) - 1 else "%m-%d %H:%M"
+        axes.set_xticks(ticks, [num2date(tick).strftime(pattern) for tick in ticks])
+        _ratio_scale(axes, tr("time over its median"))
         return _inline(figure)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.store.database.folder import find_folder, holds_database, open_database
 from hccl_bench.store.results_csv import read_results
 from hccl_bench.store.run_folder import RESULTS_FILE, RUN_FILE, Dataset, read_run
@@ -57,3 +58,11 @@ def open_datasets(paths: Iterable[Path]) -> list[Dataset]:
     for dataset in datasets:
         dataset.label = str(dataset.path) if names[dataset.name] > 1 else dataset.name
     return datasets
+
+
+def rank_locations(run: Dataset) -> dict[int, RankLocation]:
+    """Empty for databases and imported logs, which do not say where each rank ran."""
+    try:
+        return {each["rank"]: RankLocation(**each) for each in run.info.get("plan", {}).get("seats", ())}
+    except (KeyError, TypeError, AttributeError):
+        raise UserError(f"{run.path / RUN_FILE}: the plan is damaged; restore the file from a copy") from None

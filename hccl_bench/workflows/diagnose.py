@@ -1,14 +1,17 @@
 """Diagnosing the ranks of a job."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
+from hccl_bench.analysis.stored_diagnosis import evidence
 from hccl_bench.base.errors import ExitCode, Stop, UserError
+from hccl_bench.measure.loop import Loop
 from hccl_bench.model.case import Case
+from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import Request, resolve_request
-from hccl_bench.report.findings import verdict
+from hccl_bench.report.findings import notes, verdict
+from hccl_bench.store.run_folder import Dataset
 from hccl_bench.workflows.examination import Examination
 from hccl_bench.workflows.job import Job
 from hccl_bench.workflows.recording import Recording
@@ -19,8 +22,7 @@ _CPU_RANKS = 4
 
 @dataclass(frozen=True)
 class DiagnosisOutcome:
-    folder: Path
-    facts: dict[str, Any]  # `diagnosis` in run.json
+    run: Dataset
     exit_code: int
     error: Stop | None
 
@@ -30,33 +32,42 @@ def diagnosis_request(flags: dict[str, Any]) -> Request:
 
 
 def diagnose(job: Job, size_bytes: int | None, threshold: float | None) -> DiagnosisOutcome:
-    inventory, options = job.inventory, job.request.options
+    inventory = job.inventory
     world = len(inventory.locations) if inventory.locations else _CPU_RANKS
-    counts = options.sweeps[0].devices or (world,)
+    counts = job.request.options.sweeps[0].devices or (world,)
     if len(counts) > 1 or counts[0] < 2 or (inventory.launched and counts[0] != world):
         raise UserError("--devices must be one number, 2 or more; under a launcher, leave it out")
-    size_bytes = size_bytes or (_CPU_SIZE if inventory.on_cpu else _ACCELERATOR_SIZE)
-    sweep = options.sweeps[0].model_copy(update={"devices": counts, "sizes": (size_bytes,)})
-    request = replace(job.request, options=options.model_copy(update={"sweeps": (sweep,)}))
-    plan = make_plan(request, inventory, job.topology)
-    template = plan.rows.pop()
-    if template.status == "skipped":
-        raise UserError(f"cannot diagnose: {template.reason}")
+    plan, template = diagnosis_plan(job, job.request, counts[0], size_bytes)
     writer = job.new_run(plan, "diagnose")
     job.observer.say(f"examining {len(plan.locations)} ranks; run folder {writer.folder}")
     with Recording(job, writer) as recording:
-        recording.facts["diagnosis"] = facts = _examine(recording, template.case, threshold)
+        recording.facts["diagnosis"] = facts = examine(recording.loop, template, threshold)
         recording.exit_code = ExitCode.FINDING if facts["findings"] else ExitCode.OK
-    return DiagnosisOutcome(writer.folder, recording.facts.get("diagnosis", {}), recording.exit_code, recording.stopped)
+    run = Dataset(writer.folder, writer.results(), writer.info, plan.topology)
+    return DiagnosisOutcome(run, recording.exit_code, recording.stopped)
 
 
-def _examine(recording: Recording, template: Case, threshold: float | None) -> dict[str, Any]:
-    plan = recording.loop.plan
-    found = Examination(recording.loop, template, threshold).run()
+def diagnosis_plan(job: Job, request: Request, ranks: int, size_bytes: int | None = None) -> tuple[Plan, Case]:
+    """A plan without cases, and the exchange over all ranks from which the examination makes its own."""
+    size_bytes = size_bytes or (_CPU_SIZE if job.inventory.on_cpu else _ACCELERATOR_SIZE)
+    sweep = request.options.sweeps[0].model_copy(update={"devices": (ranks,), "sizes": (size_bytes,)})
+    request = replace(request, options=request.options.model_copy(update={"sweeps": (sweep,)}))
+    plan = make_plan(request, job.inventory, job.topology)
+    template = plan.rows.pop()
+    if template.status == "skipped":
+        raise UserError(f"cannot diagnose: {template.reason}")
+    return plan, template.case
+
+
+def examine(loop: Loop, template: Case, threshold: float | None) -> dict[str, Any]:
+    """`diagnosis` in run.json."""
+    plan = loop.plan
+    found = Examination(loop, template, threshold).run()
     return {
         "findings": [{"kind": each.kind, "ranks": each.ranks, "ratio": each.ratio} for each in found.findings],
         "verdict": verdict(found, plan.location_of),
-        "notes": found.notes,
+        "notes": notes(found, plan.location_of),
         "ranks": plan.in_grid_order(template.ranks),
         "links": [[*link, round(ratio, 3)] for link, ratio in found.ratios.items()],
+        "evidence": evidence(found),
     }

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, replace
 
 from hccl_bench.analysis.diagnosis import Diagnosis, Finding, Network, diagnose_links, diagnose_stalls, late_ranks
-from hccl_bench.analysis.pairings import ALL_PAIRS_UP_TO, Link, machine_turns, pair_rounds
+from hccl_bench.analysis.pairings import Link, machine_turns, pair_rounds
 from hccl_bench.base.errors import Fault
-from hccl_bench.base.units import name_ranks
 from hccl_bench.hardware.topology import tier_of
 from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.measure.loop import Loop
 from hccl_bench.model.case import Case
-from hccl_bench.model.result import Measurement, Result, timed
+from hccl_bench.model.result import Measurement, Result, bandwidth_gb_s, timed
 
 # On the CPU and on accelerators. CPU ranks share cores, and so differ more when all is well.
 _SLOW_RATIO = {True: 2.0, False: 1.3}
@@ -31,6 +30,7 @@ class Examination:
         plan, on_cpu = self.loop.plan, runs_on_cpu(self.loop.plan.backend)
         self.loop.sampler.compare_with_lone = False
         self._wrong: list[Result] = []
+        self._bandwidths: dict[Link, float] = {}
         hosts = {location.rank: location.host for location in plan.locations}
         late = self._late_ranks(self.template.ranks, _LATE_US[on_cpu])  # this also starts the workers
         stalls = diagnose_stalls(hosts, _STALL_RATIO[on_cpu], self._stalled_shares)
@@ -49,18 +49,15 @@ class Examination:
             self.threshold or _SLOW_RATIO[on_cpu],
         )
         findings, ratios = diagnose_links(network, times, self._alone)
-        notes = [
-            f"tier {tier} has a single link, with nothing to compare it to"
-            for tier, links in network.by_tier(times).items()
-            if len(links) == 1
-        ]
-        if len(set(network.hosts.values())) == 2:
-            notes.append("with two hosts, a slow host cannot be told from a normal network; add a third")
-        if len(plan.locations) > ALL_PAIRS_UP_TO:
-            notes.append(f"above {ALL_PAIRS_UP_TO} ranks the pairs are a sample, which can miss a single slow link")
-        if paired != self.template.ranks:
-            notes.append(f"the links of {name_ranks(stalling)} were not measured; cure the stalls, then diagnose again")
-        return Diagnosis(stalls + findings + late, ratios, notes, self._wrong)
+        return Diagnosis(
+            findings=stalls + findings + late,
+            ratios=ratios,
+            tiers=dict(network.tiers),
+            bandwidths=self._bandwidths,
+            size_bytes=self.template.size_bytes,
+            wrong=self._wrong,
+            left_out=sorted(stalling) if paired != self.template.ranks else [],
+        )
 
     def _stalled_shares(self) -> dict[int, float]:
         shares: dict[int, float] = {}
@@ -99,6 +96,8 @@ class Examination:
         times = {(row.ranks[0], row.ranks[1]): row.time_us for row in self._measure(sets)}
         fastest: dict[int, float] = {}
         for link, time in times.items():
+            rate = bandwidth_gb_s(self.template.size_bytes, time)
+            self._bandwidths[link] = max(rate, self._bandwidths.get(link, 0))
             fastest[self._tier(link)] = min(time, fastest.get(self._tier(link), time))
         return {
             link: max(time - max(self._delays.get(end, 0) for end in link), fastest[self._tier(link)])

@@ -1,0 +1,136 @@
+"""A diagnosis as a document, and its links as blocks for other documents."""
+
+from statistics import median
+from typing import Any
+
+from hccl_bench.analysis.diagnosis import Diagnosis
+from hccl_bench.analysis.stored_diagnosis import read_diagnosis
+from hccl_bench.base.units import format_number, format_size
+from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.report import findings
+from hccl_bench.report.document import Block, Bullets, Check, Details, Document, Heading, Paragraph, Plot, Table
+from hccl_bench.report.findings import Locations
+from hccl_bench.report.language import tr
+from hccl_bench.report.run_blocks import cpu_notice, hosts_and_versions, repeating_command
+from hccl_bench.store.datasets import rank_locations
+from hccl_bench.store.run_folder import Dataset
+
+MAX_LISTED_LINKS = 500
+_CHECKS = {
+    "host": "no host is slow",
+    "rank": "no rank is slow",
+    "link": "no link is slow",
+    "late": "no rank is late",
+    "stall": "no rank stalls",
+}
+
+
+def diagnosis_data(run: Dataset) -> dict[str, Any]:
+    if (diagnosis := read_diagnosis(run)) is None:
+        return {"run": str(run.path), "error": run.info.get("error")}
+    locations = rank_locations(run)
+    links = [
+        {
+            "ranks": link,
+            "hosts": [locations[rank].host for rank in link],
+            "tier": diagnosis.tiers[link],
+            "gb_s": diagnosis.bandwidths[link],
+            "ratio": ratio,
+        }
+        for link, ratio in diagnosis.ratios.items()
+    ]
+    stored = {name: run.info["diagnosis"].get(name) for name in ("findings", "verdict", "notes")}
+    return stored | {"run": str(run.path), "links": links}
+
+
+def diagnosis_document(run: Dataset) -> Document:
+    title, data = tr("Diagnosis"), diagnosis_data(run)
+    about = [*hosts_and_versions([run]), Heading(tr("How to repeat this")), *repeating_command(run)]
+    if (diagnosis := read_diagnosis(run)) is None:
+        verdict = tr("The diagnosis did not finish: {error}.", error=data["error"])
+        return Document(title, about, verdict, "bad", [Check("the diagnosis finishes", "failed", verdict)], data)
+    locations = rank_locations(run)
+    sentences = findings.verdict(diagnosis, locations)
+    several = len(sentences) > 1
+    blocks = [
+        *([Bullets(sentences)] if several else []),
+        *cpu_notice([run]),
+        Heading(tr("Links")),
+        *link_blocks(diagnosis, locations),
+        Heading(tr("What was measured")),
+        *about,
+    ]
+    return Document(
+        title,
+        blocks,
+        tr("The diagnosis found {count} problems.", count=len(sentences)) if several else sentences[0],
+        "bad" if diagnosis.findings or diagnosis.wrong else "good",
+        _checks(diagnosis, locations),
+        data,
+    )
+
+
+def _checks(diagnosis: Diagnosis, locations: Locations) -> list[Check]:
+    """The same test cases every time, so that a CI server can follow each of them."""
+    found = {
+        name: [findings.sentence(finding, locations) for finding in diagnosis.findings if finding.kind == kind]
+        for kind, name in _CHECKS.items()
+    }
+    found["the data is right"] = findings.verdict(diagnosis, locations)[: len(diagnosis.wrong)]
+    return [Check(name, "failed" if said else "passed", " ".join(said)) for name, said in found.items()]
+
+
+def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
+    by_tier: dict[int, list[float]] = {}
+    for link, tier in diagnosis.tiers.items():
+        by_tier.setdefault(tier, []).append(diagnosis.bandwidths[link])
+    tiers = [
+        [str(tier), f"{len(rates):,}", *map(format_number, (min(rates), median(rates), max(rates)))]
+        for tier, rates in sorted(by_tier.items())
+    ]
+    links = sorted(diagnosis.ratios, key=lambda link: -diagnosis.ratios[link])[:MAX_LISTED_LINKS]
+    blamed = {link for finding in diagnosis.findings for link in finding.links}
+    listed = Table(
+        [tr("one end"), tr("other end"), tr("tier"), "GB/s", tr("time over the tier's usual")],
+        [
+            [
+                *(_end(locations[rank]) for rank in link),
+                str(diagnosis.tiers[link]),
+                format_number(diagnosis.bandwidths[link]),
+                f"{diagnosis.ratios[link]:.2f}",
+            ]
+            for link in links
+        ],
+        "<<>>>",
+        [place for place, link in enumerate(links) if link in blamed],
+    )
+    if len(links) < len(diagnosis.ratios):
+        summary = tr("The {count} slowest links (the JSON form has all of them)", count=len(links))
+    else:
+        summary = tr("Every link, with the slowest first")
+    return [
+        Paragraph(
+            tr(
+                "The two ends of each link sent each other {size} bytes at the same time. GB/s is for one direction.",
+                size=format_size(diagnosis.size_bytes),
+            )
+        ),
+        Table([tr("tier"), tr("links"), tr("slowest GB/s"), tr("median GB/s"), tr("fastest GB/s")], tiers, ">>>>>"),
+        *(Paragraph(tr("Note: {note}.", note=note), quiet=True) for note in findings.notes(diagnosis, locations)),
+        Details(summary, [listed], open=True),
+        Plot(
+            lambda: _heat_map(diagnosis, locations), tr("A darker cell is a slower link. Grey pairs were not measured.")
+        ),
+    ]
+
+
+def _end(location: RankLocation) -> str:
+    if location.physical is None:
+        return tr("{host}, rank {rank}", host=location.host, rank=location.rank)
+    return tr("{host}, device {device} (rank {rank})", host=location.host, device=location.physical, rank=location.rank)
+
+
+def _heat_map(diagnosis: Diagnosis, locations: Locations) -> str:
+    from hccl_bench.report.plots import heat_map_svg
+
+    return heat_map_svg(sorted(locations, key=lambda rank: locations[rank].place), diagnosis.ratios)

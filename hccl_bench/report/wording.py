@@ -1,0 +1,21 @@
+"""Small phrases that several documents share."""
+
+from hccl_bench.base.units import format_size
+from hccl_bench.report.document import Tone
+from hccl_bench.report.language import tr
+
+OUTCOME_TONES: dict[str, Tone] = {"regression": "bad", "inconclusive": "unsure", "no_regression": "good"}
+
+
+def headline(outcome: str) -> str:
+    return {"regression": tr("Regression."), "inconclusive": tr("Inconclusive.")}.get(outcome, tr("No regression."))
+
+
+def change_word(verdict: str) -> str:
+    return {"slower": tr("slower"), "faster": tr("faster"), "same": tr("same"), "unsure": tr("unsure")}[verdict]
+
+
+def size_span(first: int, last: int) -> str:
+    if first == last:
+        return format_size(first)
+    return tr("{first} to {last}", first=format_size(first), last=format_size(last))

@@ -1,0 +1,63 @@
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.cli.documents import require_known_formats, require_writable, write_documents
+from hccl_bench.report import document as blocks
+from hccl_bench.report import document_formats as formats
+from hccl_bench.report import language
+
+ODD = "<i>a|b</i> & *c* [d](e) `f` \x1b[31m"
+
+
+def holding(text):
+    inner = [blocks.Heading(text), blocks.Paragraph(text), blocks.Bullets([text]), blocks.Facts({text: text})]
+    inner += [blocks.Table([text, "n"], [[text, "1"]], "<>", [0]), blocks.Code(f"{text}\n```")]
+    plot = blocks.Plot(lambda: "<svg></svg>", text, [(text, "#000")])
+    checks = [blocks.Check(text, outcome, text) for outcome in ("passed", "failed", "skipped")]
+    folded = [blocks.Details(text, [blocks.Paragraph("folded")]), blocks.Figures("only on a page", [plot])]
+    return blocks.Document(text, [*inner, *folded], text, "bad", checks, {"text": text})
+
+
+def tags(page):
+    parser, found = HTMLParser(), []
+    parser.handle_starttag = lambda tag, attributes: found.append(tag)
+    parser.feed(page)
+    return found
+
+
+def test_text_stays_text_in_every_format():
+    odd = holding(ODD)
+    assert tags(formats.as_html(odd)) == tags(formats.as_html(holding("plain"))) and "svg" in tags(formats.as_html(odd))
+    assert "\x1b" not in formats.as_text(odd) and json.loads(formats.as_json(odd)) == {"text": ODD}
+    prose, _, code = formats.as_markdown(odd).partition("````")
+    assert "<i>" not in prose and r"a\|b" in prose and r"\[d\]" in prose and "<i>a|b</i>" in code
+    suite = ElementTree.fromstring(formats.as_junit(odd)).find("testsuite")
+    assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["3", "1", "1"]
+    assert suite.find("testcase/failure").get("message").startswith("<i>a|b</i> &")
+
+
+def test_each_format_shows_what_it_can():
+    shown = [render(holding("x")) for render in (formats.as_text, formats.as_markdown, formats.as_html)]
+    assert ["folded" in text for text in shown] == [False, True, True]
+    assert ["only on a page" in text for text in shown] == [False, False, True]
+
+
+def test_only_files_for_people_are_translated(monkeypatch):
+    monkeypatch.setattr(language, "catalog", lambda name: {"Title": "标题"})
+    paths = [Path("new/a.html"), Path("a.md"), Path("a.xml")]
+    write_documents(lambda: blocks.Document(language.tr("Title"), []), paths, "zh")
+    assert ["标题" in path.read_text(encoding="utf-8") for path in paths] == [True, True, False]
+
+
+def test_a_name_that_cannot_be_written_is_refused_early():
+    Path("file").touch()
+    require_writable([Path("new/folder/a.html")])
+    with pytest.raises(UserError, match="cannot write file/a"):
+        require_writable([Path("file/a.html")])
+    with pytest.raises(UserError, match="end the name with"):
+        require_known_formats([Path("a.pdf")])
