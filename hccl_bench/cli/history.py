@@ -1,0 +1,51 @@
+"""hccl-bench history"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from hccl_bench.base.errors import ExitCode, UserError
+from hccl_bench.base.parsers import parsed
+from hccl_bench.cli.common import format_option
+from hccl_bench.cli.documents import emit_document, output_options, write_documents
+
+
+@click.command(short_help="Follow each curve over the runs under a folder.")
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--tag", metavar="NAME=VALUE", multiple=True, help="Only the runs with this tag. You can give several.")
+@click.option("--check", is_flag=True, help="Judge the newest run against the earlier ones; exit 1 on a regression.")
+@click.option("--threshold", metavar="PERCENT", default="10", help="The smallest change that counts. Default 10.")
+@click.option("--strict", is_flag=True, help="With --check: also exit 1 if the result is inconclusive.")
+@format_option("json")
+@output_options
+def history(
+    folder: Path,
+    tag: Sequence[str],
+    check: bool,
+    threshold: str,
+    strict: bool,
+    output_format: str,
+    outputs: Sequence[Path],
+    lang: str,
+) -> int:
+    """List the runs under FOLDER, and say where a curve stepped and what changed there.
+
+    \b
+    Examples:
+      hccl-bench history results --output history.html
+      hccl-bench history results --tag cluster=east --check
+    """
+    from hccl_bench.analysis.history import follow
+    from hccl_bench.base.parsers import above
+    from hccl_bench.plan.tags import parse_tags
+    from hccl_bench.report.history_page import history_document
+    from hccl_bench.store.past_runs import read_past_runs
+
+    if strict and not check:
+        raise UserError("--strict is for --check; give both")
+    percent, tags = parsed("--threshold", threshold, above(0)), parsed("--tag", tag, parse_tags)
+    followed = follow(*read_past_runs(folder, tags), percent / 100, check)
+    emit_document(history_document(followed, strict), output_format)
+    write_documents(lambda: history_document(followed, strict), outputs, lang)
+    return ExitCode.FINDING if followed.newest and followed.newest.fails(strict) else ExitCode.OK

@@ -1,0 +1,154 @@
+"""The runs under a folder, read quickly: only the columns that a history needs, and no `Result` for each row."""
+
+import io
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hccl_bench.base.csv_table import MAX_TABLE_BYTES, unescape
+from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import read_text
+from hccl_bench.model.case import CURVE_FIELDS, Curve
+from hccl_bench.model.result import COLUMNS, STATUSES, result_from
+from hccl_bench.operations.dtypes import DTYPES
+from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.store.datasets import runs_under
+from hccl_bench.store.run_folder import RESULTS_FILE, RUN_FILE, Dataset, read_info, read_run
+
+_NEEDED = ("collective", "dtype", "num_devices", "size_bytes", "time_us", "status")
+_KNOWN: dict[str, Collection[str]] = {"collective": OPERATIONS, "dtype": DTYPES}
+_WHOLE = ("root", "num_devices", "topology_tier")
+_LOWER_CASE = ("reduce_op", "timing", "groups", "cache")
+
+
+class Rows(NamedTuple):
+    """A run's rows, column by column."""
+
+    curves: Sequence[Curve]  # each of them once
+    curve: NDArray[np.intp]  # places in `curves`
+    size_bytes: NDArray[np.int64]
+    time_us: NDArray[np.float64]  # NaN unless the row is ok
+    status: NDArray[np.intp]  # places in STATUSES
+
+    def count(self, status: str) -> int:
+        return int((self.status == STATUSES.index(status)).sum())
+
+
+@dataclass(frozen=True)
+class PastRun:
+    about: Dataset  # with neither rows nor a plan
+    started: datetime
+    rows: Rows
+
+    @property
+    def name(self) -> str:
+        return self.about.name
+
+
+@dataclass(frozen=True)
+class DamagedRun:
+    folder: Path
+    problem: str
+    started: datetime  # or, if that is lost, when run.json was last written
+
+
+def read_past_runs(folder: Path, tags: Mapping[str, str]) -> tuple[list[PastRun], list[DamagedRun]]:
+    """The runs that have all these tags, oldest first, and those that cannot be read."""
+    if not folder.is_dir():
+        raise UserError(f"{folder}: no such folder")
+    if not (paths := runs_under(folder)):
+        raise UserError(f"{folder} holds no run folder; name the folder above your runs, such as results")
+    runs, damaged, seen_tags = [], [], set[str]()
+    for path in paths:
+        started = None
+        try:
+            info = read_info(path)
+            info.pop("plan", None)  # most of the file, and of the memory
+            name = path.relative_to(folder).as_posix() if path != folder else ""
+            about = Dataset(path, [], info, label=name)
+            seen_tags |= {f"{tag}={value}" for tag, value in about.facts("tags").items()}
+            if tags.items() <= about.facts("tags").items():
+                started = _started(about)
+                runs.append(PastRun(about, started, _rows(path, info)))
+        except (UserError, OSError) as error:
+            written = (path / RUN_FILE).lstat().st_mtime
+            damaged.append(DamagedRun(path, str(error), started or datetime.fromtimestamp(written).astimezone()))
+    if not runs and damaged:
+        raise UserError(f"no run under {folder} can be read; the first: {damaged[0].problem}")
+    if not runs:
+        have = f"they have {', '.join(sorted(seen_tags)[:20])}" if seen_tags else "none has a tag"
+        raise UserError(f"no run under {folder} has the tags that you gave; {have}")
+    return sorted(runs, key=lambda run: run.started), damaged
+
+
+def _started(run: Dataset) -> datetime:
+    try:
+        started = datetime.fromisoformat(run.info["started"].replace("Z", "+00:00"))
+        return started if started.tzinfo else started.astimezone()
+    except (KeyError, AttributeError, ValueError, OverflowError):
+        raise UserError(f"{run.path / RUN_FILE}: 'started' is not a date; restore the file from a copy") from None
+
+
+def _rows(folder: Path, info: Mapping[str, Any]) -> Rows:
+    if info.get("status") != "running" and (folder / RESULTS_FILE).exists():
+        text = read_text(folder / RESULTS_FILE, MAX_TABLE_BYTES)
+        try:
+            return _as_written(text)
+        except (ValueError, OverflowError):
+            pass  # a spreadsheet has saved it, or it is damaged; the ordinary reader knows which
+    rows = read_run(folder).rows
+    times = [row.time_us if row.status == "ok" else None for row in rows]
+    return _columns([row.curve for row in rows], [row.size_bytes for row in rows], times, [row.status for row in rows])
+
+
+def _as_written(text: str) -> Rows:
+    """Raises ValueError unless the table is as hccl-bench writes it."""
+    titles = text.partition("\n")[0].split(",")
+    if not (set(_NEEDED) <= set(titles) <= set(COLUMNS) and len(set(titles)) == len(titles) and text.endswith("\n")):
+        raise ValueError
+    names = tuple(name for name in CURVE_FIELDS if name in titles)
+    frame = pd.read_csv(io.StringIO(text), usecols=list({*names, *_NEEDED}), dtype=object, na_filter=False)
+    # pandas pads and cuts rows without a word, so their widths are checked by counting commas outside quotes.
+    if frame.empty or "".join(text.split('"')[::2]).count(",") != (len(titles) - 1) * (len(frame) + 1):
+        raise ValueError
+    cells = {name: frame[name].tolist() for name in frame.columns}
+    curves = [_curve(names, values) for values in zip(*(cells[name] for name in names), strict=True)]
+    times = [float(time) if ok == "ok" else None for time, ok in zip(cells["time_us"], cells["status"], strict=True)]
+    rows = _columns(curves, list(map(int, cells["size_bytes"])), times, cells["status"])
+    measured = rows.time_us[rows.status == STATUSES.index("ok")]
+    if (rows.size_bytes <= 0).any() or not (np.isfinite(measured) & (measured > 0)).all():
+        raise ValueError
+    return rows
+
+
+@lru_cache(maxsize=1 << 14)
+def _curve(names: tuple[str, ...], cells: tuple[str, ...]) -> Curve:
+    values: dict[str, Any] = {name: unescape(cell) for name, cell in zip(names, cells, strict=True) if cell}
+    if (
+        any(cell != cell.strip() for cell in cells)
+        or any(values.get(name) not in known for name, known in _KNOWN.items())
+        or any(values[name] != values[name].lower() for name in _LOWER_CASE if name in values)
+        or int(values.get("num_devices", 0)) <= 0
+    ):
+        raise ValueError
+    values |= {name: int(values[name]) for name in _WHOLE if name in values}
+    values["ranks"] = tuple(map(int, values.get("ranks", "").split()))
+    return result_from(values | {"size_bytes": 1, "message_bytes": 1}).curve
+
+
+def _columns(curves: list[Curve], sizes: list[int], times: list[float | None], statuses: list[str]) -> Rows:
+    places: dict[Curve, int] = {}
+    return Rows(
+        curve=np.array([places.setdefault(curve, len(places)) for curve in curves], np.intp),
+        curves=list(places),
+        size_bytes=np.array(sizes, np.int64),
+        time_us=np.array(times, np.float64),
+        status=np.array(list(map(STATUSES.index, statuses)), np.intp),
+    )
