@@ -1,0 +1,120 @@
+"""hccl-bench accept"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hccl_bench.base.errors import ExitCode, UserError
+from hccl_bench.base.parsers import parsed
+from hccl_bench.cli import documents
+from hccl_bench.cli.common import emit, format_option, tell
+from hccl_bench.cli.flags import given, with_flags
+
+if TYPE_CHECKING:
+    from hccl_bench.analysis.acceptance import Acceptance
+    from hccl_bench.plan.scenario import Request
+
+_PATH = click.Path(path_type=Path)
+_DEFAULT_MARGIN = "10"
+
+
+@click.command(short_help="Give PASS or FAIL for each of a file's requirements.")
+@click.argument("requirements", required=False, type=_PATH)
+@click.argument("runs", metavar="[RUN]...", nargs=-1, type=_PATH)
+@click.option("--from", "good_run", metavar="RUN", type=_PATH, help="Write requirements from this known good run.")
+@click.option("--margin", metavar="PERCENT", help=f"With --from: how much worse may pass. Default {_DEFAULT_MARGIN}.")
+@click.option("--strict", is_flag=True, help="Also fail if the diagnosis finds something.")
+@click.option("--no-diagnosis", is_flag=True, help="Measure only the requirements.")
+@with_flags("backend", "npus", "device_ids", "config", "grid", "rank_table", "device_name")
+@with_flags("precision", "time_budget", "tag", "out", "timeout", "keep_going")
+@format_option("json")
+@click.option("--output", "outputs", metavar="FILE", multiple=True, type=_PATH, help=documents.OUTPUT_HELP)
+@documents.language_option
+def accept(
+    requirements: Path | None,
+    runs: tuple[Path, ...],
+    good_run: Path | None,
+    margin: str | None,
+    strict: bool,
+    no_diagnosis: bool,
+    output_format: str,
+    outputs: Sequence[Path],
+    lang: str,
+    **flags: Any,
+) -> int:
+    """Measure what the file REQUIREMENTS asks for, diagnose the ranks, and exit 1 unless every requirement is met.
+
+    With RUN folders, imported logs or databases, judge those and measure nothing.
+
+    \b
+    Examples:
+      srun hccl-bench accept cluster.yaml --output acceptance.html
+      hccl-bench accept cluster.yaml results/monday
+      hccl-bench accept --from results/good --margin 10 --output cluster.yaml
+    """
+    flags = given(flags)
+    if (runs or good_run) and (flags or no_diagnosis):
+        flag = next(iter(flags), "no_diagnosis").replace("_", "-")
+        raise UserError(f"--{flag} is for measuring, and stored runs are not measured again; leave it out")
+    if good_run:
+        if requirements:
+            raise UserError(f"--from writes requirements and judges nothing; to save them, use --output {requirements}")
+        return _write_requirements(good_run, margin or _DEFAULT_MARGIN, outputs)
+    if margin:
+        raise UserError("--margin is for --from; to judge with another margin, change the limits in the file")
+    if not requirements:
+        raise UserError("name a requirements file, or write one with 'hccl-bench accept --from RUN --output FILE.yaml'")
+    documents.require_known_formats(outputs)
+
+    def show(acceptance: "Acceptance") -> None:
+        from hccl_bench.report.acceptance_page import acceptance_document
+
+        documents.emit_document(acceptance_document(acceptance), output_format)
+        documents.write_documents(lambda: acceptance_document(acceptance), outputs, lang)
+
+    from hccl_bench.plan.requirements import read_requirements
+
+    if runs:
+        from hccl_bench.analysis.acceptance import judge_runs
+        from hccl_bench.store.datasets import open_datasets
+
+        show(acceptance := judge_runs(read_requirements(requirements), open_datasets(runs), strict))
+        return ExitCode.OK if acceptance.passed else ExitCode.FINDING
+
+    from hccl_bench.cli.measuring import leading
+    from hccl_bench.workflows import accept as workflow
+
+    request: Request | UserError
+    try:
+        file = read_requirements(requirements)
+        request = file.request(flags)
+    except UserError as error:
+        request = error  # reported once the ranks have met, since only rank 0's host needs the file
+    with leading(flags, request) as job:
+        documents.require_writable(outputs)
+        outcome = workflow.accept(job, file, not no_diagnosis, strict)
+        show(outcome.acceptance)
+        return outcome.exit_code
+
+
+def _write_requirements(folder: Path, margin: str, outputs: Sequence[Path]) -> int:
+    from hccl_bench.analysis.baseline import baseline
+    from hccl_bench.base.files import write_output
+    from hccl_bench.base.parsers import above
+    from hccl_bench.base.units import plural
+    from hccl_bench.store.datasets import open_dataset
+
+    percent = parsed("--margin", margin, above(0, 99))
+    if unfit := [path for path in outputs if path.suffix.lower() not in (".yaml", ".yml")]:
+        raise UserError(f"cannot write requirements to {unfit[0]}; end the name with .yaml")
+    written = baseline(open_dataset(folder), percent / 100)
+    for path in outputs:
+        write_output(path, written.text)
+        tell(f"wrote {plural(written.requirements, 'requirement')} to {path}")
+    if not outputs:
+        emit(written.text)
+    for note in written.notes:
+        tell(f"note: {note}")
+    return ExitCode.OK

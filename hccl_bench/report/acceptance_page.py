@@ -1,0 +1,237 @@
+"""An acceptance as a document that can be sent to a vendor."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from hccl_bench.analysis.acceptance import Acceptance, Reading, Verdict, severity, worst
+from hccl_bench.base.units import format_size
+from hccl_bench.model.case import CURVE_FIELDS
+from hccl_bench.report import findings
+from hccl_bench.report.diagnosis_page import diagnosis_data, link_blocks
+from hccl_bench.report.document import Block, Bullets, Check, Code, Details, Document, Heading, Paragraph, Table, Tone
+from hccl_bench.report.language import tr
+from hccl_bench.report.overview import provenance
+from hccl_bench.report.readings import case_title, explanation, figures, limit_text, pass_or_fail
+from hccl_bench.report.run_blocks import cpu_notice, hosts_and_versions, repeating_command
+from hccl_bench.store.datasets import rank_locations
+from hccl_bench.timing.modes import host_bound
+
+MAX_EXPLAINED, MAX_LISTED_READINGS = 20, 2000
+
+
+def acceptance_document(acceptance: Acceptance) -> Document:
+    description = acceptance.file.options.description
+    blocks: list[Block] = [
+        *([Paragraph(description)] if description else []),
+        *cpu_notice(acceptance.runs),
+        *_requirements(acceptance),
+        *_failures(acceptance),
+        *_hosts(acceptance),
+        *hosts_and_versions(acceptance.runs),
+        *_diagnoses(acceptance),
+        *_repeating(acceptance),
+    ]
+    tone: Tone = "bad" if not acceptance.passed else "unsure" if acceptance.findings else "good"
+    return Document(tr("Acceptance"), blocks, _verdict(acceptance), tone, list(_checks(acceptance)), _data(acceptance))
+
+
+def _verdict(acceptance: Acceptance) -> str:
+    met, total = sum(verdict.met for verdict in acceptance.verdicts), len(acceptance.verdicts)
+    verdict = pass_or_fail(acceptance.passed)
+    sentences = [tr("{verdict}. Requirements met: {met} of {total}.", verdict=verdict, met=met, total=total)]
+    if acceptance.wrong:
+        sentences.append(tr("Cases with wrong data: {count}.", count=len(acceptance.wrong)))
+    if acceptance.unfinished:
+        sentences.append(tr("The diagnosis did not finish."))
+    if acceptance.findings:
+        sentences.append(tr("Problems that the diagnosis found: {count}.", count=acceptance.findings))
+    return " ".join(sentences)
+
+
+def _worst_by_limit(verdict: Verdict) -> list[Reading]:
+    return [worst([each for each in verdict.readings if each.key == key]) for key in verdict.requirement.limits]
+
+
+def _requirement_text(verdict: Verdict, reading: Reading) -> str:
+    text = tr("{case}: {limit}", case=case_title(reading), limit=limit_text(reading))
+    if (count := len(verdict.readings) // len(verdict.requirement.limits)) > 1:
+        text = tr("{requirement} (the worst of {count})", requirement=text, count=count)
+    name = verdict.requirement.name
+    return f"{verdict.number}. {name}: {text}" if name else f"{verdict.number}. {text}"
+
+
+def _reading_table(rows: list[tuple[Reading, str]], last: str) -> Table:
+    return Table(
+        [tr("verdict"), tr("measured"), tr("95% interval"), tr("margin"), last],
+        [[pass_or_fail(reading.outcome == "met"), *figures(reading), text] for reading, text in rows],
+        "<>>><",
+        [place for place, (reading, _) in enumerate(rows) if reading.outcome != "met"],
+    )
+
+
+def _requirements(acceptance: Acceptance) -> Iterator[Block]:
+    failed_first = sorted(acceptance.verdicts, key=lambda verdict: verdict.met)
+    rows = [(each, _requirement_text(verdict, each)) for verdict in failed_first for each in _worst_by_limit(verdict)]
+    yield Heading(tr("Requirements"))
+    yield _reading_table(rows, tr("requirement"))
+    yield Paragraph(" ".join(_caveats(acceptance)), quiet=True)
+    every = [(verdict, reading) for verdict in failed_first for reading in verdict.readings]
+    if len(every) > len(rows):
+        listed = sorted(every, key=lambda each: each[1].outcome == "met")[:MAX_LISTED_READINGS]
+        rows = [(each, _reading_text(verdict, each, len(acceptance.runs) > 1)) for verdict, each in listed]
+        summary = tr("Each measurement ({shown:,} of {total:,})", shown=len(listed), total=len(every))
+        yield Details(summary, [_reading_table(rows, tr("requirement"))])
+
+
+def _reading_text(verdict: Verdict, reading: Reading, name_run: bool) -> str:
+    text = f"{verdict.number}. " + tr("{case}: {limit}", case=case_title(reading), limit=limit_text(reading))
+    return f"{text} ({reading.source.run.name})" if name_run and reading.source else text
+
+
+def _caveats(acceptance: Acceptance) -> Iterator[str]:
+    readings = [each for verdict in acceptance.verdicts for each in verdict.readings if each.value is not None]
+    rows = [each.source.row for each in readings if each.source]
+    yield tr("A requirement passes only if the whole interval meets its limit. A positive margin is to spare.")
+    if any(reading.interval is None for reading in readings):
+        yield tr("Rows without an interval are judged by their one value.")
+    if not all(row.checked for row in rows):
+        yield tr("The data of some rows was not checked.")
+    if any(map(host_bound, rows)):
+        yield tr("Some times are the host's time to launch the calls, so the links may be faster.")
+
+
+def _failures(acceptance: Acceptance) -> Iterator[Block]:
+    said = [
+        tr("Requirement {number}: {explanation}", number=verdict.number, explanation=text)
+        for verdict in acceptance.verdicts
+        for text in _explained(verdict)
+    ]
+    judged = {id(each.source.row) for verdict in acceptance.verdicts for each in verdict.readings if each.source}
+    said += [
+        tr("Wrong data in {case}: {reason}.", case=row.title(), reason=row.reason)
+        for row in acceptance.wrong
+        if id(row) not in judged
+    ]
+    said += [_unfinished(run.info.get("error")) for run in acceptance.unfinished]
+    if said:
+        more = [tr("There are {count:,} more.", count=len(said) - MAX_EXPLAINED)] if len(said) > MAX_EXPLAINED else []
+        yield Heading(tr("What failed"))
+        yield Bullets(said[:MAX_EXPLAINED] + more)
+
+
+def _unfinished(error: object) -> str:
+    return tr("The diagnosis did not finish: {error}.", error=error or tr("the run ended first"))
+
+
+def _explained(verdict: Verdict) -> list[str]:
+    """The worst reading of each kind of failure."""
+    kinds: dict[tuple[str, str], Reading] = {}
+    for reading in sorted(verdict.readings, key=severity):
+        if reading.outcome != "met":
+            kinds.setdefault((reading.outcome, reading.key), reading)
+    return list(dict.fromkeys(map(explanation, kinds.values())))
+
+
+def _hosts(acceptance: Acceptance) -> Iterator[Block]:
+    weakest = {host: min(found, key=lambda each: severity(each[1])) for host, found in acceptance.by_host().items()}
+    if not weakest:
+        return
+    ordered = sorted(weakest.items(), key=lambda each: severity(each[1][1]))
+    yield Heading(tr("Hosts"))
+    yield Table(
+        [tr("host"), tr("verdict"), tr("measured"), tr("95% interval"), tr("margin"), tr("weakest in")],
+        [
+            [
+                host,
+                pass_or_fail(reading.outcome == "met"),
+                *figures(reading),
+                f"{verdict.number}. {reading.case.collective}, {format_size(reading.case.size_bytes)}",
+            ]
+            for host, (verdict, reading) in ordered
+        ],
+        "<<>>><",
+        [place for place, (_, (_, reading)) in enumerate(ordered) if reading.outcome != "met"],
+    )
+
+
+def _diagnoses(acceptance: Acceptance) -> Iterator[Block]:
+    if not acceptance.diagnoses and not acceptance.unfinished:
+        yield Paragraph(tr("No diagnosis was run, so single links were not examined."), quiet=True)
+    for run, diagnosis in acceptance.diagnoses:
+        locations = rank_locations(run)
+        yield Heading(tr("Diagnosis of {run}", run=run.name) if len(acceptance.runs) > 1 else tr("Diagnosis"))
+        yield Bullets(findings.verdict(diagnosis, locations))
+        yield from link_blocks(diagnosis, locations)
+
+
+def _repeating(acceptance: Acceptance) -> Iterator[Block]:
+    file, (first, *others) = acceptance.file, acceptance.runs
+    if not others and first.info.get("requirements") == file.text:
+        command = repeating_command(first)
+    else:
+        command = [
+            Paragraph(tr("These are stored results. This command measures the requirements again.")),
+            Code(shlex.join(["hccl-bench", "accept", str(file.path)])),
+        ]
+    text: list[Block] = [Paragraph(tr("Save the requirements as {file}.", file=file.path)), Code(file.text.strip())]
+    yield Details(tr("How to repeat this"), [*text, *command], open=True)
+
+
+def _checks(acceptance: Acceptance) -> Iterator[Check]:
+    """One fails exactly when the verdict is FAIL."""
+    for verdict in acceptance.verdicts:
+        requirement = verdict.requirement
+        name = f"requirement {verdict.number}: {requirement.name or ', '.join(requirement.collectives)}"
+        said = _explained(verdict) or map(explanation, _worst_by_limit(verdict))
+        yield Check(name, "passed" if verdict.met else "failed", " ".join(said))
+    for host, found in acceptance.by_host().items():
+        weakest = worst([reading for _, reading in found])
+        yield Check(f"host {host}", "passed" if weakest.outcome == "met" else "failed", explanation(weakest))
+    wrong = [f"{row.title()}: {row.reason}" for row in acceptance.wrong[:MAX_EXPLAINED]]
+    yield Check("no data is wrong", "failed" if wrong else "passed", "; ".join(wrong))
+    said = [text for run, each in acceptance.diagnoses for text in findings.verdict(each, rank_locations(run))]
+    said += [_unfinished(run.info.get("error")) for run in acceptance.unfinished]
+    if acceptance.unfinished or (acceptance.strict and acceptance.findings):
+        yield Check("diagnosis", "failed", " ".join(said))
+    else:
+        yield Check("diagnosis", "passed" if said and not acceptance.findings else "skipped", " ".join(said))
+
+
+def _reading_data(reading: Reading) -> dict[str, Any]:
+    low, high = reading.interval or (None, None)
+    return {name: getattr(reading.case, name) for name in (*CURVE_FIELDS, "size_bytes")} | {
+        "host": reading.host or None,
+        "run": reading.source and reading.source.run.name,
+        "key": reading.key,
+        "limit": reading.limit,
+        "value": reading.value,
+        "low": low,
+        "high": high,
+        "margin": None if reading.margin is None else round(reading.margin, 4),
+        "outcome": reading.outcome,
+        "reason": "" if reading.outcome == "met" else explanation(reading),
+    }
+
+
+def _data(acceptance: Acceptance) -> dict[str, Any]:
+    return {
+        "passed": acceptance.passed,
+        "verdict": _verdict(acceptance),
+        "requirements": [
+            {
+                "number": verdict.number,
+                "name": verdict.requirement.name,
+                "passed": verdict.met,
+                "outcome": worst(verdict.readings).outcome,
+                "readings": list(map(_reading_data, verdict.readings)),
+            }
+            for verdict in acceptance.verdicts
+        ],
+        "hosts": {
+            host: all(reading.outcome == "met" for _, reading in found) for host, found in acceptance.by_host().items()
+        },
+        "wrong": [{"case": row.title(), "reason": row.reason} for row in acceptance.wrong],
+        "diagnoses": [diagnosis_data(run) for run, _ in acceptance.diagnoses],
+        "runs": [{"folder": str(run.path), **provenance(run)} for run in acceptance.runs],
+    }
