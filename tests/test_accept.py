@@ -154,7 +154,7 @@ def measuring(monkeypatch):
     def measure(file, hosts, clock=lambda case, rank: 100, inventory=CPU, **options):
         locations = tuple(RankLocation(rank, host, host) for rank, host in enumerate(hosts))
         request, ranks = file.request({"out": "run"}), SimpleNamespace(pool=Cluster(clock), launcher=None)
-        inventory = replace(inventory, locations=locations, launched=True)
+        inventory = replace(inventory, locations=locations or None, launched=bool(locations))
         job = Job(ranks, request, requested_topology(request), inventory, Secrets(), Observer())
         return accept(job, file, **options), ranks
 
@@ -208,6 +208,13 @@ def test_a_rank_that_dies_in_the_diagnosis_is_no_pass(measuring):
     outcome, _ = measuring(requirements(f"{CASE}, max_time_us: 150"), "ab", clock)
     assert outcome.exit_code == 3 and outcomes(outcome.acceptance) == ["met"] and not outcome.acceptance.passed
     assert "did not finish: rank 1 died" in said(outcome.acceptance)
+
+
+def test_local_ranks_between_the_required_ones_are_examined_too(measuring):
+    file = requirements(f"{CASE}, tiers: 0, max_time_us: 150", head="grid: [2, 2]\n")
+    acceptance = measuring(file, "")[0].acceptance
+    assert acceptance.passed and acceptance.runs[0].rows[0].ranks == (0, 2)
+    assert len(acceptance.diagnoses[0][1].ratios) == 3
 
 
 def test_an_unknown_nominal_bandwidth_is_refused_before_measuring(measuring):

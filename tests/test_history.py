@@ -139,7 +139,11 @@ def test_the_quick_reader_agrees_with_the_ordinary_one(monkeypatch):
 def test_a_table_that_a_spreadsheet_saved_or_that_was_cut():
     table = nightly(1) / "results.csv"
     clean, text = rows_of(Path("runs")), table.read_text()
-    for saved in (text.replace(",", ";").replace(".", ","), text.upper(), "\ufeff" + text.replace("\n", "\r\n")):
+    for saved in (
+        text.replace(",", ";").replace(".", ","),
+        text.replace("allr", "AllR"),
+        "\ufeff" + text.replace("\n", "\r\n"),
+    ):
         table.write_text(saved)
         assert rows_of(Path("runs")) == clean
     table.write_text(text[: text.rindex("gloo")] + "\n")

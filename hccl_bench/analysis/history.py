@@ -49,8 +49,8 @@ class Trend:
 class NewestCurve:
     curve: Curve
     verdict: str  # one of VERDICTS
-    band: Band | None = None
-    judged: NewestBand | None = None
+    sizes: tuple[int, int] | None = None  # the first and the last, of the bands that have this verdict
+    judged: NewestBand | None = None  # the one of them that changed most
 
 
 VERDICTS = ("wrong", "failed", "slower", "unsure", "skipped", "new", "faster", "same")  # the worst first
@@ -168,13 +168,16 @@ def _newest(runs: Sequence[PastRun], damaged: Sequence[DamagedRun], trends: list
         if trend and "skipped" in statuses and _skips_a_measured_size(run, place, trend):
             found.append(NewestCurve(curve, "skipped"))
         if trend and trend.runs[-1] is run:
-            bands = sorted(judge_newest(trend.levels, threshold, tests), key=lambda each: -abs(each.change))
-            found += [NewestCurve(curve, each.verdict, trend.bands[each.band], each) for each in bands]
+            judged = judge_newest(trend.levels, threshold, tests)
+            for verdict in {each.verdict for each in judged}:
+                alike = [each for each in judged if each.verdict == verdict]
+                sizes = trend.bands[alike[0].band].first_bytes, trend.bands[alike[-1].band].last_bytes
+                found.append(NewestCurve(curve, verdict, sizes, max(alike, key=lambda each: abs(each.change))))
         if "ok" in statuses and not found:
             found.append(NewestCurve(curve, "new"))
         curves += sorted(found, key=_severity)[:1]
-    alike = [each for each in runs[:-1] if _hardware(each) == _hardware(run)]
-    return Newest(run, sorted(curves, key=_severity), differences(alike[-1], run, tags=True) if alike else {})
+    before = [each for each in runs[:-1] if _hardware(each) == _hardware(run)]
+    return Newest(run, sorted(curves, key=_severity), differences(before[-1], run, tags=True) if before else {})
 
 
 def _severity(curve: NewestCurve) -> int:

@@ -92,7 +92,8 @@ def _reading_text(verdict: Verdict, reading: Reading, name_run: bool) -> str:
 def _caveats(acceptance: Acceptance) -> Iterator[str]:
     readings = [each for verdict in acceptance.verdicts for each in verdict.readings if each.value is not None]
     rows = [each.source.row for each in readings if each.source]
-    yield tr("A requirement passes only if the whole interval meets its limit. A positive margin is to spare.")
+    yield tr("A requirement passes only if the whole interval meets its limit.")
+    yield tr("A positive margin means that the result is better than its limit.")
     if any(reading.interval is None for reading in readings):
         yield tr("Rows without an interval are judged by their one value.")
     if not all(row.checked for row in rows):
@@ -134,25 +135,22 @@ def _explained(verdict: Verdict) -> list[str]:
 
 
 def _hosts(acceptance: Acceptance) -> Iterator[Block]:
-    weakest = {host: min(found, key=lambda each: severity(each[1])) for host, found in acceptance.by_host().items()}
-    if not weakest:
-        return
-    ordered = sorted(weakest.items(), key=lambda each: severity(each[1][1]))
-    yield Heading(tr("Hosts"))
-    yield Table(
-        [tr("host"), tr("verdict"), tr("measured"), tr("95% interval"), tr("margin"), tr("weakest in")],
-        [
-            [
-                host,
-                pass_or_fail(reading.outcome == "met"),
-                *figures(reading),
-                f"{verdict.number}. {reading.case.collective}, {format_size(reading.case.size_bytes)}",
-            ]
-            for host, (verdict, reading) in ordered
-        ],
-        "<<>>><",
-        [place for place, (_, (_, reading)) in enumerate(ordered) if reading.outcome != "met"],
-    )
+    rows = []
+    for host, found in acceptance.by_host().items():
+        verdict, weakest = min(found, key=lambda each: severity(each[1]))
+        met = tr("{met} of {total}", met=sum(each.outcome == "met" for _, each in found), total=len(found))
+        where = f"{verdict.number}. {weakest.case.collective}, {format_size(weakest.case.size_bytes)}"
+        value, _, margin = figures(weakest)
+        rows.append((weakest, [host, pass_or_fail(weakest.outcome == "met"), met, where, value, margin]))
+    if rows:
+        rows.sort(key=lambda row: severity(row[0]))
+        yield Heading(tr("Hosts"))
+        yield Table(
+            [tr("host"), tr("verdict"), tr("met"), tr("weakest requirement"), tr("measured"), tr("margin")],
+            [cells for _, cells in rows],
+            "<<><>>",
+            [place for place, (weakest, _) in enumerate(rows) if weakest.outcome != "met"],
+        )
 
 
 def _diagnoses(acceptance: Acceptance) -> Iterator[Block]:

@@ -7,7 +7,7 @@ from hccl_bench.analysis.compare import Comparison, CurveVerdict
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.comparison import comparison_data, comparison_notes, format_change
-from hccl_bench.report.document import Block, Check, Details, Document, Heading, Outcome, Paragraph, Plot, Table
+from hccl_bench.report.document import Block, Check, Details, Document, Facts, Heading, Outcome, Paragraph, Plot, Table
 from hccl_bench.report.language import tr
 from hccl_bench.report.panels import COLOURS
 from hccl_bench.report.run_blocks import cpu_notice, run_facts
@@ -24,9 +24,8 @@ def comparison_document(
 ) -> Document:
     """`threshold` is in percent."""
     curves = sorted(comparison.curves, key=lambda curve: _WORST_FIRST.index(curve.verdict))
-    names = {side: ", ".join(run.name for run in runs) for side, runs in (("base", base), ("new", new))}
     blocks: list[Block] = [
-        Paragraph(tr("The base is {base}. The new side is {new}.", **names)),
+        Facts({tr("base"): ", ".join(run.name for run in base), tr("new"): ", ".join(run.name for run in new)}),
         *cpu_notice([*base, *new]),
         *(Paragraph(tr("Note: {note}.", note=note), quiet=True) for note in comparison_notes(comparison)),
         *_curve_table(curves),

@@ -108,13 +108,15 @@ def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
         summary = tr("The {count} slowest links (the JSON form has all of them)", count=len(links))
     else:
         summary = tr("Every link, with the slowest first")
+    method = tr(
+        "The two ends of each link sent each other {size} bytes, while other pairs did the same. "
+        "GB/s is for one direction.",
+        size=format_size(diagnosis.size_bytes),
+    )
+    if any(finding.kind == "late" for finding in diagnosis.findings):
+        method += " " + tr("A late rank's delay lowers the GB/s of its links, but is taken off their ratios.")
     return [
-        Paragraph(
-            tr(
-                "The two ends of each link sent each other {size} bytes at the same time. GB/s is for one direction.",
-                size=format_size(diagnosis.size_bytes),
-            )
-        ),
+        Paragraph(method),
         Table([tr("tier"), tr("links"), tr("slowest GB/s"), tr("median GB/s"), tr("fastest GB/s")], tiers, ">>>>>"),
         *(Paragraph(tr("Note: {note}.", note=note), quiet=True) for note in findings.notes(diagnosis, locations)),
         Details(summary, [listed], open=True),

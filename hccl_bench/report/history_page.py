@@ -8,7 +8,7 @@ from typing import Any
 from hccl_bench.analysis.history import DOUBTS, REGRESSIONS, Differences, History, Newest, NewestCurve, Trend
 from hccl_bench.analysis.steps import LEAST_EARLIER_RUNS, Step
 from hccl_bench.base.units import format_number, format_size
-from hccl_bench.hardware.traits import runs_on_cpu
+from hccl_bench.hardware.devices import is_cpu_name
 from hccl_bench.model.case import CURVE_FIELDS, Curve
 from hccl_bench.model.result import STATUSES
 from hccl_bench.report.comparison import format_change
@@ -24,13 +24,13 @@ _LONGEST_VALUE = 80
 
 
 def history_document(history: History, strict: bool = False) -> Document:
-    on_cpu = any(runs_on_cpu(str(run.about.info.get("backend"))) for run in history.runs)
+    on_cpu = any(is_cpu_name(str(run.about.info.get("device"))) for run in history.runs)
     blocks: list[Block] = [
         *([on_cpu_paragraph()] if on_cpu else []),
         *_newest(history.newest),
         *_steps(history),
-        *_runs(history),
         *_plots(history),
+        *_runs(history),
     ]
     return Document(tr("History"), blocks, *_verdict(history), list(_checks(history, strict)), _data(history))
 
@@ -38,7 +38,7 @@ def history_document(history: History, strict: bool = False) -> Document:
 def _verdict(history: History) -> tuple[str, Tone]:
     stepped = sum(bool(trend.steps) for trend in history.trends)
     summary = tr(
-        "Runs: {runs:,}. Curves that stepped by more than {threshold:g}%: {stepped} of {curves}.",
+        "Curves that stepped by more than {threshold:g}% in these {runs:,} runs: {stepped} of {curves}.",
         runs=len(history.runs),
         threshold=history.threshold * 100,
         stepped=stepped,
@@ -88,9 +88,9 @@ def _listed(differences: Differences) -> str:
 
 def _newest_cells(curve: NewestCurve) -> list[str]:
     words = {"wrong": tr("wrong data"), "failed": tr("failed"), "skipped": tr("skipped"), "new": tr("too few runs")}
-    if not (curve.band and curve.judged):
+    if not (curve.sizes and curve.judged):
         return [words[curve.verdict], "-", "-", "-"]
-    sizes = size_span(curve.band.first_bytes, curve.band.last_bytes)
+    sizes = size_span(*curve.sizes)
     return [
         change_word(curve.verdict),
         format_change(math.exp(curve.judged.change)),
@@ -255,12 +255,13 @@ def _step_data(trend: Trend, step: Step) -> dict[str, Any]:
 
 
 def _newest_data(curve: NewestCurve) -> dict[str, Any]:
+    first, last = curve.sizes or (None, None)
     return _axes(curve.curve) | {
         "verdict": curve.verdict,
         "ratio": curve.judged and round(math.exp(curve.judged.change), 4),
         "drift": curve.judged and round(curve.judged.drift, 4),
-        "from_bytes": curve.band and curve.band.first_bytes,
-        "to_bytes": curve.band and curve.band.last_bytes,
+        "from_bytes": first,
+        "to_bytes": last,
     }
 
 

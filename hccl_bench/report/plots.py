@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import date2num, num2date
+from matplotlib.dates import AutoDateLocator, DateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
@@ -184,9 +184,10 @@ def trend_svg(dates: Sequence[datetime], levels: NDArray[np.float64], steps: Seq
             axes.axvline(days[step], color="#9c0018", linestyle="--", linewidth=1)
         bottom, top = axes.get_ylim()
         axes.set_ylim(min(bottom, -0.12), max(top, 0.12))  # or a steady curve's noise would fill the plot
-        ticks = np.unique(np.linspace(days.min(), days.max(), min(len(days), 7)))
-        pattern = "%Y-%m-%d" if days.max() - days.min() >= len(ticks) - 1 else "%m-%d %H:%M"
-        axes.set_xticks(ticks, [num2date(tick).strftime(pattern) for tick in ticks])
+        if np.ptp(days) < 1 / 24:
+            axes.set_xlim(days.min() - 1 / 48, days.max() + 1 / 48)
+        axes.xaxis.set_major_locator(AutoDateLocator(minticks=3, maxticks=8))
+        axes.xaxis.set_major_formatter(DateFormatter("%Y-%m-%d" if np.ptp(days) >= 4 else "%m-%d %H:%M"))
         _ratio_scale(axes, tr("time over its median"))
         return _inline(figure)
 

@@ -28,9 +28,7 @@ def run_facts(run: Dataset) -> Facts:
 
 def hosts_and_versions(runs: Sequence[Dataset]) -> list[Block]:
     return [
-        Details(
-            tr("Hosts, versions and settings of {run}", run=run.name), [run_facts(run)], len(runs) <= _MOST_UNFOLDED
-        )
+        Details(tr("Hosts, versions and settings ({run})", run=run.name), [run_facts(run)], len(runs) <= _MOST_UNFOLDED)
         for run in runs
     ]
 

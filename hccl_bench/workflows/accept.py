@@ -32,7 +32,7 @@ class AcceptOutcome:
 def accept(job: Job, file: RequirementsFile, with_diagnosis: bool = True, strict: bool = False) -> AcceptOutcome:
     plan = _plan(job, file)
     _announce_gaps(job, file, plan)
-    ranks = len(job.inventory.locations or plan.locations)
+    ranks = 1 + max((location.rank for location in job.inventory.locations or plan.locations), default=0)
     probes = _probe_plan(job, ranks) if with_diagnosis and ranks > 1 and plan.cases else None
     if probes:  # it examines every rank, and not only those that a requirement uses
         plan.locations = probes[0].locations
