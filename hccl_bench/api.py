@@ -18,7 +18,7 @@ from hccl_bench.launch.joining import FollowerFinished
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.soak import adapt_to_soak
-from hccl_bench.report.comparison import curve_records
+from hccl_bench.report.comparison import comparison_notes, curve_records
 from hccl_bench.report.soak import soak_document
 from hccl_bench.store.datasets import open_datasets
 from hccl_bench.store.frames import results_frame, samples_frame, with_dtypes
@@ -105,7 +105,7 @@ def compare(base: Folder | Iterable[Folder], new: Folder | Iterable[Folder], thr
     sides = [_open([side] if isinstance(side, str | os.PathLike) else side) for side in (base, new)]
     comparison = comparing.compare(sides[0], sides[1], parsed("threshold", threshold, above(0)) / 100)
     frame = with_dtypes(pd.DataFrame(curve_records(comparison)), ratio="float64", from_bytes="int64", to_bytes="int64")
-    frame.attrs = {"outcome": comparison.outcome, "notes": comparison.doubts + comparison.notes}
+    frame.attrs = {"outcome": comparison.outcome, "notes": comparison.doubts + comparison_notes(comparison)}
     return frame
 
 

@@ -26,7 +26,7 @@ _NAMES_IN_TITLE = 3
 
 
 def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
-    sweeps = [dataset for dataset in datasets if "diagnosis" not in dataset.info]
+    sweeps = [dataset for dataset in datasets if dataset.info.get("kind") != "diagnose"]
     blocks = list(_opening(datasets))
     for dataset in datasets:
         if "diagnosis" in dataset.info:

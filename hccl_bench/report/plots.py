@@ -23,7 +23,7 @@ from hccl_bench.report.panels import COLOURS, Panel, size_panels
 from hccl_bench.store.run_folder import Dataset
 
 MAX_EXPORTED_PANELS = 40
-_STYLE: Any = {
+STYLE: Any = {
     "font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "hccl-bench", "text.parse_math": False,
     "axes.spines.top": False, "axes.spines.right": False, "axes.grid": True, "grid.color": "#e4e4e4",
     "axes.axisbelow": True, "xtick.minor.visible": False, "ytick.minor.visible": False,
@@ -84,21 +84,21 @@ def _saved(figure: Figure, kind: str) -> bytes:
     return out.getvalue()
 
 
-def _inline(figure: Figure) -> str:
+def inline_svg(figure: Figure) -> str:
     text = _saved(figure, "svg").decode()
     return text[text.index("<svg") : text.index("<metadata>")] + text[text.index("</metadata>") + len("</metadata>") :]
 
 
 def panel_svg(panel: Panel, over_devices: bool = False) -> str:
     """Holds no text of the user's: the page adds the title and legend."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure((9.6, 2.9))
         axes = figure.add_axes((0.075, 0.16, 0.4, 0.8)), figure.add_axes((0.57, 0.16, 0.41, 0.8))
         if over_devices:
             _draw(*axes, panel, lambda row: row.num_devices, "devices")
         else:
             _draw(*axes, panel, lambda row: row.size_bytes, "size (bytes)")
-        return _inline(figure)
+        return inline_svg(figure)
 
 
 def heat_map_svg(ranks: Sequence[int], ratios: Mapping[tuple[int, int], float]) -> str:
@@ -109,7 +109,7 @@ def heat_map_svg(ranks: Sequence[int], ratios: Mapping[tuple[int, int], float]) 
     for (a, b), ratio in ratios.items():
         row, column = index[a] // cell, index[b] // cell
         grid[row, column] = grid[column, row] = np.fmax(grid[row, column], ratio)
-    with matplotlib.rc_context(_STYLE | {"axes.grid": False}):
+    with matplotlib.rc_context(STYLE | {"axes.grid": False}):
         figure = Figure((5.6, 4.6), layout="constrained")
         axes = figure.add_subplot()
         top = max([2.0, *ratios.values()])
@@ -135,7 +135,7 @@ def heat_map_svg(ranks: Sequence[int], ratios: Mapping[tuple[int, int], float]) 
                     color="white" if ratio > 0.7 * top else "black",
                 )
         figure.colorbar(image, label=tr("time over the tier's usual"))
-        return _inline(figure)
+        return inline_svg(figure)
 
 
 def _ratio_scale(axes: Axes, label: str) -> None:
@@ -155,7 +155,7 @@ def _ratio_scale(axes: Axes, label: str) -> None:
 
 def ratio_svg(curves: Sequence[Mapping[int, float]], threshold: float) -> str:
     """Each curve maps sizes to the new time over the base's, and has the next of COLOURS."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure((9.6, 2.7))
         axes = figure.add_axes((0.075, 0.17, 0.905, 0.8))
         axes.axhspan(-math.log1p(threshold), math.log1p(threshold), color="#000000", alpha=0.07, linewidth=0)
@@ -168,13 +168,13 @@ def ratio_svg(curves: Sequence[Mapping[int, float]], threshold: float) -> str:
         axes.set_xticks(np.log2(np.array(ticks, float)), list(map(format_size, ticks)))
         axes.set_xlabel(tr("size (bytes)"))
         _ratio_scale(axes, tr("new time over base"))
-        return _inline(figure)
+        return inline_svg(figure)
 
 
 def trend_svg(dates: Sequence[datetime], levels: NDArray[np.float64], steps: Sequence[int]) -> str:
     """`levels` has a row of logarithms for each date, and a column for each line. `steps` are places in `dates`."""
     days = np.asarray(date2num([date.replace(tzinfo=None) for date in dates]))
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure((9.6, 2.4))
         axes = figure.add_axes((0.075, 0.17, 0.905, 0.8))
         for line, colour in zip(levels.T, COLOURS, strict=False):
@@ -189,7 +189,7 @@ def trend_svg(dates: Sequence[datetime], levels: NDArray[np.float64], steps: Seq
         axes.xaxis.set_major_locator(AutoDateLocator(minticks=3, maxticks=8))
         axes.xaxis.set_major_formatter(DateFormatter("%Y-%m-%d" if np.ptp(days) >= 4 else "%m-%d %H:%M"))
         _ratio_scale(axes, tr("time over its median"))
-        return _inline(figure)
+        return inline_svg(figure)
 
 
 def export_image(datasets: list[Dataset], kind: str) -> bytes:
@@ -203,7 +203,7 @@ def export_image(datasets: list[Dataset], kind: str) -> bytes:
     measured_on = ", ".join(
         dict.fromkeys(f"{row.backend} {row.device}".strip() for d in datasets for row in d.rows[:1])
     )
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure((10, 3.5 * len(panels)), layout="constrained")
         for panel, (time, bandwidth) in zip(panels, figure.subplots(len(panels), 2, squeeze=False), strict=True):
             _draw(time, bandwidth, panel, lambda row: row.size_bytes, "size (bytes)")

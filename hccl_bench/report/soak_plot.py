@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from hccl_bench.analysis.soak import CaseHistory
 from hccl_bench.report.language import tr
-from hccl_bench.report.plots import _STYLE, _inline
+from hccl_bench.report.plots import STYLE, inline_svg
 from hccl_bench.store.soak_log import SoakLog
 
 _MOST_LINES = 40
@@ -34,7 +34,7 @@ def soak_svg(
         for seconds, value in zip(*lines[-1], strict=True):
             together.setdefault(seconds, []).append(value)
     moments = sorted(together)
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure((9.6, 3.4), layout="constrained")
         marks, axes = figure.subplots(2, sharex=True, height_ratios=(1, 8))
         for times, values in lines[:: -(-len(lines) // _MOST_LINES)]:
@@ -51,7 +51,7 @@ def soak_svg(
             marks.vlines(_marks(log, kind), -height - 0.9, -height, colors=colour, linewidth=1.5)
         marks.set_ylim(-len(event_colours), 0)
         marks.set_axis_off()
-        return _inline(figure)
+        return inline_svg(figure)
 
 
 def _marks(log: SoakLog, kind: str) -> list[float]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from hccl_bench.base.csv_table import Line, format_csv, read_table
 from hccl_bench.base.errors import UserError, unknown
+from hccl_bench.model.case import NOT_TREES
 from hccl_bench.model.result import COLUMNS, STATUSES, Result, column_values, result_from
 from hccl_bench.operations.collective import Collective
 from hccl_bench.operations.dtypes import find_dtype
@@ -62,6 +63,9 @@ def _row(line: Line) -> Result:
     line.check_width()
     values = {name: _READERS[name](line, name) for name, place in line.sheet.places.items() if line.cells[place]}
     values |= {name: values[name].lower() for name in _LOWER_CASE if name in values}
+    for name, usual in (("algorithm", NOT_TREES), ("skew", ("even",))):  # other values may be names of files
+        if values.get(name, "").lower() in usual:
+            values[name] = values[name].lower()
     try:
         if absent := [
             name for name in _REQUIRED if name not in values and (name != "time_us" or values.get("status") == "ok")
