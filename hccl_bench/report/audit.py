@@ -1,9 +1,11 @@
 """What `db check` found."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from hccl_bench.analysis.audit import Audit
+from hccl_bench.analysis.coverage import Uncovered
 from hccl_bench.base.errors import printable
 from hccl_bench.base.units import plural
 from hccl_bench.model.result import Result
@@ -27,7 +29,27 @@ def _gap_cells(gaps: list[Result]) -> list[list[object]]:
     ]
 
 
-def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result]) -> str:
+def coverage_lines(device: str, uncovered: Sequence[Uncovered]) -> list[str]:
+    if not uncovered:
+        return wrap(f"The tables have every usual group that msmodeling asks for on {device}.", hang="")
+    cells = [
+        [
+            each.num_devices,
+            each.topology_tier,
+            ", ".join(map(str, each.other_tiers)) or "-",
+            ", ".join(each.collectives),
+        ]
+        for each in uncovered
+    ]
+    title = f"On {device}, msmodeling asks for these groups. The tables lack them, so it will use a formula."
+    return wrap(title, hang="") + columns(["devices", "asked tier", "rows at tier", "lacking"], cells, ">>><", "  ")
+
+
+def coverage_data(device: str, uncovered: Sequence[Uncovered]) -> dict[str, Any]:
+    return {"simulated_device": device, "uncovered": [asdict(each) for each in uncovered]}
+
+
+def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result], coverage: Sequence[str] = ()) -> str:
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value:.1f}%"
 
@@ -51,6 +73,7 @@ def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result]) -> str:
         blocks.append(
             block + (columns(["devices", "tier", "missing", "of"], _gap_cells(gaps), ">>><", "  ") if gaps else [])
         )
+    blocks.append(list(coverage))
     blocks.append([line for warning in audit.warnings for line in wrap(f"warning: {warning}")])
     hidden = len(audit.errors) - _ERRORS_SHOWN
     # One line each, for an editor to jump to.

@@ -26,7 +26,7 @@ class Gaps:
             Wanted(row.collective, row.dtype, row.num_devices, row.topology_tier, row.message_bytes)
             for row in self.missing
         )
-        return scenario_text(f"What {self.database.folder} lacks", _collection_options(self.database), wanted)
+        return scenario_text(f"What {self.database.folder} lacks", collection_options(self.database), wanted)
 
 
 def find_gaps(database: Database) -> Gaps:
@@ -34,7 +34,7 @@ def find_gaps(database: Database) -> Gaps:
     return Gaps(database, matrix, _lacking(database, matrix))
 
 
-def _collection_options(database: Database) -> dict[str, object]:
+def collection_options(database: Database) -> dict[str, object]:
     """The options under which new rows would land in this folder."""
     topology, device, origins = database.topology, database.device, database.provenance.origins
     timing = origins[-1]["timing"] if origins else "kernel" if is_ascend_name(device) else None
@@ -51,7 +51,7 @@ def _matrix(database: Database) -> list[Result]:
     """The collection matrix, planned for this device, so that what cannot fit is marked as skipped."""
     if not (topology := database.topology):
         return []
-    backend = _collection_options(database)["backend"]
+    backend = collection_options(database)["backend"]
     request = resolve_request(_MATRIX, {"backend": backend, "timing": "isolated", "dry_run": True})
     inventory, _ = assumed_inventory(request.options, database.device)
     plan = make_plan(request, inventory, replace(topology, device=None))

@@ -40,7 +40,8 @@ def add(
     from hccl_bench.plan.options import Options
     from hccl_bench.plan.scenario import parse_flags
     from hccl_bench.store.database.merge import describe_conflicts
-    from hccl_bench.workflows.filing import AddOptions, add_runs, data_reference
+    from hccl_bench.store.database.op_mapping import needed_reference, reference_to
+    from hccl_bench.workflows.filing import AddOptions, add_runs
 
     chosen = parse_flags(given(flags))
     if into and "db" in chosen:
@@ -66,6 +67,8 @@ def add(
         lines = [f"{filed.folder}: rows {counts}" + (" (dry run: nothing changed)" if dry_run else "")]
         lines += [f"backup: {path}" for path in filed.backups]
         if into:
-            lines += ["in op_mapping.yaml:", data_reference(filed.folder)]
+            lines += ["in op_mapping.yaml:", reference_to(filed.folder)]
+        elif reference := needed_reference(filed.folder):
+            lines += ["For msmodeling to find it, use 'hccl-bench db export', or set in op_mapping.yaml:", reference]
         emit("".join(f"{line}\n" for line in lines))
     return code

@@ -6,6 +6,7 @@ import click
 
 from hccl_bench.base.errors import ExitCode
 from hccl_bench.cli.common import emit, emit_json, format_option, tell
+from hccl_bench.cli.simulated_device import simulated_device_option
 
 
 @click.command(short_help="Find errors and gaps, and how well it interpolates.")
@@ -13,8 +14,9 @@ from hccl_bench.cli.common import emit, emit_json, format_option, tell
 @click.option(
     "--scenario", metavar="FILE", type=click.Path(path_type=Path), help="Write the sweep that fills the gaps."
 )
+@simulated_device_option("Say which groups msmodeling will miss when it simulates this device.")
 @format_option("json")
-def check(folder: Path, scenario: Path | None, output_format: str) -> int:
+def check(folder: Path, scenario: Path | None, device_name: str | None, output_format: str) -> int:
     """Check the database in DIR, and exit 1 if it has errors.
 
     \b
@@ -22,17 +24,21 @@ def check(folder: Path, scenario: Path | None, output_format: str) -> int:
       hccl-bench db check results/db --scenario gaps.yaml
     """
     from hccl_bench.analysis.audit import audit
+    from hccl_bench.analysis.coverage import SIMULATED_GRIDS, uncovered_groups
     from hccl_bench.base.files import write_output
-    from hccl_bench.report.audit import audit_data, audit_table
+    from hccl_bench.report.audit import audit_data, audit_table, coverage_data, coverage_lines
     from hccl_bench.store.database.folder import find_folder
     from hccl_bench.workflows.gaps import find_gaps
 
     result = audit(find_folder(folder))
     gaps = find_gaps(result.database)
+    uncovered = uncovered_groups(result.database, SIMULATED_GRIDS[device_name]) if device_name else []
     if output_format == "json":
-        emit_json(audit_data(result, gaps.matrix, gaps.missing))
+        coverage = coverage_data(device_name, uncovered) if device_name else {}
+        emit_json(audit_data(result, gaps.matrix, gaps.missing) | coverage)
     else:
-        emit(audit_table(result, gaps.matrix, gaps.missing))
+        lines = coverage_lines(device_name, uncovered) if device_name else []
+        emit(audit_table(result, gaps.matrix, gaps.missing, lines))
     if scenario and gaps.missing:
         write_output(scenario, gaps.scenario())
         tell(f"wrote {scenario}")

@@ -8,6 +8,7 @@ import click
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.parsers import parsed
 from hccl_bench.cli.common import emit, emit_records, format_option
+from hccl_bench.cli.simulated_device import simulated_device_option
 
 
 @click.command(short_help="The time that the simulator would get, and how.")
@@ -24,10 +25,18 @@ from hccl_bench.cli.common import emit, emit_records, format_option
 )
 @click.option("--devices", metavar="N", required=True, help="The group size.")
 @click.option("--tier", metavar="N", help="Default: the only one with rows, else that of consecutive ranks.")
+@simulated_device_option("Take the tier at which msmodeling asks when it simulates this device.")
 @click.option("--bracket-linear", is_flag=True, help="Use the line between the two neighbours, as a few mappings do.")
 @format_option("csv", "json")
 def query(
-    folder: Path, collective: str, sizes: str, devices: str, tier: str | None, bracket_linear: bool, output_format: str
+    folder: Path,
+    collective: str,
+    sizes: str,
+    devices: str,
+    tier: str | None,
+    device_name: str | None,
+    bracket_linear: bool,
+    output_format: str,
 ) -> int:
     """Look times up in DIR by msmodeling's own rule. Exits 1 on a miss.
 
@@ -35,6 +44,7 @@ def query(
     Example:
       hccl-bench db query results/db --collective allreduce --sizes 3M --devices 2
     """
+    from hccl_bench.analysis.coverage import SIMULATED_GRIDS, asked_tier, tiers_with_rows
     from hccl_bench.analysis.lookup import consult, explain
     from hccl_bench.base.parsers import listed, size, whole
     from hccl_bench.base.units import format_number, format_size
@@ -46,7 +56,10 @@ def query(
     name = parsed("--collective", collective, find_collective).name
     n, wanted = parsed("--devices", devices, whole(1, MAX_RANKS)), parsed("--sizes", sizes, listed(size))
     database = open_database(find_folder(folder))
-    at, curve = consult(database, name, n, parsed("--tier", tier, whole(0, 15)))
+    if tier and device_name:
+        raise UserError("--tier and --device-name both choose the tier; give one")
+    asked = asked_tier(SIMULATED_GRIDS[device_name], n) if device_name else parsed("--tier", tier, whole(0, 15))
+    at, curve = consult(database, name, n, asked)
     if (
         curve is None
         and at is None
@@ -54,10 +67,14 @@ def query(
         and any(p.num_devices == n for p in database.tables[name].points)
     ):
         raise UserError(f"{name} on {n} devices has rows at several tiers; pass --tier")
+    where = "" if at is None else f" at tier {at}"
+    if device_name:
+        where += f", where msmodeling asks on {device_name}"
+    if others := sorted(tiers_with_rows(database, name, n)):
+        where += f"; there are rows at tier {', '.join(map(str, others))}"
     records: list[dict[str, Any]] = []
     for message_bytes in wanted:
         answer = curve.look_up(message_bytes, bracket_linear) if curve else None
-        where = "" if at is None else f" at tier {at}"
         how = explain(curve, answer) if curve and answer else f"a miss: no {name} rows for {n} devices{where}"
         found = {"time_us": answer and answer.time_us, "method": answer.how if answer else "miss", "how": how}
         records.append(

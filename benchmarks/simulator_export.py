@@ -1,0 +1,89 @@
+"""After `db export`, the printed command runs, and takes every collective from our tables.
+
+Usage: python benchmarks/simulator_export.py MSMODELING_CHECKOUT, with msmodeling's requirements installed.
+"""
+
+import csv
+import json
+import os
+import re
+import runpy
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from common import PRODUCT, state, sweep, timed
+from simulator_traffic import config_for
+
+from hccl_bench.store.database.folder import find_folder, open_database
+
+_COLLECTIVE = re.compile(r"tensor_cast\.(all_reduce|all_gather|reduce_scatter|all_to_all)\.")
+
+
+def files_of(folder: Path) -> dict[Path, int]:
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def run_printed_command(model: Path, compute: Path, further: str, folder: Path) -> str:
+    _, printed = timed(
+        [*PRODUCT, "db", "export", "results/db", "--compute", str(compute), "--model", str(model)], folder
+    )
+    command = printed[printed.index("PYTHONPATH=") :].strip()
+    python_first = f"export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH PYTHONDONTWRITEBYTECODE=1"
+    timed(["sh", "-c", f"{python_first}; {command} {further} --chrome-trace-file trace.json"], folder)
+
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    calls = [event for event in events if _COLLECTIVE.match(event["name"])]
+    from_tables = sum(event["args"].get("source") in ("MEASURED", "INTERPOLATED") for event in calls)
+    state(
+        f"{model.parent.name}: collectives taken from our tables, of {len(calls)}",
+        from_tables,
+        at_least=len(calls) or 1,
+    )
+    _, priced = timed([*PRODUCT, "model", "trace.json", "--db", "results/db", "--format", "csv"], folder)
+    ours = sum(float(row["step_us"]) for row in csv.DictReader(priced.splitlines()))
+    state("  our price of that step over the simulator's", ours / sum(event["dur"] for event in calls), 1.01, 0.99)
+    return printed
+
+
+def formula_error_percent(folder: Path) -> float:
+    """The fitted device's mean error by the simulator's own formulas."""
+    from tensor_cast.performance_model.comm_analytic import CommAnalyticModel
+
+    device = runpy.run_path(str(folder / "results/export/fitted_device.py"))["DEVICE"]
+    model, errors = CommAnalyticModel(device), []
+    for name, table in open_database(find_folder(folder / "results/db")).tables.items():
+        for point in table.points:
+            n, group = point.num_devices, list(range(point.num_devices))
+            size = point.message_bytes * (n if name == "reducescatter" else 1)
+            sent = torch.empty(size, dtype=torch.int8, device="meta")
+            if name == "alltoallv":
+                result = model.all_to_all(sent, 0, group, [1] * n, [1] * n)
+            else:
+                result = getattr(model, table.collective.simulator_op.split(".")[1])(sent, 0, group)
+            time_us = 1e6 * (result.execution_time_s + device.static_cost.comm_op_cost_s)
+            errors.append(abs(time_us / point.duration_us - 1))
+    return 100 * fmean(errors)
+
+
+def main() -> None:
+    checkout = Path(sys.argv[1]).resolve()
+    compute, before = max(checkout.glob("tensor_cast/**/op_mapping.yaml")).parent, files_of(checkout)
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sweep("allreduce,allgather,reducescatter,alltoallv --devices 2,4 -b 1K -e 16M -f 4 -n 2 --rounds 3", folder)
+        run_printed_command(config_for("qwen3_dense_8b", checkout, folder), compute, "", folder)
+        printed = run_printed_command(config_for("qwen3_moe_30b_a3b", checkout, folder), compute, "--ep-size 4", folder)
+        state("files of the checkout that changed", len(before.items() ^ files_of(checkout).items()), at_most=0)
+        sys.path.append(str(checkout))
+        reported, found = float(re.findall(r"([\d.]+)%", printed)[0]), formula_error_percent(folder)
+        state("the fit's mean error as reported, in percent", reported)
+        state("the same by the simulator's own formulas", found, reported + 0.2, reported - 0.2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The messages of one inference step of a model, and what they cost."""
