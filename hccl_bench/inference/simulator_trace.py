@@ -66,12 +66,12 @@ def is_trace(path: Path) -> bool:
 
 
 def read_trace(path: Path) -> Step:
-    calls: Counter[Message] = Counter()
+    messages: list[Message] = []
     landmark, simulated = "", False
     try:
         for operator, arguments in _operators(path):
             simulated = simulated or operator.startswith("tensor_cast.")
-            calls.update(_messages(operator, arguments, landmark))
+            messages += _messages(operator, arguments, landmark)
             landmark = next((name for name, pattern in _LANDMARKS.items() if pattern.search(operator)), landmark)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
@@ -79,8 +79,10 @@ def read_trace(path: Path) -> Step:
         raise UserError(f"{path}: damaged or cut-off JSON; run the simulator again") from None
     if not simulated:
         raise UserError(f"{path}: this trace is not msmodeling's; for an Ascend profile, use 'hccl-bench profile'")
-    sent = (message for message in calls if len(message.ranks) > 1 and message.message_bytes)
-    return Step([replace(message, calls_per_step=calls[message]) for message in sent])
+    if messages and messages[-1].collective == "allgather":  # a step ends with the output layer
+        messages[-1] = replace(messages[-1], purpose="logits")
+    calls = Counter(message for message in messages if len(message.ranks) > 1 and message.message_bytes)
+    return Step([replace(message, calls_per_step=count) for message, count in calls.items()])
 
 
 def _operators(path: Path) -> Iterator[tuple[str, Any]]:

@@ -28,8 +28,8 @@ def whole_steps(costs: Sequence[Cost], tier_for: TierFor) -> list[Wanted]:
 
 
 def misses(costs: Sequence[Cost], tier_for: TierFor) -> Iterator[Wanted]:
-    """They are only a part of a step, so they have no counts."""
-    for line in (line for cost in costs for line in cost.misses):
+    """Those that a table can hold. They are only a part of a step, so they have no counts."""
+    for line in (line for cost in costs for line in cost.misses if COLLECTIVES[line.message.collective].in_database):
         yield (wanted := _wanted(line, tier_for))
         # A run rounds a size up to whole elements for every rank. The tables also need a row below it.
         collective, devices = COLLECTIVES[wanted.collective], wanted.devices
@@ -41,7 +41,7 @@ def misses(costs: Sequence[Cost], tier_for: TierFor) -> Iterator[Wanted]:
 
 def fused_sweeps(traffics: Iterable[Traffic]) -> list[SweepKeys]:
     """The model's own shapes, for the operations that combine communication with compute."""
-    shapes: dict[tuple[str, int, str], dict[str, None]] = {}
+    shapes: dict[tuple[str, int], dict[str, None]] = {}
     routed: dict[tuple[int, int, int, int], set[int]] = {}
     for traffic in traffics:
         decoder, layout = traffic.decoder, traffic.layout
@@ -50,7 +50,7 @@ def fused_sweeps(traffics: Iterable[Traffic]) -> list[SweepKeys]:
             widths["feed-forward"] = decoder.intermediate_size
         for purpose, width in widths.items() if layout.tp > 1 else ():
             shape = f"{traffic.tokens}x{width // layout.tp}x{decoder.hidden_size}"
-            shapes.setdefault((purpose, layout.tp, decoder.dtype), {})[shape] = None
+            shapes.setdefault((purpose, layout.tp), {})[shape] = None
         if (experts := decoder.experts) and layout.ep > 1:
             key = decoder.hidden_size, experts.count, experts.per_token, layout.ep
             routed.setdefault(key, set()).add(traffic.routed_tokens)
@@ -60,9 +60,9 @@ def fused_sweeps(traffics: Iterable[Traffic]) -> list[SweepKeys]:
             "collectives": "matmul_allreduce",
             "shapes": list(listed),
             "devices": devices,
-            "dtype": dtype,
+            "dtype": "bf16",
         }
-        for (purpose, devices, dtype), listed in shapes.items()
+        for (purpose, devices), listed in shapes.items()
     ]
     exchanges: list[SweepKeys] = [
         {

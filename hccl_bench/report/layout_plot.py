@@ -12,6 +12,7 @@ from hccl_bench.report.panels import COLOURS
 from hccl_bench.report.plots import _STYLE, _inline, _saved
 
 _MOST_TICKS = 9
+_LINEAR_UP_TO = 10  # the ratio of the longest time to the shortest
 
 
 def layout_svg(survey: Survey) -> str:
@@ -62,7 +63,10 @@ def _figure(survey: Survey) -> Figure:
         axes.set(xscale="log", yscale="log", xlabel=tr("tokens of one replica"), ylabel=label)
         axes.set_xticks(ticks, map(str, ticks))
         bottom, top = axes.get_ylim()
-        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if top > 300 * bottom else (1, 2, 5)))
+        if top > _LINEAR_UP_TO * bottom:
+            axes.yaxis.set_major_locator(LogLocator(subs=(1,) if top > 1000 * bottom else (1, 2, 5)))
+        else:
+            axes.set(yscale="linear", ylim=(0, top))
         axes.yaxis.set_major_formatter("{x:,.8g}")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_minor_locator(NullLocator())

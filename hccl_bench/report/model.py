@@ -87,9 +87,10 @@ def model_document(survey: Survey) -> Document:
         for cost in survey.costs
         if priced
     ]
-    tone: Any = "good" if priced and not misses else "unsure"
     title = tr("The communication of {model}", model=survey.name)
-    return Document(title, blocks, _verdict(survey), tone, checks, _data(survey))
+    return Document(
+        title, blocks, _verdict(survey), "good" if priced and not misses else "unsure", checks, _data(survey)
+    )
 
 
 def _step_title(cost: Cost) -> str:
@@ -137,7 +138,7 @@ def _purpose(cost: Cost, line: Line) -> str:
     """With its kind of layer, where two kinds send it."""
     message = line.message
     layers = {other.message.layer for other in cost.lines if other.message.purpose == message.purpose}
-    return f"{message.purpose}, {message.layer} layers" if len(layers) > 1 else message.purpose
+    return f"{message.purpose} ({message.layer})" if len(layers) > 1 else message.purpose
 
 
 def _group(line: Line) -> str:

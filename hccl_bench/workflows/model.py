@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -18,6 +18,7 @@ from hccl_bench.inference.layout import Layout
 from hccl_bench.inference.simulator_trace import is_trace, read_trace
 from hccl_bench.inference.survey import Survey
 from hccl_bench.inference.traffic import Traffic
+from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.scenario_writer import scenario_text
 from hccl_bench.store.database.folder import Database, find_folder, open_database
 from hccl_bench.workflows.gaps import collection_options
@@ -54,7 +55,7 @@ class Cluster:
 class ModelScenario:
     text: str
     only_misses: bool
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 def survey_model(source: Path, serving: Serving, cluster: Cluster) -> Survey:
@@ -128,6 +129,12 @@ def _traffics(decoder: Decoder, serving: Serving) -> tuple[list[Traffic], dict[L
     return traffics, refused
 
 
+def _database_root(database: Database) -> dict[str, object]:
+    """So that the new rows reach this folder, if it lies where a run would put them."""
+    folder = database.folder
+    return {"db": str(folder.parents[2])} if len(folder.parents) > 2 and folder.parent.name == "hccl" else {}
+
+
 def model_scenario(survey: Survey, fused: bool) -> ModelScenario:
     """The messages that the database lacks. If it lacks none, or there is no database, all of them."""
     if fused and not survey.traffics:
@@ -135,30 +142,34 @@ def model_scenario(survey: Survey, fused: bool) -> ModelScenario:
     lines = [line for cost in survey.costs for line in cost.lines]
     if not lines:
         raise UserError("this step sends no message, so there is no scenario to write; raise --tp, --ep or --pp")
-    database = survey.database
-    options = collection_options(database) if database else {}
+    database, warnings = survey.database, []
     topology = database.topology if database else None
-    if not database and not survey.grid_assumed:
-        options = {"grid": list(survey.grid)}
+    options: dict[str, object] = {} if survey.grid_assumed else {"grid": list(survey.grid)}
+    if database and topology and topology.grid[1:] != survey.grid[1:]:
+        warnings.append(f"{database.folder} was measured on another grid, so the scenario's rows cannot be added to it")
+        topology = None
+    elif database:
+        options = collection_options(database) | _database_root(database) | ({} if topology else options)
 
     def tier_for(line: Line) -> int | None:
         """The grid by host is made anew for each run, so consecutive ranks say more there than a tier does."""
         by_host = topology is not None and topology.by_host
         return None if survey.grid_assumed or (by_host and line.message.consecutive) else line.tier
 
-    only_misses = any(cost.misses for cost in survey.costs)
-    wanted = sweeps.misses(survey.costs, tier_for) if only_misses else sweeps.whole_steps(survey.costs, tier_for)
+    misses = list(sweeps.misses(survey.costs, tier_for))
+    wanted = misses or sweeps.whole_steps(survey.costs, tier_for)
+    if options.get("timing") == "kernel" and not all(COLLECTIVES[case.collective].single_kernel for case in wanted):
+        del options["timing"]  # it would leave the step without its sends
     step = survey.costs[0].step
     description = f"The collectives of {survey.name}"
     if len(survey.costs) == 1 and step.layout:
         description += f" with {step.layout.title()} tokens={step.tokens}"
-    if database and only_misses:
+    if database and misses:
         description += f" that {database.folder} lacks"
     text = scenario_text(description, options, wanted, sweeps.fused_sweeps(survey.traffics) if fused else ())
-    warnings = []
     if survey.grid_assumed and not all(line.message.consecutive for line in lines):
         warnings.append(
             "some groups are not consecutive ranks, but without a grid the scenario can only measure such ranks; "
             "pass --device-name, --grid or --db"
         )
-    return ModelScenario(text, only_misses, warnings)
+    return ModelScenario(text, bool(misses), warnings)

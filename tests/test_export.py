@@ -1,0 +1,129 @@
+"""Handing a database to the simulator."""
+
+import ast
+import json
+import shlex
+from itertools import pairwise
+from math import log2
+from pathlib import Path
+
+import pytest
+
+from hccl_bench.analysis.link_fit import fit_network
+from hccl_bench.base.errors import UserError
+from hccl_bench.store.database.folder import find_folder, open_database
+from hccl_bench.workflows.export import ExportOptions, export
+from tests.support.made_up import A3, write_run
+from tests.support.product import bench, column, table
+from tests.test_database import NAME, TABLE, snapshot
+
+COMPUTE = Path(f"check out/data/{NAME}/vllm/v1")
+MAPPING = f'# notes\ndevice: {NAME}\ncommunication_data_ref: "../../hccl/v8.5/"  # old\noperator_mappings: {{}}\n'
+MAPPED = "allreduce,allgather,reducescatter,alltoallv"
+
+
+@pytest.fixture(autouse=True)
+def checkout(own_folder):
+    COMPUTE.mkdir(parents=True)
+    (COMPUTE / "op_mapping.yaml").write_text(MAPPING)
+    (COMPUTE / "MatMul.csv").write_text("their,times\n")
+    (COMPUTE / "hcom_allGather_.csv").write_text("their,times\n")
+    Path("check out/cli/inference").mkdir(parents=True)
+    Path("check out/cli/inference/text_generate.py").touch()
+
+
+def exported(db="results/db", out="out", compute=COMPUTE):
+    return export(Path(db), ExportOptions(compute, Path(out), "model"))
+
+
+def test_the_folder_is_whole_and_the_checkout_is_untouched():
+    bench(f"db add {write_run('a', devices='4')}")
+    before = snapshot("check out")
+    done = bench(["db", "export", "results/db", "--compute", "check out", "--out", "my out", "--model", "a'; b"])
+    assert snapshot("check out") == before and "measured on CPU_GLOO" in done.err
+    out = Path("my out").resolve()
+    assert {str(path.relative_to(out)) for path in out.rglob("*.*")} == {
+        "simulate.py", "fitted_device.py", "compute/op_mapping.yaml", "compute/MatMul.csv", f"hccl/{TABLE}",
+    }  # fmt: skip
+    assert (out / "compute/op_mapping.yaml").read_text() == MAPPING.replace('"../../hccl/v8.5/"  # old', '"../hccl/"')
+    assert (out / "hccl" / TABLE).read_text() == (find_folder(Path("results/db")) / TABLE).read_text()
+    words = shlex.split(done.out[done.out.index("PYTHONPATH=") :].replace("\\\n", ""))
+    assert words[:4] == [f"PYTHONPATH={Path('check out').resolve()}", "python", str(out / "simulate.py"), "a'; b"]
+    values = dict(pairwise(words))
+    assert [values[flag] for flag in ("--device", "--tp-size", "--profiling-database-path")] == [
+        f"{NAME}_FITTED_TO_CPU_GLOO", "4", str(out / "compute"),
+    ]  # fmt: skip
+    assert "communication_data_ref" in done.out and "mean error" in done.out
+
+
+def test_only_an_earlier_export_is_replaced():
+    bench(f"db add {write_run('a')}")
+    exported()
+    Path("out/hccl/hcom_alltoall_.csv").touch()
+    exported()
+    assert [path.name for path in Path("out/hccl").iterdir()] == [TABLE]
+    for out, reason in (("a", "not an earlier export"), ("check out/new", "overlaps"), ("results", "overlaps")):
+        with pytest.raises(UserError, match=reason):
+            exported(out=out)
+    (COMPUTE / "op_mapping.yaml").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(UserError, match="operator_mappings"):
+        exported()
+    assert Path("out/hccl", TABLE).exists()
+
+
+def test_users_text_stays_text_in_the_device_file():
+    odd = 'x"""\'\nimport os #\\'
+    bench(["db", "add", write_run("a", device_name="GPU 'one'"), "--db", odd])
+    exported(odd)
+    module = ast.parse(Path("out/fitted_device.py").read_text())
+    texts = {node.value for node in ast.walk(module) if isinstance(node, ast.Constant)}
+    assert str(find_folder(Path(odd)).resolve()) in texts and f"{NAME}_FITTED_TO_CPU_GPU_ONE_" in texts
+    assert [node.names[0].name for node in module.body if isinstance(node, ast.Import)] == ["torch"]
+
+
+def test_the_fit_recovers_the_simulators_own_figures():
+    links = {0: (6, 20e3), 1: (1.5, 150e3)}  # microseconds a hop, and bytes a microsecond
+
+    def formula(row):
+        n, size, (hop, speed) = row.num_devices, row.size_bytes, links[row.topology_tier]
+        speed *= (n - 1) / 7 if row.topology_tier == 1 else 1  # a full mesh of 8
+        if row.collective == "allreduce":
+            return 12 + min(2 * (n - 1) * (hop + size / n / speed), 2 * log2(n) * hop + 2 * size / speed)
+        return 12 + log2(n) * hop + size * (n - 1) / n / speed
+
+    bench(f"db add {write_run('a', MAPPED, formula, grid='4,8', devices='2,4,8,16,32', maxbytes='256M')}")
+    fit = fit_network(open_database(find_folder(Path("results/db"))), (4, 8), full_mesh={1})
+    assert fit.call_us == 12
+    assert [(link.hop_latency_us, link.bandwidth_gbps, link.worst_error_percent) for link in fit.links] == [
+        (6, 20, 0),
+        (1.5, 150, 0),
+    ]
+
+
+def test_a_flat_curve_is_not_fitted_and_a_dimension_of_one_is_dropped():
+    bench(f"db add {write_run('a', clock=lambda row: 20, grid='2,1,2', devices='2')}")
+    device = exported().device
+    assert (device.fit.links, device.grid[1:]) == ([], (2,))
+    assert set(column(table(Path("out/hccl", TABLE).read_text()), "topology_tier")) == {"1"}
+    assert Path("out/fitted_device.py").read_text().count("# not measured") == 2
+
+
+def test_check_and_query_say_what_the_simulated_device_will_miss():
+    bench(f"db add {write_run('a', MAPPED, sizes='1K', devices='2,4')}")
+    found = json.loads(bench(f"db check results/db --device {NAME.lower()} --format json").out)["uncovered"]
+    assert [(each["num_devices"], each["topology_tier"], each["other_tiers"]) for each in found] == [
+        (2, 2, [1]), (8, 1, []), (16, 1, []), (32, 0, []), (64, 0, []),
+    ]  # fmt: skip
+    assert "asked tier" in bench(f"db check results/db --device-name {NAME}").out
+    query = f"db query results/db --collective allreduce --sizes 1K --device-name {NAME} --devices"
+    assert "exact hit" in bench(f"{query} 4").out
+    said = " ".join(bench(f"{query} 2", code=1).out.split())
+    assert "at tier 2, where msmodeling asks" in said and "there are rows at tier 1" in said
+
+
+def test_add_gives_the_reference_unless_a_mapping_leads_there():
+    run = write_run("a", inventory=A3, device_name=NAME)
+    assert f'ref: "{Path.cwd()}/results/db/{NAME}/hccl/v8.3.RC1/"' in bench(f"db add {run}").out
+    beside = ["db", "add", run, "--db", "check out/data"]
+    assert 'ref: "../../hccl/v8.3.RC1/"' in bench(beside).out
+    assert "communication_data_ref" not in bench([*beside, "--cann-version", "8.5"]).out
