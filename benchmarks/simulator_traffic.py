@@ -45,9 +45,6 @@ TRIALS = [
     Trial("deepseek_v3", 32, tp=1, dp=64, ep=64),
     Trial("deepseek_v3", 1024, tp=16, dp=2, ep=32, pp=2, sequences=1),
     Trial("deepseek_v3", 32, tp=32, ep=32, differs_in="combine"),
-    Trial("mixtral", 32, tp=2, dp=4, ep=8),
-    Trial("mixtral", 16, tp=1, dp=4, ep=4),
-    Trial("mixtral", 32, tp=4, differs_in="experts"),
 ]
 
 

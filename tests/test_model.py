@@ -126,9 +126,9 @@ def tensor(*shape, dtype="float16"):
 
 def write_trace(path, calls):
     events = [
-        {"name": name, "cat": model, "ph": "X", "args": {"Inputs": f"({inputs}) kwargs: {{}}", "Output": output}}
+        {"name": name, "pid": model, "ph": "X", "args": {"Inputs": f"({inputs}) kwargs: {{}}", "Output": output}}
         for name, inputs, output in calls
-        for model in ("analytic", "empirical")
+        for model in (0, 1)  # the analytic and the empirical one
     ]
     Path(path).write_text(json.dumps({"traceEvents": [{"ph": "M", "name": "process_name"}, *events]}))
 

@@ -76,8 +76,8 @@ def measured_steps(plan: Plan, results: Sequence[Result]) -> list[MeasuredStep]:
         for name, values in message.choices().items():
             choices.setdefault(name, {}).update(dict.fromkeys(values))
     steps = []
-    for values in islice(product(*choices.values()), MAX_VARIANTS):
-        variant = dict(zip(choices, values, strict=True))
+    for combination in islice(product(*choices.values()), MAX_VARIANTS):
+        variant = dict(zip(choices, combination, strict=True))
         lines = [line for message in messages if (line := message.line(variant))]
         if lines and len(lines) == len(messages):
             steps.append(MeasuredStep(variant, lines))

@@ -86,13 +86,13 @@ def read_trace(path: Path) -> Step:
 
 
 def _operators(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each call once, although the trace repeats it for every performance model."""
-    first_model = None
+    """Each call once, although the trace repeats it for every performance model, as a process of its own."""
+    first_process = None
     with open_text(path) as file:
         for event in ijson.items(_Utf8(file), "traceEvents.item", use_float=True):
             if isinstance(event, dict) and event.get("ph") == "X":
-                first_model = first_model or str(event.get("cat"))
-                if str(event.get("cat")) == first_model:
+                first_process = first_process or str(event.get("pid"))
+                if str(event.get("pid")) == first_process:
                     yield str(event.get("name")).rpartition(":")[2], event.get("args")  # after any pipeline stage
 
 
