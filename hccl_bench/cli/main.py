@@ -2,8 +2,6 @@
 
 import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import NoReturn
 
 import click
@@ -11,18 +9,22 @@ import click
 from hccl_bench import __version__
 from hccl_bench.base.errors import ExitCode, Stop, UserError
 from hccl_bench.cli import (
+    accept,
     algorithm,
     compare,
     db,
     diagnose,
     doctor,
     hccl_test,
+    history,
     import_logs,
     listing,
+    model,
     profile,
     report,
     resume,
     run,
+    tune,
 )
 from hccl_bench.cli.common import show_error
 
@@ -46,11 +48,9 @@ def cli() -> None:
 for command in (
     run.run, resume.resume, hccl_test.hccl_test, import_logs.import_logs, report.report, compare.compare, db.db,
     profile.profile, diagnose.diagnose, doctor.doctor, algorithm.algorithm, listing.listing,
+    accept.accept, history.history, tune.tune, model.model,
 ):  # fmt: skip
     cli.add_command(command)
-for name in ("accept", "history", "tune", "model"):
-    if find_spec(f"hccl_bench.cli.{name}"):
-        cli.add_command(getattr(import_module(f"hccl_bench.cli.{name}"), name))
 
 
 def _dispatch() -> int:

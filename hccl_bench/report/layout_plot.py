@@ -9,21 +9,21 @@ from hccl_bench.inference.cost import Cost, cheapest
 from hccl_bench.inference.survey import Survey
 from hccl_bench.report.language import tr
 from hccl_bench.report.panels import COLOURS
-from hccl_bench.report.plots import _STYLE, _inline, _saved
+from hccl_bench.report.plots import STYLE, _saved, inline_svg
 
 _MOST_TICKS = 9
 _LINEAR_UP_TO = 10  # the ratio of the longest time to the shortest
 
 
 def layout_svg(survey: Survey) -> str:
-    with matplotlib.rc_context(_STYLE):
-        return _inline(_figure(survey))
+    with matplotlib.rc_context(STYLE):
+        return inline_svg(_figure(survey))
 
 
 def layout_image(survey: Survey, kind: str) -> bytes:
     if not survey.database or not survey.traffics or not any(cost.total.time_us for cost in survey.costs):
         raise UserError("there is nothing to plot; give a config.json, and a --db that has all messages of some step")
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = _figure(survey)
         title = tr("{model} on {device}, without compute", model=survey.name, device=survey.database.device)
         figure.suptitle(printable(title)[:110], x=0.01, ha="left", fontweight="bold")
