@@ -331,3 +331,11 @@ def test_a_profile_without_its_trace_is_not_called_level0():
     write_rank(0, [("hcom_allReduce__1_0_1", "hcom_allReduce_", 9)])
     said = refused("profile prof --devices 2 --scenario s.yaml")
     assert "trace_view.json" in said and "Level0" not in said
+
+
+def test_other_sizes_are_no_longer_a_step():
+    counted = [
+        [sweep.calls_per_step for sweep in plan_for("qwen3-30b-prefill", **flags).options.sweeps]
+        for flags in ({}, {"sizes": "1M"})
+    ]
+    assert any(counted[0]) and not any(counted[1])

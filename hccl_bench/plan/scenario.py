@@ -119,6 +119,8 @@ def resolve_request(target: str | None, flags: dict[str, Any]) -> Request:
         for source in (shared, _given(layer), on_cpu):
             _check_consistent(source, "", f"{path}: ")
         own = _overlay(shared, _given(layer))
+        if given.keys() & {"sizes", "collectives", *_RANGE} and "calls_per_step" not in given:
+            own.pop("calls_per_step", None)  # the counts were those of other messages
         sweeps.append(_sweep(_overlay(own, given)))
         if not sweeps[-1].collectives:
             raise UserError(f"{path}: names no collective; add 'collectives: [allreduce]'")

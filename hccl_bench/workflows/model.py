@@ -158,8 +158,9 @@ def model_scenario(survey: Survey, fused: bool) -> ModelScenario:
 
     misses = list(sweeps.misses(survey.costs, tier_for))
     wanted = misses or sweeps.whole_steps(survey.costs, tier_for)
-    if options.get("timing") == "kernel" and not all(COLLECTIVES[case.collective].single_kernel for case in wanted):
-        del options["timing"]  # it would leave the step without its sends
+    single_kernels = not fused and all(COLLECTIVES[case.collective].single_kernel for case in wanted)
+    if options.get("timing") == "kernel" and not single_kernels:
+        del options["timing"]  # it would skip the sends and the fused operators
     step = survey.costs[0].step
     description = f"The collectives of {survey.name}"
     if len(survey.costs) == 1 and step.layout:
