@@ -14,7 +14,6 @@ from hccl_bench.cli.common import tell
 from hccl_bench.cli.flags import given, with_flags
 
 _SHIM_MARK = "# Stands in for hccl_test's program of this name; written by hccl-bench."
-_BEYOND_TORCH = {"zero_copy": "-z", "symmetric_memory": "-m", "nslb": "-s"}
 
 
 @click.command("hccl-test", short_help="Stand in for one of hccl_test's programs.")
@@ -29,9 +28,9 @@ _BEYOND_TORCH = {"zero_copy": "-z", "symmetric_memory": "-m", "nslb": "-s"}
 @click.option("-o", "--op", metavar="NAME", help="sum (default), prod, max or min.")
 @click.option("-n", "--iters", metavar="N", help="Timed calls. Default 20.")
 @click.option("-w", "--warmup_iters", metavar="N", help="Untimed calls. Default 10.")
-@click.option("-a", "--accelerator", metavar="MODE", help="Sets HCCL_OP_EXPANSION_MODE. On the 950, default ccu_sched.")
-@click.option("-z", "--zero_copy", metavar="0", help="Only 0: torch cannot do this.")
-@click.option("-m", "--symmetric_memory", metavar="0", help="Only 0: torch cannot do this.")
+@click.option("-a", "--accelerator", metavar="MODE", help="Where HCCL runs its calls. On the 950, default ccu_sched.")
+@click.option("-z", "--zero_copy", metavar="0|1", help="1 turns on zero copy, on an A3.")
+@click.option("-m", "--symmetric_memory", metavar="0|1", help="1 turns on symmetric memory, on an A3 or a 950.")
 @click.option("-s", "--nslb", metavar="0", help="Only 0: torch cannot do this.")
 @click.option("-t", "--onlydevicetime", metavar="0|1", help="1 gives the device's time, without the host's launches.")
 @with_flags("root", "check", "npus", "backend", "tag", "out", "timeout")
@@ -55,11 +54,8 @@ def hccl_test(program: str | None, shims: Path | None, **flags: Any) -> int:
         return _install_shims(shims, flags)
     if not program:
         raise UserError("name a program, such as all_reduce_test, or pass --install-shims DIR")
-    for name, short in _BEYOND_TORCH.items():
-        if (value := flags.pop(name, "0")) != "0":
-            raise UserError(
-                f"{short} {value} (--{name}) cannot be honoured through torch; drop it, or use hccl_test itself"
-            )
+    if (value := flags.pop("nslb", "0")) != "0":
+        raise UserError(f"-s {value} (--nslb) cannot be honoured through torch; drop it, or use hccl_test itself")
     if os.environ.get("HCCL_TEST_PROFILING", "0") != "0":
         raise UserError(
             "HCCL_TEST_PROFILING cannot be honoured; unset it, and use 'run --timing kernel --keep-profile'"

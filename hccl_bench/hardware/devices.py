@@ -1,4 +1,4 @@
-"""msmodeling's Atlas devices, and which chips they certainly correspond to."""
+"""msmodeling's Atlas devices, and the chips that are in them."""
 
 import re
 from dataclasses import dataclass
@@ -15,7 +15,8 @@ class Device:
     per_host: int
     grid: Grid
     tiers: tuple[Tier, ...]
-    chip: str | None = None  # a chip that, with this much memory, is in no other device
+    chip: str  # a pattern. msmodeling names no chip, but its compute rates match these chips' cores and clocks
+    hccs: bool | None = None  # whether HCCS joins its cards, where the same chip is sold both ways
 
     @property
     def topology(self) -> Topology:
@@ -28,20 +29,21 @@ _A3_INNER = Tier("intra_pod", 196, 0.5), Tier("die_level", 224, 0.2, "SIO")
 _A3 = (48, 8, 2), (Tier("inter_pod", 196, 5.5), *_A3_INNER)
 _A3_ROCE = (2, 8, 2), (Tier("inter_pod", 24.5, 5.5), *_A3_INNER)
 _350 = (2, 2, 4), (Tier("inter_cpu", 24, 4.5), Tier("pcie_switch", 32, 3), Tier("ub", 159, 1.5, "FULL_MESH"))
+_B4 = "Ascend910B4(-1)?"
 
 DEVICES = {
     device.name: device
     for device in (
-        Device("ATLAS_800_A2_376T_64G", "A2", 64, 8, *_A2),
-        Device("ATLAS_800_A2_313T_64G", "A2", 64, 8, *_A2),
-        Device("ATLAS_800_A2_280T_64G", "A2", 64, 8, *_A2),
-        Device("ATLAS_800_A2_280T_64G_PCIE", "A2", 64, 8, *_A2_PCIE),
-        Device("ATLAS_800_A2_280T_32G_PCIE", "A2", 32, 8, *_A2_PCIE),
-        Device("ATLAS_800_A3_752T_128G_DIE", "A3", 64, 16, *_A3),
-        Device("ATLAS_800_A3_560T_128G_DIE", "A3", 64, 16, *_A3),
-        Device("ATLAS_800_A3_560T_128G_DIE_ROCE", "A3", 64, 16, *_A3_ROCE),
-        Device("ATLAS_350_425T_112G", "950", 112, 16, *_350, chip="Ascend950PR"),
-        Device("ATLAS_350_425T_84G", "950", 84, 16, *_350, chip="Ascend950PR"),
+        Device("ATLAS_800_A2_376T_64G", "A2", 64, 8, *_A2, "Ascend910B2C?"),
+        Device("ATLAS_800_A2_313T_64G", "A2", 64, 8, *_A2, "Ascend910B3"),
+        Device("ATLAS_800_A2_280T_64G", "A2", 64, 8, *_A2, _B4, hccs=True),
+        Device("ATLAS_800_A2_280T_64G_PCIE", "A2", 64, 8, *_A2_PCIE, _B4, hccs=False),
+        Device("ATLAS_800_A2_280T_32G_PCIE", "A2", 32, 8, *_A2_PCIE, _B4, hccs=False),
+        Device("ATLAS_800_A3_752T_128G_DIE", "A3", 64, 16, *_A3, "Ascend910_938[12]"),
+        Device("ATLAS_800_A3_560T_128G_DIE", "A3", 64, 16, *_A3, "Ascend910_9362"),
+        Device("ATLAS_800_A3_560T_128G_DIE_ROCE", "A3", 64, 16, *_A3_ROCE, "Ascend910_9362"),
+        Device("ATLAS_350_425T_112G", "950", 112, 16, *_350, "Ascend950PR.*"),
+        Device("ATLAS_350_425T_84G", "950", 84, 16, *_350, "Ascend950PR.*"),
     )
 }
 
@@ -56,10 +58,23 @@ def chip_family(chip: str) -> str:
     return next((family for family, pattern in _FAMILIES.items() if re.match(pattern, chip)), "Ascend")
 
 
-def device_for_chip(chip: str, total_memory: int) -> Device | None:
-    """None for every A2 and A3: their devices differ in clock or wiring, which the chip does not report."""
-    fitting = (device for device in DEVICES.values() if device.chip and chip.startswith(device.chip))
-    return next((device for device in fitting if 0.9 < total_memory / (device.memory_gib << 30) <= 1), None)
+def devices_with_chip(chip: str, total_memory: int) -> list[Device]:
+    """They differ only in their wiring. The memory decides where the chip is sold with several sizes."""
+    fitting = [device for device in DEVICES.values() if re.fullmatch(device.chip, chip)]
+    if len({device.memory_gib for device in fitting}) == 1:
+        return fitting
+    return [device for device in fitting if 0.85 < total_memory / (device.memory_gib << 30) <= 1]
+
+
+def wiring_matters(chip: str) -> bool:
+    return any(device.hccs is not None and re.fullmatch(device.chip, chip) for device in DEVICES.values())
+
+
+def server_topology(family: str, servers: int) -> Topology:
+    """For a family of SERVER_GRIDS: its tiers' names, without any one device's figures."""
+    tiers = next(device.tiers for device in DEVICES.values() if device.family == family)
+    named = {index: Tier(tier.name, type=tier.type) for index, tier in enumerate(tiers)}
+    return Topology((servers, *SERVER_GRIDS[family]), named)
 
 
 CPU_DEVICE = "CPU_GLOO"
@@ -67,6 +82,11 @@ CPU_DEVICE = "CPU_GLOO"
 
 def is_ascend_name(name: str | None) -> bool:
     return (name or "").upper().startswith(("ATLAS", "ASCEND"))
+
+
+def is_roce_name(name: str) -> bool:
+    """Whether this is an A3 whose tier 0 is RoCE, and not HCCS."""
+    return name.upper().endswith("_ROCE")
 
 
 def is_cpu_name(name: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import socket
+import subprocess
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
@@ -70,13 +71,34 @@ def npu_nodes() -> list[Path]:
     return sorted(Path("/dev").glob("davinci[0-9]*"))
 
 
+def mask(backend: str) -> list[int] | None:
+    parts = [part.strip() for part in os.environ.get(BACKENDS[backend].mask_variable, "").split(",")]
+    return list(map(int, parts)) if all(part.isdecimal() for part in parts) else None
+
+
 def visible_devices(backend: str) -> list[int] | None:
     """The physical devices behind torch's indices, where a mask or a container narrows them."""
-    mask = [part.strip() for part in os.environ.get(BACKENDS[backend].mask_variable, "").split(",")]
     present = sorted(int(re.sub(r"\D", "", node.name)) for node in npu_nodes()) if BACKENDS[backend].ascend else []
-    if not all(part.isdecimal() for part in mask):
+    if (indices := mask(backend)) is None:
         return present or None
-    return [present[index] if index < len(present) else index for index in map(int, mask)]
+    return [present[index] if index < len(present) else index for index in indices]
+
+
+def has_hccs() -> bool | None:
+    """Whether HCCS joins any of this host's NPUs. None if npu-smi does not tell."""
+    try:
+        shown = subprocess.run(["npu-smi", "info", "-t", "topo"], capture_output=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    # Only the matrix, since the legend below it names every kind of link.
+    rows = re.findall(r"^\s*(?:NPU|Phy-ID)\d+\s(.*)", shown.stdout.decode(errors="replace"), re.MULTILINE)
+    links = set(re.findall(r"\b(?:HCCS|PIX|PXB|PHB|SYS)", " ".join(rows)))
+    return "HCCS" in links if links else None
+
+
+def is_version(text: str) -> bool:
+    """Without CANN's install files, torch-npu returns whatever was in memory."""
+    return bool(re.fullmatch(r"\d+\.\d[\w.+-]{0,40}", text, re.ASCII))
 
 
 def ascend_versions() -> dict[str, str]:

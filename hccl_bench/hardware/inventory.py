@@ -14,6 +14,8 @@ class RankLocation:
     device: int | None = None  # as torch numbers it
     physical: int | None = None  # as the host numbers it
     place: int = 0  # in the grid, row-major
+    server: str = ""  # where it is known; several hosts that are containers may share one
+    pod: str = ""  # its super-pod, where it is known
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Inventory:
     vendor_calls: frozenset[str] = frozenset()
     versions: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
+    hccs: bool | None = None  # whether HCCS joins the host's devices, where the chip leaves that open
 
     @property
     def traits(self) -> Traits:

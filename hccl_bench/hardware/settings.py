@@ -44,8 +44,12 @@ def concealed(settings: Mapping[str, str]) -> dict[str, str]:
     return {name: _stored_value(name, str(value)) for name, value in sorted(settings.items())}
 
 
+def is_related(name: str) -> bool:
+    return name in KNOWN_SETTINGS or bool(_RELATED.match(name))
+
+
 def recorded(environment: Mapping[str, str]) -> dict[str, str]:
-    return concealed({n: v for n, v in environment.items() if n in KNOWN_SETTINGS or _RELATED.match(n)})
+    return concealed({name: value for name, value in environment.items() if is_related(name)})
 
 
 def comparable(settings: Mapping[str, str]) -> dict[str, str]:

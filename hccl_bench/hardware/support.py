@@ -1,11 +1,19 @@
 """What each backend and Ascend chip can do with each dtype and reduce operator: one table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
+from packaging.version import Version
+
+from hccl_bench.hardware.devices import ASCEND_FAMILIES
+from hccl_bench.model.case import Case
 from hccl_bench.operations.collective import REDUCE_OPS
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, Dtype
 from hccl_bench.operations.operation import Operation
+
+MEMORY_POOL_CALL = "register_mem_pool"  # the method of torch-npu's process group that symmetric memory needs
 
 
 def _set(names: str) -> frozenset[str]:
@@ -51,6 +59,67 @@ SUPPORT = {
 }
 
 
+@dataclass(frozen=True)
+class Defect:
+    """What a package gets wrong before certain versions."""
+
+    families: tuple[str, ...]
+    package: str
+    mended_in: tuple[str, ...]  # ascending; the last, and any that mends an older line of releases
+    lacks: frozenset[str] = frozenset()  # dtypes
+    only_sums: str = ""  # a collective whose own call ignores the operator
+
+
+DEFECTS = (
+    Defect(("gloo",), "torch", ("2.9",), only_sums="reducescatter"),
+    # These are the wheels of the vendor's release 26.0.
+    Defect(
+        ASCEND_FAMILIES,
+        "torch_npu",
+        ("2.7.1.post4", "2.8.0.post4", "2.9.0.post2", "2.10"),
+        lacks=_set("uint16 uint32 uint64"),
+    ),
+)
+
+
+@cache
+def _is_before(version: str, mended_in: tuple[str, ...]) -> bool:
+    found, mended = Version(version), list(map(Version, mended_in))
+    first = next((each for each in mended if each.release[:2] == found.release[:2]), mended[-1])
+    return (found.major, found.minor, found.micro, found.post or 0) < (
+        first.major,
+        first.minor,
+        first.micro,
+        first.post or 0,
+    )
+
+
+def _defects(family: str, versions: Mapping[str, str]) -> list[Defect]:
+    known = (defect for defect in DEFECTS if family in defect.families and defect.package in versions)
+    return [defect for defect in known if _is_before(versions[defect.package], defect.mended_in)]
+
+
+def version_refusal(family: str, versions: Mapping[str, str], case: Case) -> str:
+    """Why these versions cannot run a case that the backend itself supports, or ''."""
+    for defect in _defects(family, versions):
+        if case.reduce_op and case.dtype in defect.lacks:
+            return f"{defect.package} {versions[defect.package]} cannot reduce {case.dtype}"
+        if (case.collective, case.algorithm) == (defect.only_sums, "native") and case.reduce_op != "sum":
+            return (
+                f"before {defect.package} {defect.mended_in[-1]}, "
+                f"{SUPPORT[family].title}'s {case.collective} sums when asked for {case.reduce_op}"
+            )
+    return ""
+
+
+COPIES_INCLUDED = "the time includes torch-npu's copy of each share, which scatter_test does not make"
+
+
+def copies_shares(family: str, case: Case) -> bool:
+    """Whether each call first copies its input into a new buffer."""
+    return family in ASCEND_FAMILIES and case.collective == "scatter"
+
+
 def _listed(rules: tuple[tuple[str, str, str], ...], *case: str) -> bool:
     return any(all(want in ("*", got) for want, got in zip(rule, case, strict=True)) for rule in rules)
 
@@ -79,7 +148,9 @@ def in_doubt(family: str, collective: str, dtype: str, op: str, across_hosts: bo
     return _listed(support.doubts, collective, dtype, op) and (bool(op) or family == "Ascend")
 
 
-def travels_as_bytes(family: str, dtype: str) -> bool:
+def travels_as_bytes(family: str, dtype: str, versions: Mapping[str, str]) -> bool:
+    if any(dtype in defect.lacks for defect in _defects(family, versions)):
+        return True
     return dtype not in SUPPORT[family].moves and DTYPES[dtype].torch_name is not None
 
 
@@ -89,7 +160,7 @@ def support_table() -> list[dict[str, str]]:
     def cell(family: str, dtype: Dtype) -> str:
         allowed = [op for op in REDUCE_OPS if not refusal(family, COLLECTIVES["allreduce"], dtype, op)]
         if not allowed:
-            return "-" if dtype.torch_name is None else "bytes" if travels_as_bytes(family, dtype.name) else "moves"
+            return "-" if dtype.torch_name is None else "bytes" if travels_as_bytes(family, dtype.name, {}) else "moves"
         doubted = [op for op in allowed if in_doubt(family, "allreduce", dtype.name, op, across_hosts=False)]
         return "prod?" if doubted == ["prod"] else ("all" if "prod" in allowed else "no prod") + "?" * bool(doubted)
 

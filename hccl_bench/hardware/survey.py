@@ -8,6 +8,7 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware import host
+from hccl_bench.hardware.devices import wiring_matters
 from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
 
 PROBE_SECONDS = 180
@@ -56,6 +57,7 @@ def survey(backend: str, device: int, probe: Probe) -> Facts:
     facts["versions"] = host.versions() | from_files | {name: v for name, v in facts["versions"].items() if v}
     facts["cache_bytes"] = facts["cache_bytes"] or BACKENDS[backend].cache_bytes
     facts["visible"] = host.visible_devices(backend)
+    facts["hccs"] = host.has_hccs() if wiring_matters(facts["chip"]) else None
     return facts
 
 
@@ -67,7 +69,12 @@ def _with_cure(backend: str, problem: str) -> str:
         return f"torch-npu is installed but CANN is missing ({cause}); install CANN and source its set_env.sh"
     if "undefined symbol" in problem or "accelerator" in problem:
         return f"{problem}; install the CPU build of torch, in the same version as torch-npu"
-    mask = host.visible_devices(backend) or []
+    mask = host.mask(backend) or []
+    if (mounted := len(host.npu_nodes())) and max(mask, default=0) >= mounted:
+        return (
+            f"{problem}; ASCEND_RT_VISIBLE_DEVICES counts the devices that are mounted here, "
+            f"so its indices are 0 to {mounted - 1}, whatever their names in /dev"
+        )
     if mask != sorted(set(mask)):
         return f"{problem}; list ASCEND_RT_VISIBLE_DEVICES in strictly ascending order"
     return f"{problem}; check the driver and the devices with 'npu-smi info'"

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from math import prod
 
+from hccl_bench.model.case import tier_title
+
 Grid = tuple[int, ...]
 
 
@@ -26,6 +28,19 @@ class Topology:
     cann_version: str | None = None
     config_text: str | None = None  # the comm_config.yaml that it came from
     by_host: bool = False  # the default [hosts, ranks per host], whose tiers mean the same at any size
+
+    @property
+    def inner_size(self) -> int:
+        """The places in one unit of tier 0."""
+        return prod(self.grid[1:])
+
+    def tier_name(self, tier: int | None) -> str:
+        """'' where it has none. A config that was written for a bare grid holds only placeholders."""
+        name = self.tiers[tier].name if tier is not None and tier in self.tiers else ""
+        return "" if name == f"tier_{tier}" else name
+
+    def tier_title(self, tier: int) -> str:
+        return tier_title(tier, self.tier_name(tier))
 
 
 def format_grid(grid: Sequence[int]) -> str:

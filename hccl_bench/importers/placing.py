@@ -11,7 +11,7 @@ from hccl_bench.model.result import Result
 from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.placement import host_topology
-from hccl_bench.plan.plan import Plan
+from hccl_bench.plan.plan import Plan, with_tier_names
 from hccl_bench.plan.scenario import Request
 
 
@@ -45,9 +45,9 @@ def imported_plan(rows: Sequence[Result], options: Options, tier: int | None) ->
             raise UserError(
                 f"{row.num_devices} devices do not fit tier {spans} of the grid {format_grid(grid)}; correct --tier"
             )
-        placed.append(replace(row, device=device, topology_tier=spans))
+        placed.append(replace(row, device=device, topology_tier=spans, tier_name=""))
     within = max((row.num_devices for row in placed if row.topology_tier), default=1)
     hosts = max((-(-row.num_devices // within) for row in placed if row.topology_tier == 0), default=1)
     topology = topology or host_topology(hosts, within)
     version = options.cann_version or topology.cann_version or ""
-    return Plan(options, rows[0].backend, "", device, version, topology, notes=notes), placed
+    return Plan(options, rows[0].backend, "", device, version, topology, notes=notes), with_tier_names(placed, topology)

@@ -42,7 +42,16 @@ def relocate(plan: Plan, info: dict[str, Any], inventory: Inventory) -> list[Ran
     if _layout(locations) != _layout(plan.locations):
         then, now = (plural(len({location.host for location in each}), "host") for each in (plan.locations, locations))
         raise refuse("a world on", then, f"{now}, with its ranks placed differently")
+    known = all(location.pod for location in (*locations, *plan.locations))
+    if known and not plan.options.rank_table and _pods(locations) != _pods(plan.locations):
+        then, now = (plural(len(set(_pods(each))), "super-pod") for each in (plan.locations, locations))
+        raise refuse("a world in", then, f"{now}, with its servers placed differently")
     return locations
+
+
+def _pods(locations: list[RankLocation]) -> list[int]:
+    pods: dict[str, int] = {}
+    return [pods.setdefault(location.pod, len(pods)) for location in locations]
 
 
 def _layout(locations: list[RankLocation]) -> list[tuple[int, int | None]]:

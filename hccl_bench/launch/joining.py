@@ -13,6 +13,7 @@ from hccl_bench.base.channel import Channel, Message
 from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.hardware import host, settings
 from hccl_bench.hardware.inventory import Inventory, RankLocation
+from hccl_bench.hardware.servers import with_servers
 from hccl_bench.hardware.survey import Facts, choose
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.launch.address import find_lead
@@ -71,10 +72,15 @@ class JoinedRanks:
             if self.launcher
             else _local_locations(options, own, hosts[0])
         )
+        if locations:
+            sources = {location.rank: location.rank if self.launcher else 0 for location in locations}
+            ids = {rank: tuple(facts[source].get("pod_and_server") or ()) or None for rank, source in sources.items()}
+            logical = {r: self.hellos[s]["settings"].get("HCCL_LOGIC_SUPERPOD_ID", "") for r, s in sources.items()}
+            locations = with_servers(locations, ids, logical)
         inventory = Inventory(
             backend, own["chip"], min(found["memory"] for found in facts.values()), own["cache_bytes"], hosts[0],
             locations, bool(self.launcher), own.get("device_count", 0), own.get("total_memory", 0),
-            frozenset(own.get("vendor_calls", ())), own["versions"], self.hellos[0]["settings"],
+            frozenset(own.get("vendor_calls", ())), own["versions"], self.hellos[0]["settings"], own.get("hccs"),
         )  # fmt: skip
         return inventory, why
 

@@ -30,11 +30,15 @@ def interface_of(address: str) -> str | None:
     )
 
 
-def _network_settings(address: str, given: Mapping[str, str]) -> dict[str, str]:
+def network_settings(backend: str, address: str, given: Mapping[str, str]) -> dict[str, str]:
     """Points the backends at the interface that is known to reach the other ranks, unless the user has."""
     interface = interface_of(address)
     names = ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"] if is_loopback(address) else ["GLOO_SOCKET_IFNAME"]
-    return {name: interface for name in names if interface and not given.get(name)}
+    settings = {name: interface for name in names if interface and not given.get(name)}
+    chosen = given.get("HCCL_IF_IP") or given.get("HCCL_SOCKET_IFNAME")
+    if BACKENDS[backend].ascend and not is_loopback(address) and not chosen:
+        settings["HCCL_IF_IP"] = address  # or HCCL takes the interface whose name sorts first
+    return settings
 
 
 class LocalWorkers:
@@ -56,7 +60,7 @@ class LocalWorkers:
             location["rank"]: worker.process for location, worker in zip(locations, workers, strict=True)
         }
         order = {key: spec[key] for key in ("tune_scheduling", "beat_seconds", "machine_mates")}
-        order |= {"do": "attach", "network": _network_settings(address, os.environ | spec["env"])}
+        order |= {"do": "attach", "network": network_settings(spec["backend"], address, os.environ | spec["env"])}
         for location in locations:
             self.channels[location["rank"]].send(order | location)
 

@@ -16,6 +16,7 @@ from hccl_bench.hardware.survey import PROBE_SECONDS
 from hccl_bench.launch.local_workers import QUIT_SECONDS, LocalWorkers
 from hccl_bench.launch.standby import Standby
 from hccl_bench.launch.watch import ParentWatch, Step, beat_seconds
+from hccl_bench.plan.hccl_modes import ZERO_COPY, zero_copy_variables
 from hccl_bench.plan.plan import Plan
 
 _POLL_SECONDS = 0.25
@@ -72,9 +73,10 @@ class RankPool:
             "tune_scheduling": plan.options.tune_scheduling, "beat_seconds": beat_seconds(timeout, len(world)),
             "lead_address": self._address,
         }  # fmt: skip
+        variables = zero_copy_variables(plan.locations) if env.get(ZERO_COPY) == "1" else {}
         self._running, own = True, []
         for location in plan.locations:
-            brief = {"rank": location.rank, "device": location.device}
+            brief = {"rank": location.rank, "device": location.device, "variables": variables.get(location.rank, {})}
             if location.rank in self._followers:
                 self._send([location.rank], spec | {"location": brief, "machine_mates": mates[location.machine]})
             else:

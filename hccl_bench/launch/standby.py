@@ -27,6 +27,8 @@ class Worker:
 def spawn(backend: str, ranks: int, settings: Mapping[str, str]) -> list[Worker]:
     """One process, which forks if it is to hold several ranks. An empty setting is unset."""
     environment = {n: v for n, v in (torch_environment() | dict(settings)).items() if v or n not in settings}
+    # With it, a group first builds the whole job's communicator, for which the other ranks never come.
+    environment.pop("RANK_TABLE_FILE", None)
     if BACKENDS[backend].on_cpu:
         environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     pairs = [socket.socketpair() for _ in range(ranks)]

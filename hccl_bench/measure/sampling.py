@@ -2,11 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from dataclasses import replace
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
 
 from hccl_bench.hardware.settings import blocks_host
+from hccl_bench.hardware.support import COPIES_INCLUDED, copies_shares
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.importers.kernel_matching import fence_count
 from hccl_bench.measure.gating import Gating, NotGated, Reports
@@ -17,6 +19,7 @@ from hccl_bench.model.case import CaseKey, Curve
 from hccl_bench.model.result import Result, unmeasured
 from hccl_bench.operations.registry import operation_of
 from hccl_bench.plan.env_axis import env_values
+from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
 from hccl_bench.timing.rounds import Round
@@ -25,10 +28,22 @@ from hccl_bench.timing.rounds import Round
 WINDOW_SECONDS = 8.0
 FIXED_WINDOW_SECONDS = 2.0  # when the user fixes the counts, and so expects rows to come steadily
 KERNEL_BATCH = 48
+KERNEL_BATCH_BYTES = 64 << 30  # of all its calls: a large call is many tasks, and each is a record to parse
 KERNEL_ROUNDS = 6
 KERNEL_WARMUP = 5
 _KERNEL_CALLS = ((1 << 20, 10), (64 << 20, 4), (1 << 62, 2))  # up to this size, this many calls a round
 _PROFILER_SLOWDOWN = 3  # of launching, while the profiler records the host too
+
+
+def _kernel_calls(size_bytes: int, options: Options) -> int:
+    return options.iters or next(calls for size, calls in _KERNEL_CALLS if size_bytes <= size)
+
+
+def kernel_batch_length(sizes: Sequence[int], options: Options) -> int:
+    """How many of the cases of these sizes share the next profiler window."""
+    bursts = 1 + (options.rounds or KERNEL_ROUNDS)
+    totals = accumulate(size * bursts * _kernel_calls(size, options) for size in sizes[:KERNEL_BATCH])
+    return max(sum(total <= KERNEL_BATCH_BYTES for total in totals), 1)
 
 
 class NeedsFreshWorkers(Exception):
@@ -86,13 +101,14 @@ class Sampler:
     def kernel_batch(self, queue: deque[CaseSet]) -> None:
         """Measures the next batch of the queue under one profiler window."""
         options = self.plan.options
-        trials = [self._prepare(case_set) for case_set in list(queue)[:KERNEL_BATCH]]
+        length = kernel_batch_length([case_set[0].size_bytes for case_set in queue], options)
+        trials = [self._prepare(case_set) for case_set in list(queue)[:length]]
         sets, groups = [trial.case_set for trial in trials], [queue[0][0].ranks]
         folder = (self.profile_folder or Path(self.ranks.scratch)) / f"batch{next(self._batches)}"
         while self.profile_folder and folder.exists():  # a resumed run has earlier batches
             folder = folder.with_name(f"batch{next(self._batches)}")
         for trial in trials:
-            trial.calls = options.iters or next(n for size, n in _KERNEL_CALLS if trial.case_set[0].size_bytes <= size)
+            trial.calls = _kernel_calls(trial.case_set[0].size_bytes, options)
         launches = [self._unprofiled_launch(trial) for trial in trials]
         self.in_progress = sets
         fence = fence_count([self.plan.workload(case_set[0]) for case_set in sets])
@@ -112,6 +128,10 @@ class Sampler:
             del self._trials[trial.case_set[0].key]
             if problem:
                 self.finish([unmeasured(row, "failed", problem) for row in trial.case_set])
+                continue
+            if (ungated := self._gating(trial).problem) and operation_of(trial.case_set[0]).rooted:
+                reason = f"without a gate its kernel's time would include the wait for late ranks, and {ungated}"
+                self.finish([unmeasured(row, "skipped", reason) for row in trial.case_set])
                 continue
             for bursts_by_rank in list(zip(*times.values(), strict=True))[1:]:
                 trial.rounds.append(
@@ -218,5 +238,8 @@ class Sampler:
         self._prepared.remove(trial.number)
         del self._trials[trial.case_set[0].key]
         queue.remove(trial.case_set)
-        self.finish(trial.results())
+        results = trial.results()
+        if copies_shares(self.plan.family, results[0]):
+            results = [replace(row, reason=row.reason or COPIES_INCLUDED) for row in results]
+        self.finish(results)
         return True

@@ -1,6 +1,6 @@
 """A case is one point to measure, and a curve is the cases that differ only in size. A new axis is a field here."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,6 +11,13 @@ from hccl_bench.model.axis import Axis, axis
 
 # The backend's own call, perhaps on a byte view, or a stand-in for it. Other algorithms are trees.
 NOT_TREES = ("native", "bytes", "composed")
+# The values of a communicator's hccl_op_expansion_mode on the 950.
+COMMUNICATOR_MODES = {"default": 0, "aicpu_ts": 2, "aiv": 3, "aiv_only": 4, "ccu_ms": 5, "ccu_sched": 6, "aicpu": 7}
+OVER_ROCE = "RoCE"  # the tier's name for a group that leaves the super-pod which the grid describes
+
+
+def tier_title(tier: int, name: str) -> str:
+    return f"tier {tier} ({name})" if name else f"tier {tier}"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -66,6 +73,21 @@ class Curve:
         label=lambda case: f"overlap {case.overlap}",
         every_operation=False,
     )
+    memory: str = axis(
+        default="plain",
+        metavar="MODE,...",
+        help="plain (default), or HCCL's zero_copy or symmetric memory, as hccl_test's -z 1 and -m 1.",
+        parse=choice("memory mode", ("plain", "zero_copy", "symmetric")),
+        label=lambda case: "zero copy" if case.memory == "zero_copy" else "symmetric memory",
+    )
+    accelerator: str = axis(
+        default="default",
+        metavar="MODE,...",
+        help=f"On the 950, the communicator's mode, as hccl_test's -a: {', '.join(COMMUNICATOR_MODES)}.",
+        parse=choice("accelerator", COMMUNICATOR_MODES),
+        label=lambda case: f"accelerator {case.accelerator}",
+    )
+    tier_name: str = field(default="", compare=False)
 
     def labels(self) -> dict[str, str]:
         """The parts of the title, by field. An axis at its default has none."""
@@ -73,7 +95,7 @@ class Curve:
             "collective": self.collective,
             "dtype": f"{self.dtype} {self.reduce_op}".strip(),
             "num_devices": plural(self.num_devices, "device").replace(",", ""),
-            "topology_tier": "" if self.topology_tier is None else f"tier {self.topology_tier}",
+            "topology_tier": "" if self.topology_tier is None else tier_title(self.topology_tier, self.tier_name),
             "root": f"root {self.root}" if self.root else "",
             "shape": self.shape,
         }
@@ -81,7 +103,7 @@ class Curve:
         return {name: label for name, label in labels.items() if label}
 
     def title(self) -> str:
-        """'allreduce bf16 sum, 4 devices, tier 0', with any axis that is not at its default."""
+        """'allreduce bf16 sum, 4 devices, tier 0 (inter_node)', with any axis that is not at its default."""
         collective, *others = self.labels().values()
         return f"{collective} {', '.join(others)}"
 

@@ -3,12 +3,23 @@
 import re
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.hardware.devices import CPU_DEVICE, DEVICES, device_for_chip, is_ascend_name, is_cpu_name
+from hccl_bench.base.units import plural
+from hccl_bench.hardware.devices import (
+    CPU_DEVICE,
+    DEVICES,
+    chip_family,
+    devices_with_chip,
+    is_ascend_name,
+    is_cpu_name,
+    is_roce_name,
+)
 from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.hardware.servers import by_server, crosses_roce, hccs_joins_servers
 from hccl_bench.hardware.topology import Topology, format_grid
 from hccl_bench.plan.comm_config import find_topology
 from hccl_bench.plan.options import Options
-from hccl_bench.plan.scenario import Request
+from hccl_bench.plan.plan import Plan
+from hccl_bench.plan.scenario import Request, bundled_scenarios
 
 
 def requested_topology(request: Request) -> Topology | None:
@@ -23,10 +34,38 @@ def requested_topology(request: Request) -> Topology | None:
     return topology
 
 
+def gives_way(request: Request, inventory: Inventory) -> bool:
+    """Whether the config is only a bundled scenario's guess, and the machine is known better."""
+    if not request.options.config or "config" in request.flagged or not inventory.traits.ascend:
+        return False
+    examined = inventory.total_memory or devices_with_chip(inventory.chip, 0)
+    return bool(examined) and any(path.parent == request.folder for path in bundled_scenarios().values())
+
+
 def named_ascend_device(options: Options, topology: Topology | None) -> str | None:
     return next(
         (name for name in (options.device_name, topology.device if topology else None) if is_ascend_name(name)), None
     )
+
+
+def detected_device(inventory: Inventory) -> str | None:
+    """None where msmodeling has no profile of this machine, or where its wiring cannot be told."""
+    fitting = devices_with_chip(inventory.chip, inventory.total_memory)
+    locations, settings = inventory.locations or (), inventory.settings
+    roce_only = crosses_roce(locations, settings) and not hccs_joins_servers(locations, settings)
+    if roce_only and (over_roce := [device for device in fitting if is_roce_name(device.name)]):
+        return over_roce[0].name
+    return next((device.name for device in fitting if device.hccs in (None, inventory.hccs)), None)
+
+
+def require_fit(name: str, chip: str, total_memory: int) -> None:
+    """Refuses a name of msmodeling's that belongs to another chip."""
+    if not (device := DEVICES.get(name.upper())):
+        return
+    fitting = [each.name for each in devices_with_chip(chip, total_memory)]
+    if device.family != chip_family(chip) or (fitting and device.name not in fitting):
+        cure = f"name {' or '.join(fitting)}, or leave the name out" if fitting else "leave the name out"
+        raise UserError(f"{device.name} is another device: the chip here is {chip}; {cure}")
 
 
 def device_name(options: Options, inventory: Inventory, topology: Topology | None) -> str:
@@ -35,22 +74,36 @@ def device_name(options: Options, inventory: Inventory, topology: Topology | Non
         if given and not is_ascend_name(given):
             return given if not inventory.on_cpu or is_cpu_name(given) else f"CPU_{given}"
         return CPU_DEVICE if inventory.on_cpu else re.sub(r"\W+", "_", inventory.chip).upper()
-    detected = device_for_chip(inventory.chip, inventory.total_memory)
-    name = given or (detected and detected.name) or (topology and topology.device)
-    if not name:
-        if options.no_db or options.dry_run:
-            return inventory.chip
-        fitting = [device.name for device in DEVICES.values() if device.family == inventory.family]
+    configured = topology.device if topology else None
+    for named in filter(None, (given, configured)):
+        require_fit(named, inventory.chip, inventory.total_memory)
+    name = given or configured or detected_device(inventory) or inventory.chip
+    if is_roce_name(name) and hccs_joins_servers(inventory.locations or (), inventory.settings):
         raise UserError(
-            f"the chip {inventory.chip} does not tell which database device this is; pass --device-name"
-            f"{' (' + ', '.join(fitting) + ')' if fitting else ''}, or --no-db"
+            f"{name} has RoCE between its servers, but some of these share a super-pod; "
+            "leave the name out, or set HCCL_INTER_HCCS_DISABLE=TRUE"
         )
-    for named in (name, topology and topology.device):
-        if (device := DEVICES.get((named or "").upper())) and device.family != inventory.family:
-            raise UserError(
-                f"{device.name} is an {device.family} device, but the chip here is {inventory.chip}; name the right one"
-            )
     return name.upper() if name.upper() in DEVICES else name
+
+
+def conclusion(plan: Plan, inventory: Inventory) -> str:
+    """What an Ascend machine was taken for, and how to say otherwise."""
+    if plan.device == detected_device(inventory):
+        why = f"which fits the chip {inventory.chip}"
+    elif plan.device != inventory.chip:
+        why = "as it was named"
+    elif any(device.hccs is not None for device in devices_with_chip(inventory.chip, inventory.total_memory)):
+        why = "after the chip, since 'npu-smi info -t topo' shows no wiring that msmodeling has a profile of"
+    else:
+        why = "after the chip, of which msmodeling has no profile"
+    tiers = ", ".join(map(plan.topology.tier_title, range(len(plan.topology.grid))))
+    where = plural(len(by_server(plan.locations)), "server")
+    if plan.family == "A3" and (pods := {location.pod for location in plan.locations}) and "" not in pods:
+        where += f" in {plural(len(pods), 'super-pod')}"
+    return (
+        f"the device is {plan.device}, {why}. The ranks are on {where}, and the grid is "
+        f"{format_grid(plan.topology.grid)}: {tiers}. To change this, use --device-name, --config or --rank-table"
+    )
 
 
 def version(options: Options, inventory: Inventory, topology: Topology | None) -> str:

@@ -5,6 +5,7 @@ import struct
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import exact_size
 from hccl_bench.operations.collective import Collective
+from hccl_bench.plan.hccl_modes import EXPANSION_MODE
 from hccl_bench.plan.sizes import MAX_CASES, too_many
 
 DEFAULT_SIZE = 64 << 20
@@ -12,7 +13,6 @@ _COARSE_ABOVE = 16 << 20
 _COARSE_BYTES = 512
 _ALLTOALL_ELEMENTS = 128
 
-EXPANSION_MODE = "HCCL_OP_EXPANSION_MODE"
 # -a's values, as that variable spells them on the 950 and on earlier chips.
 ACCELERATORS: dict[str, tuple[str | None, str | None]] = {
     "default": ("", ""),
@@ -20,7 +20,7 @@ ACCELERATORS: dict[str, tuple[str | None, str | None]] = {
     "aicpu": ("AI_CPU", "AI_CPU"),
     "aicpu_ts": ("AICPU_TS", "AI_CPU"),
     "aiv": ("AIV", "AIV"),
-    "aiv_only": (None, None),
+    "aiv_only": ("", ""),  # it has no such value, so this one is the communicator's own mode
     "ccu_ms": ("CCU_MS", None),
     "ccu_sched": ("CCU_SCHED", None),
 }

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from packaging.version import Version
-
 from hccl_bench.base.units import format_size
 from hccl_bench.hardware.inventory import Inventory, RankLocation
-from hccl_bench.hardware.support import refusal
+from hccl_bench.hardware.support import copies_shares, refusal, version_refusal
 from hccl_bench.model.case import NOT_TREES, Case
 from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.operations.registry import OPERATIONS, operation_of
@@ -32,15 +30,15 @@ def curve_obstacle(inventory: Inventory, case: Case) -> str:
         return f"this version of torch-npu has no {operation.vendor_call}"
     if reason := refusal(inventory.family, operation, DTYPES[case.dtype], case.reduce_op):
         return reason
-    if case.reduce_op != "sum" and _always_sums(inventory, case):
-        return f"before torch 2.9, gloo's reducescatter sums when asked for {case.reduce_op}"
+    if reason := version_refusal(inventory.family, inventory.versions, case):
+        return reason
     return TIMINGS[case.timing].obstacle(case, inventory.family, inventory.settings | env_values(case.env))
 
 
-def _always_sums(inventory: Inventory, case: Case) -> bool:
-    if not inventory.on_cpu or (case.collective, case.algorithm) != ("reducescatter", "native"):
-        return False
-    return "torch" in inventory.versions and Version(inventory.versions["torch"]).release < (2, 9)
+def memory_needed(workload: Workload, family: str) -> int:
+    """The bytes that the busiest rank holds. A copy is freed only once its call has run, so two may be alive."""
+    copies = 2 * workload.case.size_bytes if copies_shares(family, workload.case) else 0
+    return operation_of(workload.case).footprint(workload) + workload.evict_bytes + copies
 
 
 def memory_budget(inventory: Inventory, locations: Sequence[RankLocation]) -> int:
@@ -56,7 +54,7 @@ def size_obstacle(workload: Workload, inventory: Inventory, budget: int, max_mem
     operation, settings = operation_of(workload.case), inventory.settings | env_values(workload.case.env)
     if reason := operation.obstacle(workload, inventory.family, settings):
         return reason
-    needed = operation.footprint(workload) + workload.evict_bytes
+    needed = memory_needed(workload, inventory.family)
     if needed <= min(budget, max_memory or budget):
         return ""
     limit = f"--max-memory is {format_size(max_memory)}" if max_memory and max_memory < needed else "more than is free"

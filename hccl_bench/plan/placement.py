@@ -8,8 +8,9 @@ from math import prod
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
-from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS
+from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS, server_topology
 from hccl_bench.hardware.inventory import Inventory, RankLocation
+from hccl_bench.hardware.servers import by_server
 from hccl_bench.hardware.topology import Grid, Tier, Topology, format_grid, groups_at_tier, tier_capacity, tier_of
 from hccl_bench.plan.options import MAX_RANKS
 
@@ -47,11 +48,12 @@ class Placement:
         if n > len(self.locations):
             return f"needs {n} ranks; there are {len(self.locations)}"
         assert tier is not None
+        where = f"{self.topology.tier_title(tier)} of the grid {format_grid(grid)}"
         if grid[tier] == 1:
-            return f"tier {tier} of the grid {format_grid(grid)} has one unit, so no group spans it"
+            return f"{where} has one unit, so no group spans it"
         if n > tier_capacity(grid, tier):
-            return f"tier {tier} of the grid {format_grid(grid)} holds at most {tier_capacity(grid, tier)} devices"
-        return f"no symmetric group of {n} of these ranks spans tier {tier} of the grid {format_grid(grid)}"
+            return f"{where} holds at most {tier_capacity(grid, tier)} devices"
+        return f"no symmetric group of {n} of these ranks spans {where}"
 
 
 def host_topology(hosts: int, per_host: int) -> Topology:
@@ -71,16 +73,17 @@ def place_ranks(inventory: Inventory, given: Topology | None, per_host: int | No
             _holding(given, len(inventory.locations)),
             [replace(location, place=location.rank) for location in inventory.locations],
         )
-    hosts: dict[str, list[RankLocation]] = {}
-    for location in inventory.locations:
-        hosts.setdefault(location.host, []).append(location)
-    inner = {s.rank: i if s.physical is None else s.physical for on in hosts.values() for i, s in enumerate(on)}
+    hosts = by_server(inventory.locations)
+    inner = {s.rank: i if s.physical is None else s.physical for on in hosts for i, s in enumerate(on)}
+    for on in hosts:
+        if len({inner[location.rank] for location in on}) < len(on):
+            raise UserError(f"two ranks have the same device of the server {on[0].server}; start one rank per device")
     needed = max(max(inner.values()) + 1, inventory.device_count)
     topology = given or _default_topology(inventory, len(hosts), needed)
     span = _host_span(inventory, topology, len(hosts), needed)
-    start = {host: index * span for index, host in enumerate(hosts)}
+    start = {location.rank: index * span for index, on in enumerate(hosts) for location in on}
     locations = [
-        replace(location, place=start[location.host] + inner[location.rank]) for location in inventory.locations
+        replace(location, place=start[location.rank] + inner[location.rank]) for location in inventory.locations
     ]
     return Placement(_holding(topology, len(hosts) * span), locations)
 
@@ -92,9 +95,8 @@ def _holding(topology: Topology, places: int) -> Topology:
 
 
 def _default_topology(inventory: Inventory, hosts: int, needed: int) -> Topology:
-    if server := SERVER_GRIDS.get(inventory.family):
-        names = next(device.tiers for device in DEVICES.values() if device.family == inventory.family)
-        return Topology((hosts, *server), {index: Tier(tier.name, type=tier.type) for index, tier in enumerate(names)})
+    if inventory.family in SERVER_GRIDS:
+        return server_topology(inventory.family, hosts)
     return host_topology(hosts, needed)
 
 

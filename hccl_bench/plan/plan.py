@@ -32,6 +32,7 @@ class Plan:
     trees: dict[str, str] = field(default_factory=dict)  # users' YAML, by the name in the rows
     matrices: dict[str, Matrix] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)  # of the packages that it was made for
 
     @cached_property
     def location_of(self) -> dict[int, RankLocation]:
@@ -45,7 +46,7 @@ class Plan:
     def workload(self, case: Case) -> Workload:
         return Workload(
             case,
-            as_bytes=travels_as_bytes(self.family, case.dtype),
+            as_bytes=travels_as_bytes(self.family, case.dtype, self.versions),
             matrix=self.matrices.get(case.skew),
             seed=self.options.seed,
             tree=self.trees.get(case.algorithm),
@@ -72,7 +73,7 @@ class Plan:
             if row.curve not in curves:
                 curves[row.curve] = {axis: getattr(row, axis) for axis in CURVE_FIELDS} | {"cases": []}
             curves[row.curve]["cases"].append([getattr(row, name) for name in _SIZE_FIELDS])
-        simple = ("backend", "family", "device", "version", "cache_bytes", "trees", "matrices", "notes")
+        simple = ("backend", "family", "device", "version", "cache_bytes", "trees", "matrices", "notes", "versions")
         return {name: getattr(self, name) for name in simple} | {
             "options": self.options.as_data(),
             "topology": asdict(self.topology),
@@ -92,7 +93,17 @@ class Plan:
         data["topology"] = topology_from_data(data["topology"])
         data["options"] = Options.model_validate(data["options"])
         data["locations"] = [RankLocation(**location) for location in data.pop("seats")]
-        return cls(**data, rows=rows)
+        return cls(**data, rows=with_tier_names(rows, data["topology"]))
+
+
+def with_tier_names(rows: list[Result], topology: Topology | None) -> list[Result]:
+    """For rows that were stored without them."""
+    if topology is None:
+        return rows
+    names = (row.tier_name or topology.tier_name(row.topology_tier) for row in rows)
+    return [
+        row if row.tier_name == name else replace(row, tier_name=name) for row, name in zip(rows, names, strict=True)
+    ]
 
 
 def topology_from_data(data: dict[str, Any]) -> Topology:

@@ -7,12 +7,14 @@ from math import prod
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size, plural
-from hccl_bench.hardware.devices import DEVICES
+from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS, is_roce_name
 from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.hardware.servers import crosses_roce
+from hccl_bench.hardware.setting_advice import advice
 from hccl_bench.hardware.settings import format_settings, hazards
-from hccl_bench.hardware.support import travels_as_bytes
+from hccl_bench.hardware.support import COPIES_INCLUDED, copies_shares, travels_as_bytes
 from hccl_bench.hardware.topology import Topology, format_grid, shape_of
-from hccl_bench.model.case import AXES, NOT_TREES, Case, CaseKey
+from hccl_bench.model.case import AXES, NOT_TREES, OVER_ROCE, Case, CaseKey
 from hccl_bench.model.result import Result
 from hccl_bench.operations import skew
 from hccl_bench.operations.dtypes import DTYPES
@@ -20,13 +22,15 @@ from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB
 from hccl_bench.operations.operation import SizeRequest
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.operations.trees.ownership import fit
+from hccl_bench.operations.trees.schedule import sends_to_several
 from hccl_bench.operations.trees.tree import TREE_COLLECTIVES
 from hccl_bench.operations.trees.tree_file import find_tree, tree_for
-from hccl_bench.plan import device_naming, limits
+from hccl_bench.plan import device_naming, hccl_modes, limits
 from hccl_bench.plan.env_axis import env_labels, env_values
 from hccl_bench.plan.options import Sweep
 from hccl_bench.plan.placement import Group, Placement, place_ranks
 from hccl_bench.plan.plan import Plan
+from hccl_bench.plan.rank_table import laid_over, topology_and_locations
 from hccl_bench.plan.scenario import Request
 from hccl_bench.plan.sizes import check_case_count, size_request, varies_along
 from hccl_bench.plan.timing_choice import choose_timing
@@ -38,14 +42,21 @@ _WHOLE_GRID_UP_TO = 16  # with no --devices, a CPU run fills a given grid of at 
 
 def make_plan(request: Request, inventory: Inventory, given: Topology | None) -> Plan:
     request = request.fitted_to(inventory)
-    options = request.options
+    options, tabled = request.options, None
+    if device_naming.gives_way(request, inventory):
+        given = None
+    if options.rank_table:
+        inventory, tabled = _with_rank_table(request, inventory)
     device = device_naming.device_name(options, inventory, given)
     if given is None and device in DEVICES:
         given = DEVICES[device].topology
     usual = default_devices(options.npus, inventory, given)
     sweeps = [axes.model_copy(update={"devices": axes.devices or (usual,)}) for axes in options.sweeps]
     largest = max(max(axes.devices) for axes in sweeps)
-    placement = place_ranks(inventory, given, options.npus, largest)
+    if tabled and inventory.locations and not given and inventory.family not in SERVER_GRIDS:
+        placement = Placement(tabled, inventory.locations)
+    else:
+        placement = place_ranks(inventory, given, options.npus, largest)
     if inventory.locations is None and largest > MAX_LOCAL_CPU_RANKS and not options.dry_run:
         raise _too_many_ranks(largest)
     if largest > len(placement.locations) and "devices" in request.flagged and not inventory.launched:
@@ -57,8 +68,22 @@ def make_plan(request: Request, inventory: Inventory, given: Topology | None) ->
     plan = Plan(
         options, inventory.backend, inventory.family, device, version, placement.topology, inventory.cache_bytes
     )
+    plan.versions = inventory.versions
     _Planner(request, inventory, placement, plan).fill(sweeps)
     return plan
+
+
+def _with_rank_table(request: Request, inventory: Inventory) -> tuple[Inventory, Topology]:
+    """Where no ranks exist yet, the table's are assumed."""
+    path = request.locate("rank_table", str(request.options.rank_table))
+    topology, listed = topology_and_locations(path)
+    if inventory.locations:
+        return replace(inventory, locations=laid_over(path, listed, inventory.locations)), topology
+    if inventory.on_cpu:
+        if len(listed) > MAX_LOCAL_CPU_RANKS and not request.options.dry_run:
+            raise _too_many_ranks(len(listed))
+        listed = tuple(replace(location, host=inventory.host, machine="", device=None) for location in listed)
+    return replace(inventory, locations=listed), topology
 
 
 def _too_many_ranks(count: int) -> UserError:
@@ -96,6 +121,10 @@ class _Planner:
         timing = choose_timing(self.request, self.inventory, plan.notes)
         self.check_axes_apply(sweeps)
         self.check_size_options_apply(sweeps)
+        memories, accelerators = (
+            {v for axes in sweeps for v in axes.values(axis)} for axis in ("memory", "accelerator")
+        )
+        hccl_modes.require_machine(self.inventory, memories, accelerators)
         check_case_count((axes, ((each.n, len(each.groups)) for each in self.group_choices(axes))) for axes in sweeps)
         rows: dict[CaseKey, Result] = {}
         for axes in sweeps:
@@ -109,9 +138,37 @@ class _Planner:
         ]
         if self.inventory.locations is None and len(used) > MAX_LOCAL_CPU_RANKS and not plan.options.dry_run:
             raise _too_many_ranks(len(used))
+        if any(row.memory == "zero_copy" and row.status == "planned" for row in plan.rows):
+            hccl_modes.require_ranks(plan.locations)
+        plan.notes += advice((axes.env for axes in sweeps), self.inventory.settings, self.inventory.backend)
         if self.inventory.traits.ascend:
-            plan.notes += hazards(self.inventory.settings)
+            self.note_ascend_caveats(sweeps)
         self.note_buffer_size()
+
+    def note(self, text: str) -> None:
+        if text not in self.plan.notes:
+            self.plan.notes.append(text)
+
+    def note_ascend_caveats(self, sweeps: list[Sweep]) -> None:
+        self.plan.notes += hazards(self.inventory.settings)
+        named = {*self.inventory.settings, *(name for axes in sweeps for name in axes.env)}
+        if "RANK_TABLE_FILE" in named:
+            self.note(
+                "the ranks run without RANK_TABLE_FILE, because with it a group smaller than the job would stall; "
+                "--rank-table takes the layout from that file"
+            )
+        if self.inventory.settings.get(hccl_modes.ZERO_COPY) == "1" or any(
+            hccl_modes.ZERO_COPY in s.env for s in sweeps
+        ):
+            self.note(f"{hccl_modes.ZERO_COPY} alone does not show whether a row had zero copy; use --memory zero_copy")
+        if any(row.status == "planned" and copies_shares(self.plan.family, row) for row in self.plan.rows):
+            self.note(f"for scatter, {COPIES_INCLUDED}")
+
+    def tier_name(self, tier: int | None, group: Group) -> str:
+        if self.plan.family == "A3" and not is_roce_name(self.plan.device):
+            if crosses_roce([self.placement.locations[rank] for rank in group], self.inventory.settings):
+                return OVER_ROCE
+        return self.placement.topology.tier_name(tier)
 
     def check_axes_apply(self, sweeps: list[Sweep]) -> None:
         takers = {axis: [name for name, each in OPERATIONS.items() if varies_along(each, axis)] for axis in AXES}
@@ -159,7 +216,7 @@ class _Planner:
                 )
                 template = replace(template, **dict(zip(varied, point, strict=True)))  # type: ignore[arg-type]
                 template = self.with_needed_settings(template, request)
-                as_bytes = travels_as_bytes(self.inventory.family, dtype)
+                as_bytes = travels_as_bytes(self.inventory.family, dtype, self.inventory.versions)
                 for algorithm in operation.algorithms(template.algorithm, self.inventory.vendor_calls, as_bytes):
                     yield from self.curve(replace(template, algorithm=algorithm), choice, request)
 
@@ -173,8 +230,7 @@ class _Planner:
         unset = {name: value for name, value in needed.items() if name not in self.inventory.settings | swept}
         if not unset:
             return template
-        if (note := f"{operation.name} runs with {format_settings(unset)}, which it needs") not in self.plan.notes:
-            self.plan.notes.append(note)
+        self.note(f"{operation.name} runs with {format_settings(unset)}, which it needs")
         return replace(template, env=env_labels({name: (value,) for name, value in (swept | unset).items()})[0])
 
     def group_choices(self, axes: Sweep) -> Iterator[_GroupChoice]:
@@ -208,16 +264,26 @@ class _Planner:
             places = sorted(self.placement.locations[rank].place for rank in choice.groups[0])
             levels = shape_of(self.placement.topology.grid, places)[::-1]
             source = self.tree_files.get(curve.algorithm, curve.algorithm)
-            fit(tree_for(source, self.plan.trees.get(curve.algorithm), levels), curve.collective, levels)
+            tree = tree_for(source, self.plan.trees.get(curve.algorithm), levels)
+            fit(tree, curve.collective, levels)
+            if self.inventory.traits.ascend and sends_to_several(tree):
+                self.note(
+                    "HCCL runs the sends of a batch one after another, so a mesh or a parallel node uses one link "
+                    "at a time; such trees look slower here than they would be inside HCCL"
+                )
+        tier_names = [self.tier_name(choice.tier, group) for group in choice.groups]
+        members = [[self.placement.locations[rank] for rank in group] for group in choice.groups]
         shared = curve.case_fields()
         for size in operation.sizes(replace(request, matrix=matrix), DTYPES[curve.dtype].itemsize, n):
             fields, reason = shared | size._asdict(), obstacle
             if not obstacle:
                 workload = self.plan.workload(Case(**fields))
-                reason = limits.size_obstacle(workload, self.inventory, choice.budget, self.plan.options.max_memory)
+                reason = hccl_modes.obstacle(workload.case, self.inventory, members) or limits.size_obstacle(
+                    workload, self.inventory, choice.budget, self.plan.options.max_memory
+                )
                 fields["imbalance"] = operation.imbalance(workload)
-            for group in choice.groups:
-                fields["ranks"] = group
+            for group, tier_name in zip(choice.groups, tier_names, strict=True):
+                fields["ranks"], fields["tier_name"] = group, tier_name
                 yield Result(**fields, status="skipped" if reason else "planned", reason=reason)
 
     def algorithm(self, spelling: str) -> str:

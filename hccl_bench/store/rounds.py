@@ -23,7 +23,7 @@ def round_record(case: Case, taken: Round) -> Record:
         "size_bytes": case.size_bytes,
         "calls": taken.calls,
         "us": microseconds,
-        "key": {axis: getattr(case, axis) for axis in CURVE_FIELDS if axis != "ranks"},
+        "key": {axis: getattr(case, axis) for axis in CURVE_FIELDS if axis not in ("ranks", "tier_name")},
         "elapsed_us": round(taken.elapsed * 1e6),
         "launch_us": taken.launch and round(taken.launch * 1e6, 3),
     }
@@ -34,7 +34,9 @@ def read_rounds(folder: Path, cases: Iterable[Case], titled_too: bool = False) -
     alike: dict[CaseKey, list[Case]] = {}
     for case in cases:
         alike.setdefault(replace(case, ranks=()).key, []).append(case)
-    by_title = {case.title(): each for each in alike.values() for case in each} if titled_too else {}
+    by_title = (
+        {replace(case, tier_name="").title(): each for each in alike.values() for case in each} if titled_too else {}
+    )
     for number, record in read_journal(folder / JOURNAL_FILE, skip="rows"):
         try:
             if record["type"] != "round":

@@ -12,7 +12,7 @@ from hccl_bench.hardware.topology import Topology
 from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.model.case import CaseKey, Curve
 from hccl_bench.model.result import Result, unmeasured
-from hccl_bench.plan.plan import Plan, topology_from_data
+from hccl_bench.plan.plan import Plan, topology_from_data, with_tier_names
 from hccl_bench.store.journal import damaged_line, read_journal
 from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.results_csv import read_results
@@ -142,4 +142,4 @@ def read_run(folder: Path) -> Dataset:
         topology = topology_from_data(info["plan"]["topology"]) if "plan" in info else None
     except (KeyError, TypeError, ValueError, AttributeError):
         raise UserError(f"{folder / RUN_FILE}: the plan is damaged; restore the file from a copy") from None
-    return Dataset(folder, rows, info, topology)
+    return Dataset(folder, with_tier_names(rows, topology), info, topology)

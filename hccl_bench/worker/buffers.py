@@ -57,11 +57,12 @@ class Arena:
         self._block, self._cursor = None, 0
         self._backend.release_memory()
 
-    def _take(self, size: int, evict: int) -> torch.Tensor:
+    def _take(self, size: int, workload: Workload, group: Any) -> torch.Tensor:
         """The start of the block or, to keep the cache cold, the stretch after the last one taken."""
+        evict = workload.evict_bytes
         if self._block is None or self._block.numel() < size + evict:
             self.release()
-            self._block = torch.zeros(size + evict, dtype=torch.uint8, device=self._backend.device)
+            self._block = self._backend.allocate(size + evict, workload.case.memory, group)
         start = self._cursor if evict and self._cursor + size <= self._block.numel() else 0
         self._cursor = start + size
         return self._block.narrow(0, start, size)
@@ -70,7 +71,7 @@ class Arena:
         operation, rank = operation_of(workload.case), membership.rank(workload)
         sizes = operation.buffer_bytes(workload, rank)
         *starts, end = accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes.values()), initial=0)
-        whole = self._take(max(end, ALIGNMENT), workload.evict_bytes)
+        whole = self._take(max(end, ALIGNMENT), workload, membership.group)
         context = RankContext(
             workload=workload,
             torch=torch,

@@ -70,7 +70,7 @@ def _attach(backend_name: str, order: Message) -> "Commands":
     from hccl_bench.worker.backends.cpu import Gloo
     from hccl_bench.worker.commands import Commands
 
-    os.environ.update(order["network"])
+    os.environ.update(order["network"] | order["variables"])
     on_cpu = BACKENDS[backend_name].on_cpu
     backend = Gloo(order["tune_scheduling"]) if on_cpu else open_accelerator(backend_name, order["device"])
     return Commands(backend, order["rank"], order["machine_mates"])

@@ -1,5 +1,6 @@
 """A rank as a member of its open group: its buffers, its barriers, and how far it has come."""
 
+import gc
 from functools import cached_property
 from typing import Any
 
@@ -38,8 +39,9 @@ class Member:
         self._membership = self._everyone = None
         self.backend.synchronize()
         self._arena.release()
-        for group in groups:
-            self.backend.close_group(group)
+        while groups:
+            self.backend.close_group(groups.pop())
+        gc.collect()  # before 26.0, torch-npu frees a communicator only with its last reference
 
     def bind(self, workload: Workload, part: str = "") -> Bound:
         return self._arena.bind(workload, self.membership, part)

@@ -1,7 +1,12 @@
 """One window of the profiler on a rank: bursts of calls between fences, and then their kernels' durations."""
 
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import psutil
 import torch
 import torch.distributed as dist
 
@@ -12,6 +17,35 @@ from hccl_bench.worker.member import Member
 from hccl_bench.worker.timers import post_all
 
 _NO_KERNELS = "the profiler wrote no kernels; check that msprof is on PATH and that PROFILING_MODE is unset"
+_LOOK_SECONDS = 0.2
+_BUSY_SHARE = 0.02  # of a core; a thread that only polls stays below it
+
+
+@contextlib.contextmanager
+def pulsing_while_busy(pulse: Callable[[], None]) -> Iterator[None]:
+    """Counts the CPU time of this thread and of child processes as progress. The runtime's own threads may spin."""
+    clock, process, done = time.pthread_getcpuclockid(threading.get_ident()), psutil.Process(), threading.Event()
+
+    def used() -> float:
+        seconds = time.clock_gettime(clock)
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                times = child.cpu_times()
+                seconds += times.user + times.system
+        return seconds
+
+    def watch() -> None:
+        before = used()
+        while not done.wait(_LOOK_SECONDS):
+            if (now := used()) - before > _BUSY_SHARE * _LOOK_SECONDS:
+                pulse()
+            before = now
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 class ProfilerWindow:
@@ -37,9 +71,10 @@ class ProfilerWindow:
 
     def finish(self) -> list[list[list[float]] | str]:
         """For each case in turn, its bursts' durations or why they are unknown. The group must still exist."""
-        self._profiler.stop()
+        with pulsing_while_busy(self._member.pulse):  # parsing can take minutes, and says nothing meanwhile
+            self._profiler.stop()
+            recorded = read_kernels(self._folder)
         cases = dict.fromkeys(burst.case for burst in self._bursts)
-        recorded = read_kernels(self._folder)
         if not recorded:  # the profiler logs its errors and carries on
             return [_NO_KERNELS for _ in cases]
         matched = kernel_matching.match(recorded, self._bursts, self._fence.numel())

@@ -2,27 +2,37 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
+from hccl_bench.hardware.devices import DEVICES, is_ascend_name, is_roce_name
+from hccl_bench.hardware.servers import by_server
 from hccl_bench.hardware.settings import spoilers, tuning
+from hccl_bench.hardware.topology import tier_of
 from hccl_bench.importers.placing import imported_plan
-from hccl_bench.model.case import AXES
+from hccl_bench.model.case import AXES, OVER_ROCE
 from hccl_bench.model.result import Result
 from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.plan.device_naming import require_fit
+from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
 from hccl_bench.store.database.update import merge_into, require_writable
-from hccl_bench.store.run_folder import read_plan, read_run
 from hccl_bench.store.soak_log import SOAK_KIND
+from hccl_bench.store.run_folder import Dataset, read_plan, read_run
 from hccl_bench.timing.modes import fidelity, host_bound
 from hccl_bench.workflows.observer import Observer
 
 _NOT_CHECKED, _UNKNOWN_TIER, _HOST_BOUND = "not checked", "of unknown tier", "bound by the host"
-_CURES = {_NOT_CHECKED: "--unchecked takes those not checked", _UNKNOWN_TIER: "import them with --tier"}
+_OVER_ROCE = "over RoCE between servers"
+_CURES = {
+    _NOT_CHECKED: "--unchecked takes those not checked",
+    _UNKNOWN_TIER: "import them with --tier",
+    _OVER_ROCE: "tier 0 of an A3 is HCCS; a run with a --device-name that ends in _ROCE files such rows",
+}
 
 
 @dataclass
@@ -63,6 +73,7 @@ def exclusion(row: Result, unchecked_too: bool = False, host_bound_too: bool = F
         "not the native call": "algorithm" in _further_axes(row),
         "not a sum": row.reduce_op not in ("", "sum"),
         "on a further axis": bool(row.root or _further_axes(row)),
+        _OVER_ROCE: row.tier_name == OVER_ROCE,
         _NOT_CHECKED: row.status == "ok" and not row.checked and not unchecked_too,
         _UNKNOWN_TIER: row.topology_tier is None,
         _HOST_BOUND: host_bound(row) and not host_bound_too,
@@ -100,6 +111,8 @@ def preview(plan: Plan, settings: Mapping[str, str], observer: Observer) -> None
     plain = [row for row in plan.rows if not exclusion(row)]
     if plan.options.no_db:
         return
+    if crossing := sum(exclusion(row) == _OVER_ROCE for row in plan.rows):
+        observer.warn(f"{plural(crossing, 'row')} {_OVER_ROCE} will stay out of the database: {_CURES[_OVER_ROCE]}")
     if not plan.options.check:
         observer.warn("unchecked rows stay out of the database")
     elif plain and not _files_itself(plan, settings):
@@ -111,7 +124,7 @@ def preview(plan: Plan, settings: Mapping[str, str], observer: Observer) -> None
         database = open_database(folder)
         require_same_kind(database, plan.device)
         for contribution in _contributions(plan, plain, "", settings, plan.version):
-            for line in describe_conflicts(folder, conflicts(database, contribution)):
+            for line in describe_conflicts(folder, conflicts(database, contribution), plan.topology):
                 observer.warn(f"{line}; they stay in the run folder (use another --db, or later 'db add --replace')")
 
 
@@ -121,6 +134,14 @@ def file_sweep(
     """Files a sweep's plain rows, if it has any that may be filed unasked."""
     if not _files_itself(plan, settings):
         return None
+    # A gate that failed points to a host too busy for the fallback's times to be the device's.
+    asked = {row.timing for row in plan.rows}
+    if fell_back := sum(row.timing not in asked and exclusion(row) in ("", _HOST_BOUND) for row in rows):
+        observer.warn(
+            f"{plural(fell_back, 'row')} that fell back from {min(asked)} timing left out of the database; "
+            "measure again, or use 'db add'"
+        )
+    rows = [row for row in rows if row.timing in asked]
     if doubtful := sum(exclusion(row) == _HOST_BOUND for row in rows):
         observer.warn(
             f"{plural(doubtful, 'row')} bound by the host left out of the database; use --timing device, or 'db add'"
@@ -137,11 +158,19 @@ def file_sweep(
         f"filed {plural(count, 'row')} in {folder}"
         + (f"; {len(plain) - count} left out" if filed.merge.refused else "")
     )
+    if count:
+        _say_reference(folder, plan.device, observer)
     if filed.merge.superseded:
         observer.say(
             f"they replace {plural(len(filed.merge.superseded), 'curve')} of a less true timing; *.bak files keep those"
         )
     return filed
+
+
+def _say_reference(folder: Path, device: str, observer: Observer) -> None:
+    """msmodeling's own mappings name other folders, such as v8.5 for CANN 8.5.0."""
+    if is_ascend_name(device):
+        observer.say(f"msmodeling reads these rows once its op_mapping.yaml says {data_reference(folder)}")
 
 
 def add_runs(runs: Sequence[Path], options: AddOptions, observer: Observer) -> list[Filed]:
@@ -151,10 +180,37 @@ def add_runs(runs: Sequence[Path], options: AddOptions, observer: Observer) -> l
     for run in runs:
         for each in _stored_contributions(run, options, observer):
             folders.setdefault(options.into or folder_for(options.root, each.device, each.version), []).append(each)
-    return [
-        Filed(folder, *merge_into(folder, offered, options.replace, bool(options.into), options.dry_run))
-        for folder, offered in folders.items()
-    ]
+    filed = []
+    for folder, offered in folders.items():
+        filed.append(Filed(folder, *merge_into(folder, offered, options.replace, bool(options.into), options.dry_run)))
+        if filed[-1].merge.touched and not (options.into or options.dry_run):
+            _say_reference(folder, offered[0].device, observer)
+    return filed
+
+
+def _renamed(run: Dataset, plan: Plan, name: str) -> tuple[Plan, list[Result]]:
+    """A run that knew only its chip, as the named device's, with the tiers of that device's grid."""
+    memory = run.info.get("devices", {}).get("memory_bytes", 0)
+    require_fit(name, plan.device, memory)
+    if is_roce_name(name) and any(row.topology_tier == 0 and row.tier_name != OVER_ROCE for row in run.rows):
+        raise UserError(f"{name} has RoCE between its servers, but {run.path} is not known to; name another device")
+    topology, places = plan.topology, {location.rank: location.place for location in plan.locations}
+    if device := DEVICES.get(name.upper()):
+        name, topology, servers = device.name, device.topology, by_server(plan.locations)
+        if (len(servers) > 1 and len(device.grid) == 1) or any(
+            (each.physical or 0) >= device.per_host for each in plan.locations
+        ):
+            raise UserError(f"the ranks of {run.path} do not fit the grid of {name}; name another device")
+        places = {each.rank: n * device.per_host + (each.physical or 0) for n, on in enumerate(servers) for each in on}
+
+    def moved(row: Result) -> Result:
+        tier = tier_of(topology.grid, [places[rank] for rank in row.ranks]) if row.time_us else row.topology_tier
+        outside = row.tier_name == OVER_ROCE and not is_roce_name(name)
+        return replace(
+            row, device=name, topology_tier=tier, tier_name=OVER_ROCE if outside else topology.tier_name(tier)
+        )
+
+    return replace(plan, device=name, topology=topology), list(map(moved, run.rows))
 
 
 def _stored_contributions(folder: Path, options: AddOptions, observer: Observer) -> list[Contribution]:
@@ -163,7 +219,9 @@ def _stored_contributions(folder: Path, options: AddOptions, observer: Observer)
     if run.info.get("kind") == SOAK_KIND:
         raise UserError(f"{folder} is a soak, whose checks disturb its times; measure again without --soak")
     if name := options.device_name:
-        if plan.device and plan.device != name:
+        if is_ascend_name(plan.device) and plan.device == run.info.get("chip") != name:
+            plan, rows = _renamed(run, plan, name)
+        elif plan.device and plan.device.upper() != name.upper():
             raise UserError(f"{folder} is a run of {plan.device}, so it cannot be filed under {name}")
         if not plan.device:
             plan, rows = imported_plan(
@@ -174,6 +232,10 @@ def _stored_contributions(folder: Path, options: AddOptions, observer: Observer)
     version = options.cann_version or plan.version
     if not version and not options.into:
         observer.warn(f"{folder} names no version, so it is filed under vunknown; --cann-version names one")
+    settings = None if run.info.get("kind") == "import" else run.facts("settings")
+    if run.info.get("kind") == "hccl-test":  # its -a is one setting of the whole run, and no sweep
+        settings = run.facts("settings") | env_values(rows[0].env)
+        rows = [replace(row, env="") for row in rows]
     rows = [row for row in rows if not options.dtypes or row.dtype in options.dtypes]
     reasons = [exclusion(row, options.unchecked, host_bound_too=True) for row in rows]
     counts = Counter(filter(None, reasons))
@@ -186,7 +248,6 @@ def _stored_contributions(folder: Path, options: AddOptions, observer: Observer)
         observer.say(f"note: left out of {folder}: {left_out}")
     if doubtful := sum(map(host_bound, plain)):
         observer.warn(f"{folder} has {plural(doubtful, 'row')} bound by the host, whose times are too high")
-    settings = None if run.info.get("kind") == "import" else run.facts("settings")
     return _contributions(plan, plain, str(folder.resolve()), settings, version or "unknown")
 
 

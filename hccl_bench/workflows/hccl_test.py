@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hccl_bench.base.errors import UserError, unknown
-from hccl_bench.base.parsers import parsed
+from hccl_bench.base.parsers import choice, parsed
 from hccl_bench.measure.loop import case_sets
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Result, timed
 from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.plan import hccl_test
+from hccl_bench.plan.hccl_modes import EXPANSION_MODE
 from hccl_bench.plan.options import parse_device_ids
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import default_devices, make_plan
@@ -30,6 +31,8 @@ _DEFAULTS = {
     "maxbytes": hccl_test.DEFAULT_SIZE,
 }
 
+_MEMORY_FLAGS = {"zero_copy": ("-z", "zero_copy"), "symmetric_memory": ("-m", "symmetric")}
+
 
 @dataclass(frozen=True)
 class StandInPlan:
@@ -46,6 +49,14 @@ def stand_in_request(program: str, flags: dict[str, Any], observer: Observer) ->
     if not (collective and collective.hccl_test):
         raise unknown("program", program, filter(None, (each.hccl_test for each in COLLECTIVES.values())))
     flags = _DEFAULTS | flags | {"rounds": 1, "no_db": True}
+    memory = [
+        mode
+        for name, (short, mode) in _MEMORY_FLAGS.items()
+        if parsed(short, flags.pop(name, "0"), choice("value", ("0", "1"))) == "1"
+    ]
+    if len(memory) > 1:
+        raise UserError("-z 1 and -m 1 exclude each other; give one")
+    flags |= {"memory": memory} if memory else {}
     device_time = parse_flags({"onlydevicetime": flags.get("onlydevicetime")}).get("onlydevicetime")
     flags["timing"] = "device" if device_time else "pipelined"
     if "stepfactor" in flags and flags.pop("stepbytes", None) is not None:
@@ -71,8 +82,11 @@ def plan_stand_in(job: Job, accelerator: str | None) -> StandInPlan:
     values: dict[int, list[int]] = {}
     for value in listed:
         values.setdefault(hccl_test.buffer_bytes(collective, itemsize, n, value), []).append(value)
-    mode = hccl_test.expansion_mode(accelerator, inventory.family, hccl_test.EXPANSION_MODE in inventory.settings)
-    exact = {"sizes": tuple(values), "devices": (n,), "env": {hccl_test.EXPANSION_MODE: (mode,)} if mode else {}}
+    settled = EXPANSION_MODE in inventory.settings or "memory" in job.request.flagged
+    mode = hccl_test.expansion_mode(accelerator, inventory.family, settled)
+    exact = {"sizes": tuple(values), "devices": (n,), "env": {EXPANSION_MODE: (mode,)} if mode else {}}
+    if accelerator == "aiv_only":
+        exact["accelerator"] = (accelerator,)
     options = options.model_copy(update={"sweeps": (sweep.model_copy(update=exact),)})
     plan = make_plan(replace(job.request, options=options), inventory, None)
     if not plan.cases:

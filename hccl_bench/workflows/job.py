@@ -13,10 +13,11 @@ from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.launch.joining import JoinedRanks, join
 from hccl_bench.launch.signals import raising_on_signals
-from hccl_bench.plan.device_naming import named_ascend_device, requested_topology
+from hccl_bench.plan.device_naming import conclusion, named_ascend_device, requested_topology
 from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
+from hccl_bench.plan.rank_table import topology_and_locations
 from hccl_bench.plan.scenario import Request
 from hccl_bench.plan.swept_secrets import hide_secrets
 from hccl_bench.store.run_writer import RunWriter
@@ -44,6 +45,8 @@ class Job:
         )
 
     def announce(self, writer: RunWriter, cases: int) -> None:
+        if self.inventory.traits.ascend:
+            self.observer.say(conclusion(writer.plan, self.inventory))
         for note in writer.plan.notes:
             self.observer.warn(note)
         ranks = plural(len(writer.plan.locations), "rank")
@@ -70,6 +73,8 @@ def open_job(
         request = replace(request, options=options)
         asked["options"] = {name: value for name, value in request.options.as_data().items() if name not in _LEAD_ONLY}
         timeout, topology = request.options.timeout, requested_topology(request)
+        if "rank_table" in request.flagged and options.rank_table:  # so that a bad one starts no rank
+            topology_and_locations(request.locate("rank_table", options.rank_table))
     except UserError as error:
         problem, timeout = error, _timeout_flag(flags)
     with raising_on_signals(), join(asked, timeout, problem, observer.error) as ranks:

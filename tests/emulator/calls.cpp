@@ -83,8 +83,9 @@ static void record_kernel(const Call& call, double start, double end) {
 
 int launch(const Call& call, Task work) {
   static const double faulting_bytes = number("DEVICE_ERROR_BYTES", -1), corrupted_bytes = number("CORRUPT_BYTES", -1);
-  trace("%s ranks=%u count=%lu dtype=%s op=%s bytes=%lu captured=%d busy=%d", call.function, call.comm->size, call.count,
-        dtype_of(call.dtype).name, OPS[call.op], call.whole_bytes, capturing(), has_unfinished_task(call.stream));
+  trace("%s ranks=%u count=%lu dtype=%s op=%s bytes=%lu captured=%d busy=%d memory=%s", call.function, call.comm->size, call.count,
+        dtype_of(call.dtype).name, OPS[call.op], call.whole_bytes, capturing(), has_unfinished_task(call.stream),
+        memory_mode(call.output.data));
   spend_host_time();
   if (int error = refusal(call)) return error;
   return submit(call.stream, [call, work = std::move(work)](double& clock) {

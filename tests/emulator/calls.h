@@ -16,3 +16,6 @@ struct Call {
 
 Type element_type(int dtype);
 int launch(const Call& call, Task work);
+
+// "zero_copy" or "symmetric" where HCCL has been given this memory, and otherwise "plain".
+const char* memory_mode(const char* address);

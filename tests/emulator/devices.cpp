@@ -62,7 +62,12 @@ API int aclGetDeviceCapability(u32, int kind, i64* value) {
   *value = cube_cores_vector_cores_l2[kind % 3];
   return 0;
 }
-API int aclrtGetDeviceInfo(u32 index, int, i64* value) { return aclGetDeviceCapability(index, 0, value); }
+API int aclrtGetDeviceInfo(u32 index, int attribute, i64* value) {
+  const int SERVER = 404, SUPER_POD = 405;  // in aclrtDevAttr
+  if (attribute != SERVER && attribute != SUPER_POD) return aclGetDeviceCapability(index, 0, value);
+  *value = number(attribute == SERVER ? "SERVER" : "SUPER_POD", 0);
+  return 0;
+}
 
 SUCCEEDS(aclInit)
 SUCCEEDS(aclFinalize)

@@ -57,11 +57,16 @@ API int HcclGetRootInfo(char* id) {
 struct Config {
   char header[24];
   int buffer_mb, deterministic;
-  char name[128];
+  char name[128], udi[128];
+  int expansion_mode;
 };
 
 API int HcclCommInitRootInfoConfig(u32 size, const char* id, u32 rank, const Config* config, Comm** made) {
-  trace("HcclCommInit ranks=%u rank=%u device=%d buffer=%d", size, rank, current_device(), config ? config->buffer_mb : -1);
+  trace("HcclCommInit ranks=%u rank=%u device=%d buffer=%d mode=%d table=%d", size, rank, current_device(),
+        config ? config->buffer_mb : -1, config ? config->expansion_mode : -1, bool(getenv("RANK_TABLE_FILE")));
+  // A device that its last process has only just left. The first process to ask removes the file.
+  if (*setting("BUSY_ONCE") && !unlink((setting("BUSY_ONCE") + std::to_string(current_device())).c_str()))
+    return fail(HCCL_E_INTERNAL, "EJ0001: Failed to initialize the HCCP process. Maybe the last training process is running.");
   Comm* comm = new Comm{size, rank, current_device(), std::vector<int>(size, -1), config && *config->name ? config->name : id};
   if (!connect_all(comm, id)) return fail(HCCL_E_SYSCALL, "EI0006: Getting socket times out.");
   *made = by_name[comm->name] = comm;

@@ -22,6 +22,13 @@ def compile_rank(algorithm: Algorithm, slots: Slots, rank: int) -> list[Step]:
     return schedule
 
 
+def sends_to_several(node: Node) -> bool:
+    """Whether a step of this tree counts on using several links at once."""
+    if isinstance(node, Sequence):
+        return any(map(sends_to_several, node.children))
+    return isinstance(node, Parallel) or node.planner == "mesh"
+
+
 def _compile(node: Node, window: Window) -> list[Step]:
     if isinstance(node, Stage):
         return TEMPLATES[str(node.op)](window, node)
@@ -32,7 +39,7 @@ def _compile(node: Node, window: Window) -> list[Step]:
     merged: list[Step] = []
     start = window.start
     for child, length in zip(node.children, [*lengths, window.length - sum(lengths)], strict=True):
-        # The children's k-th steps share a batch, which is what makes them overlap.
+        # The children's k-th steps share a batch. gloo and NCCL overlap its sends, but HCCL runs them in turn.
         for index, step in enumerate(_compile(child, replace(window, start=start, length=length))):
             if index < len(merged):
                 merged[index].absorb(step)

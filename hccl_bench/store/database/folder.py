@@ -15,6 +15,7 @@ from hccl_bench.hardware.topology import Topology
 from hccl_bench.model.result import Result
 from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.plan.comm_config import CONFIG_NAME, CommConfig, parse_config
+from hccl_bench.plan.plan import with_tier_names
 from hccl_bench.store.database.table import Point, Table, read_points, row_of, table_path
 from hccl_bench.store.run_folder import FORMAT_VERSION, MAX_RUN_FILE_BYTES, Dataset
 
@@ -102,7 +103,8 @@ class Database:
         tunings = [origin["tuning"] or {} for origin in self.provenance.origins]
         info = {"kind": "database", "settings": {name: value for tuning in tunings for name, value in tuning.items()}}
         info["versions"] = {"cann": self.config.cann_version} if self.config else {}
-        return Dataset(self.folder, list(rows.values()), info, self.topology)
+        topology = self.topology
+        return Dataset(self.folder, with_tier_names(list(rows.values()), topology), info, topology)
 
 
 def folder_for(root: Path, device: str, version: str) -> Path:

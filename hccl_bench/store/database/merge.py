@@ -223,11 +223,12 @@ def require_same_kind(database: Database, device: str) -> None:
         raise UserError(f"{database.folder} is the database of {database.device}, but these rows are of {device}")
 
 
-def describe_conflicts(folder: Path, found: dict[FiledCurve, str]) -> list[str]:
+def describe_conflicts(folder: Path, found: dict[FiledCurve, str], topology: Topology | None = None) -> list[str]:
     """A line for each reason."""
     names: dict[str, list[str]] = {}
     for (collective, (devices, tier)), reason in found.items():
-        names.setdefault(reason, []).append(f"{collective} on {devices} devices at tier {tier}")
+        where = topology.tier_title(tier) if topology else f"tier {tier}"
+        names.setdefault(reason, []).append(f"{collective} on {devices} devices at {where}")
     return [
         f"{folder} does not take {curves[0]}{f' and {len(curves) - 1} more' * (len(curves) > 1)}: {reason}"
         for reason, curves in names.items()

@@ -9,8 +9,10 @@ import torch
 import torch.distributed as dist
 
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.model.case import COMMUNICATOR_MODES
 from hccl_bench.operations.calls import Call
 from hccl_bench.worker.backends.base import Aside, Backend, Graph, Profiler, Timed
+from hccl_bench.worker.backends.symmetric_memory import SymmetricBlock
 
 _LAUNCH_CALLS = 32  # later calls may find the device's queue full, and waiting for room is not launching
 
@@ -29,6 +31,14 @@ class Accelerator(Backend):
         self.module.set_device(index)  # before any group: communicators bind to the current device
         self.device = torch.device(traits.device_type, index)
         self._token = torch.zeros(1, dtype=torch.float32, device=self.device)
+        self._symmetric: SymmetricBlock | None = None
+
+    def open_group(self, members: Sequence[int], accelerator: str = "default") -> Any:
+        if accelerator == "default":
+            return super().open_group(members)
+        options = self.vendor._C._distributed_c10d.ProcessGroupHCCL.Options()
+        options.hccl_config = {"hccl_op_expansion_mode": COMMUNICATOR_MODES[accelerator]}
+        return dist.new_group(list(members), pg_options=options)
 
     def groups_opened(self) -> None:
         # Streams are dealt in turn from a small pool, so one taken now is none of the open communicators'.
@@ -41,7 +51,20 @@ class Accelerator(Backend):
     def synchronize(self) -> None:
         self.module.synchronize()
 
+    def allocate(self, size: int, memory: str, group: Any) -> torch.Tensor:
+        if memory == "symmetric":
+            self._symmetric = SymmetricBlock(self.module, self.device, group, size)
+            return self._symmetric.tensor
+        block = super().allocate(size, memory, group)
+        # On a driver that lacks them, torch-npu only warns and does without.
+        if memory == "zero_copy" and not all(segment["is_expandable"] for segment in self.module.memory_snapshot()):
+            raise RuntimeError("zero copy is off, because torch-npu has no expandable segments here; update the driver")
+        return block
+
     def release_memory(self) -> None:
+        if self._symmetric:
+            self._symmetric.free()
+            self._symmetric = None
         self.module.empty_cache()
 
     def time(self, calls: Sequence[Call]) -> Timed:

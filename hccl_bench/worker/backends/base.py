@@ -69,7 +69,7 @@ class Backend:
         if dist.is_initialized():
             dist.destroy_process_group()
 
-    def open_group(self, members: Sequence[int]) -> Any:
+    def open_group(self, members: Sequence[int], accelerator: str = "default") -> Any:
         """Every rank of the world must call this, member or not."""
         return dist.new_group(list(members), **self.group_options)
 
@@ -98,6 +98,10 @@ class Backend:
 
     def synchronize(self) -> None:
         """Waits for the device to finish what is queued."""
+
+    def allocate(self, size: int, memory: str, group: Any) -> torch.Tensor:
+        """Zeroed bytes, in the case's memory mode. Only one such block is alive at a time."""
+        return torch.zeros(size, dtype=torch.uint8, device=self.device)
 
     def release_memory(self) -> None:
         """Hands freed buffers back to the device."""

@@ -1,9 +1,16 @@
 """The probe: what an accelerator backend finds on this host, or why it cannot run."""
 
+import contextlib
+import ctypes
 from typing import Any
 
+from hccl_bench.hardware.devices import chip_family
+from hccl_bench.hardware.host import is_version
+from hccl_bench.hardware.support import MEMORY_POOL_CALL
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.operations.registry import OPERATIONS
+
+_SERVER_ID, _SUPER_POD_ID = 404, 405  # in CANN's aclrtDevAttr
 
 
 def probe(backend: str, wanted_device: int) -> dict[str, Any]:
@@ -28,7 +35,7 @@ def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
 
         count = torch_npu.npu.device_count()
         versions = {"torch_npu": torch_npu.__version__}
-        versions |= {name: torch_npu.npu.utils.get_cann_version(name.upper()) for name in ("cann", "driver")}
+        versions |= {name: _version(torch_npu, name) for name in ("cann", "driver")}
     else:
         count = torch.cuda.device_count() if torch.distributed.is_nccl_available() else 0
         versions = {"cuda": torch.version.cuda, "nccl": ".".join(map(str, torch.cuda.nccl.version())) if count else ""}
@@ -38,4 +45,29 @@ def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
     wanted = (operation.vendor_call for operation in OPERATIONS.values() if operation.vendor_call)
     modules = (accelerator.vendor, accelerator.vendor.distributed) if accelerator.vendor else ()
     offered = [name for name in wanted if any(hasattr(module, name) for module in modules)]
-    return accelerator.facts() | {"device_count": count, "versions": versions, "vendor_calls": offered}
+    if accelerator.vendor and hasattr(accelerator.vendor._C._distributed_c10d.ProcessGroupHCCL, MEMORY_POOL_CALL):
+        offered.append(MEMORY_POOL_CALL)
+    facts = accelerator.facts() | {"device_count": count, "versions": versions, "vendor_calls": offered}
+    if chip_family(facts["chip"]) == "A3":
+        facts["pod_and_server"] = _pod_and_server(facts["device"])
+    return facts
+
+
+def _version(torch_npu: Any, package: str) -> str:
+    """'' leaves it to the install files."""
+    with contextlib.suppress(UnicodeDecodeError):
+        if is_version(version := str(torch_npu.npu.utils.get_cann_version(package.upper()))):
+            return version
+    return ""
+
+
+def _pod_and_server(device: int) -> list[int] | None:
+    """torch-npu does not pass these on. None where CANN is too old to tell."""
+    ask = getattr(ctypes.CDLL("libascendcl.so"), "aclrtGetDeviceInfo", None)
+    ids = []
+    for attribute in (_SUPER_POD_ID, _SERVER_ID):
+        value = ctypes.c_int64()
+        if ask is None or ask(ctypes.c_uint32(device), attribute, ctypes.byref(value)):
+            return None
+        ids.append(value.value)
+    return ids

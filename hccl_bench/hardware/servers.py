@@ -1,0 +1,59 @@
+"""Which ranks share a server, and which servers share a super-pod."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from hccl_bench.hardware.inventory import RankLocation
+
+OUTSIDE_ANY_POD = 0x3FF  # the server id that a device reports when its server is in no super-pod
+
+
+def with_servers(
+    locations: Sequence[RankLocation], ids: Mapping[int, tuple[int, int] | None], logical_pods: Mapping[int, str]
+) -> tuple[RankLocation, ...]:
+    """From the (super-pod, server) that each rank's device reports, and its HCCL_LOGIC_SUPERPOD_ID.
+
+    A server is named after its first host, since several containers may share it.
+    """
+    names: dict[tuple[str, tuple[int, int]], str] = {}
+    for location in locations:
+        if reported := ids.get(location.rank):
+            names.setdefault((location.machine, reported), location.host)
+    # Two machines cannot be one server of a super-pod, so such ids were never set up.
+    claims = Counter(reported for _, reported in names)
+
+    def placed(location: RankLocation) -> RankLocation:
+        if not (reported := ids.get(location.rank)):
+            return location
+        pod_id, server_id = reported
+        server = names[location.machine, reported]
+        if server_id == OUTSIDE_ANY_POD or claims[reported] > 1:
+            return replace(location, server=server, pod=f"{server} alone")
+        return replace(location, server=server, pod=logical_pods.get(location.rank) or str(pod_id))
+
+    return tuple(map(placed, locations))
+
+
+def by_server(locations: Sequence[RankLocation]) -> list[list[RankLocation]]:
+    """Each super-pod's servers together, and the largest super-pod first, so that groups stay inside one."""
+    pods: dict[str, dict[str, list[RankLocation]]] = {}
+    for location in locations:
+        pods.setdefault(location.pod, {}).setdefault(location.server or location.host, []).append(location)
+    return [server for pod in sorted(pods.values(), key=len, reverse=True) for server in pod.values()]
+
+
+def _hccs_is_off(settings: Mapping[str, str]) -> bool:
+    return settings.get("HCCL_INTER_HCCS_DISABLE", "").upper() == "TRUE"
+
+
+def crosses_roce(locations: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
+    """Whether RoCE is known to join any two of these A3 devices."""
+    pods = {location.pod for location in locations}
+    return len(pods - {""}) > 1 or (_hccs_is_off(settings) and len(by_server(locations)) > 1)
+
+
+def hccs_joins_servers(locations: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
+    """Whether HCCS is known to join any two of these A3 servers."""
+    servers_in = Counter(server[0].pod for server in by_server(locations) if server[0].pod)
+    return max(servers_in.values(), default=0) > 1 and not _hccs_is_off(settings)

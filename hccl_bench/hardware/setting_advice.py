@@ -1,0 +1,49 @@
+"""Warnings about settings that will not do what their user expects."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+
+from hccl_bench.hardware.known_settings import KNOWN_SETTINGS, NUMBERS, WORDS
+from hccl_bench.hardware.secrets import suggests_secret
+from hccl_bench.hardware.settings import is_related
+
+_ALIKE = 0.85  # of two names, above which one is taken for a slip of the other
+
+
+def advice(swept: Iterable[Mapping[str, Sequence[str]]], exported: Mapping[str, str], backend: str) -> list[str]:
+    """A shell often holds settings for other programs, so what is exported draws fewer warnings than what is swept."""
+    found: list[str] = []
+    for name, values in (setting for settings in swept for setting in settings.items()):
+        if name not in KNOWN_SETTINGS:
+            if nearest := _nearest_name(name):
+                found.append(_misspelt(name, nearest))
+            elif is_related(name) and not suggests_secret(name):
+                found.append(f"{name} is not a setting that hccl-bench knows, so it may have no effect")
+            continue
+        found += _wrong_values(name, values)
+        if (owner := KNOWN_SETTINGS[name].backend) != backend:
+            found.append(f"{name} is a setting of {owner}, so it has no effect on {backend}")
+    for name, value in exported.items():
+        if name in KNOWN_SETTINGS:
+            found += _wrong_values(name, [value]) if KNOWN_SETTINGS[name].backend == backend else ()
+        elif (nearest := _nearest_name(name)) and KNOWN_SETTINGS[nearest].backend == backend:
+            found.append(_misspelt(name, nearest))
+    return list(dict.fromkeys(found))
+
+
+def _nearest_name(name: str) -> str:
+    return next(iter(get_close_matches(name.upper()[:100], KNOWN_SETTINGS, n=1, cutoff=_ALIKE)), "")
+
+
+def _misspelt(name: str, nearest: str) -> str:
+    return f"{name} is not a known setting, so it may have no effect; did you mean {nearest}?"
+
+
+def _wrong_values(name: str, values: Sequence[str]) -> Iterator[str]:
+    for value in (value[:60] for value in values if value):
+        if name in WORDS and value.upper() not in (words := {word.upper(): word for word in WORDS[name]}):
+            nearest = get_close_matches(value.upper(), words, n=1)
+            hint = f"did you mean {words[nearest[0]]}?" if nearest else f"choose from {', '.join(WORDS[name])}"
+            yield f"{name} has no value {value!r}; {hint}"
+        elif name in NUMBERS and not (value.isascii() and value.isdecimal() and int(value) in NUMBERS[name][0]):
+            yield f"{name} has no value {value!r}; it takes {NUMBERS[name][1]}"
