@@ -11,23 +11,24 @@ from tests.support.rig import traced, true_us, wheel_has, with_profiler, without
 
 pytestmark = pytest.mark.usefixtures("no_process_left")
 
-A3 = "--device-name ATLAS_800_A3_752T_128G_DIE"
-
 
 @pytest.fixture
 def a3(npu):
     return npu | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_DEVICES": "4"}
 
 
-def refusal(arguments, env):
-    """torch-npu's own warnings come before it."""
-    return bench(arguments, code=2, env=env).err.splitlines()[-1]
+def assert_no_warning_twice(text):
+    warnings = [line.partition("Warning")[2] for line in text.splitlines() if "Warning" in line]
+    assert warnings and len(warnings) == len(set(warnings)), text
 
 
 def test_a_whole_sweep_with_one_communicator_per_rank_set(a3):
     sweep = "all-collectives -d bf16,int16,uint8,fp8,uint32 -o sum,max --sizes 6K --devices 2,4 --tiers all"
-    done = bench(f"run {sweep} {A3} -n 3 --rounds 1 --out run", env=a3 | {"CANN_EMU_TRACE": "trace"})
-    assert "backend hccl: found 4 x Ascend910_9382" in done.err
+    env = a3 | {"CANN_EMU_TRACE": "trace", "RANK_TABLE_FILE": __file__}
+    done = bench(f"run {sweep} -n 3 --rounds 1 --out run", env=env)
+    assert "backend hccl: found 4 x Ascend910_9382" in done.err and "the device is ATLAS_800_A3_752T" in done.err
+    assert "4 devices, tier 1 (intra_pod)" in done.out and '"../../hccl/v8.5.0/"' in done.err
+    assert_no_warning_twice(done.err)
     rows = [row for row in results() if row["status"] != "skipped"]
     assert set(column(rows, "status")) == {"ok"} and len(set(column(rows, "collective"))) >= 12
     composed = {row["collective"] for row in rows if row["algorithm"] == "composed"}
@@ -35,13 +36,16 @@ def test_a_whole_sweep_with_one_communicator_per_rank_set(a3):
         rows, "algorithm"
     )
     for row in rows:
-        if row["collective"] != "scatter":  # torch-npu copies its shares
+        if row["collective"] == "scatter":
+            assert "copy of each share" in row["reason"]
+        else:
             assert float(row["time_us"]) == pytest.approx(true_us(row["size_bytes"]), rel=0.01), row
     lives = [[call for call in calls if call.function.startswith("HcclComm")] for calls in traced()]
     (first_device,) = [calls for calls in lives if calls and calls[0]["device"] == "0"]
     assert [(call.function, call["ranks"]) for call in first_device] == [
         (function, ranks) for ranks in "224" for function in ("HcclCommInit", "HcclCommDestroy")
     ]
+    assert first_device[0]["table"] == "0" and "without RANK_TABLE_FILE" in done.err
     assert Path("results/db/ATLAS_800_A3_752T_128G_DIE/hccl/v8.5.0/hcom_alltoallv_.csv").exists()
     assert json.loads(Path("run/run.json").read_text())["versions"]["driver"] == "25.2.0"
 
@@ -50,7 +54,7 @@ def test_kernel_time_over_several_batches_and_with_a_missing_record(a3):
     collectives = "alltoallv,allreduce,allgather,reducescatter,alltoall,broadcast,allgatherv"
     sweep = f"{collectives} -d fp32,int8 --sizes 4,8,16K,32K --devices 2 --timing kernel --keep-profile"
     env = with_profiler(a3) | {"DOUBLE_DROP": "alltoallv:6"}
-    bench(f"run {sweep} {A3} -n 2 -w 0 --rounds 2 --out run", code=3, env=env)
+    bench(f"run {sweep} -n 2 -w 0 --rounds 2 --out run", code=3, env=env)
     (lost,) = [row for row in results() if row["status"] != "ok"]
     assert (lost["status"], lost["time_us"]) == ("failed", "") and "1 alltoallv kernels for 2 calls" in lost["reason"]
     for row in results():
@@ -63,14 +67,16 @@ def test_kernel_time_over_several_batches_and_with_a_missing_record(a3):
 
 def test_a_profiler_that_swallows_its_error_fails_the_cases(a3):
     env = with_profiler(a3) | {"PROFILING_MODE": "true"}
-    bench(f"run allreduce --sizes 1K --devices 2 -t 1 {A3} --out run", code=3, env=env)
+    bench("run allreduce --sizes 1K --devices 2 -t 1 --out run", code=3, env=env)
     assert "the profiler wrote no kernels" in results()[0]["reason"]
 
 
 def test_a_sweep_over_settings_names_the_winners(a3):
     env = a3 | {"HCCL_BUFFSIZE": "1", "CANN_EMU_SPEED_WHEN": "HCCL_OP_EXPANSION_MODE=AIV:0.25:0.1"}
+    env["CANN_EMU_VERSION"] = "\udcff\udcfe"  # what torch-npu finds when CANN's install files are not mounted
     sweep = "allreduce --sizes 1K,2K,2M --devices 2 --env HCCL_OP_EXPANSION_MODE=AI_CPU,AIV"
-    done = bench(f"run {sweep} {ONCE} {A3}", env=env)
+    done = bench(f"run {sweep} {ONCE} --cann-version 8.5 --out run", env=env)
+    assert "cann" not in json.loads(Path("run/run.json").read_text())["versions"]
     assert "1K to 2K: HCCL_OP_EXPANSION_MODE=AIV" in done.out and "2M: HCCL_OP_EXPANSION_MODE=AI_CPU" in done.out
     assert "export HCCL_OP_EXPANSION_MODE=AIV" in done.out and "exceed HCCL_BUFFSIZE=1" in done.err
     assert not Path("results/db").exists()
@@ -84,43 +90,62 @@ def test_what_hccl_refuses_on_an_unknown_chip_is_skipped_and_a_crash_at_the_end_
     assert "EI0003" in results()[0]["reason"] and "nothing measured is lost" in done.err
 
 
-def test_an_error_that_surfaces_at_a_later_synchronisation_fails_its_own_case(npu):
+def test_a_busy_device_is_tried_again_and_an_error_at_a_later_synchronisation_fails_its_own_case(npu):
     env = npu | {"CANN_EMU_DEVICE_ERROR_BYTES": "2048", "CANN_EMU_CORRUPT_BYTES": "4096"}
-    bench(f"run allreduce --sizes 1K,2K,4K,8K --devices 2 {ONCE} --keep-going --no-db --out run", code=1, env=env)
+    for device in "01":
+        Path(f"busy{device}").touch()
+    sweep = f"run allreduce --sizes 1K,2K,4K,8K --devices 2 {ONCE} --keep-going --no-db --out run"
+    assert "trying once more" in bench(sweep, code=1, env=env | {"CANN_EMU_BUSY_ONCE": "busy"}).err
     _, failed, wrong, after = rows = results()
     assert column(rows, "status") == ["ok", "failed", "wrong", "ok"]
     assert "507048" in failed["reason"] and not failed["time_us"] and "first bad index 2047" in wrong["reason"]
     assert float(after["time_us"]) == pytest.approx(true_us(8192), rel=0.01)
 
 
-def test_the_device_is_named_only_where_it_is_certain(a3):
-    assert "pass --device-name" in refusal("run allreduce", a3)
-    assert "the chip here is Ascend910B3" in refusal(f"run allreduce {A3}", a3 | {"CANN_EMU_CHIP": "Ascend910B3"})
+def memory_of_calls(function):
+    return {call["memory"] for calls in traced() for call in calls if call.function == function}
 
 
-def test_devices_that_the_host_lacks_are_refused(a3):
-    assert "this host has 1" in refusal(f"run allreduce --devices 2 {A3}", a3 | {"CANN_EMU_DEVICES": "1"})
-    assert "ascending" in refusal("run allreduce --backend hccl", a3 | {"ASCEND_RT_VISIBLE_DEVICES": "1,0"})
+def test_zero_copy_reaches_hccl(a3):
+    done = bench(
+        "hccl-test all_gather_test -b 33M -e 33M -p 2 -n 1 -w 0 -z 1 --out run", env=a3 | {"CANN_EMU_TRACE": "trace"}
+    )
+    assert "| success" in done.out and column(results(), "memory") == ["zero_copy"]
+    assert memory_of_calls("HcclAllGather") == {"zero_copy"}
 
 
-def test_the_950_names_itself_and_moves_fp8_as_it_is(ascend_950):
-    (row,) = table(bench(f"run allgather -d fp8 --sizes 1K --devices 2 {ONCE} --format csv", env=ascend_950).out)
-    assert (row["device"], row["algorithm"], row["status"]) == ("ATLAS_350_425T_112G", "native", "ok")
+def test_the_950_names_itself_moves_fp8_as_it_is_and_has_its_modes(ascend_950):
+    sweep = "allgather -d fp8 --sizes 1K,4M --devices 2 --memory plain,symmetric --accelerator default,aiv_only"
+    env = ascend_950 | {"CANN_EMU_VERSION": "9.2.0", "CANN_EMU_TRACE": "trace"}
+    rows = table(bench(f"run {sweep} {ONCE} --format csv", env=env).out)
+    assert {(row["device"], row["algorithm"]) for row in rows} == {("ATLAS_350_425T_112G", "native")}
+    assert column(rows, "status") == ["ok"] * 6 + ["skipped"] * 2 and "not aiv_only" in rows[-1]["reason"]
+    found = set()
+    for calls in traced():
+        for call in calls:
+            if call.function == "HcclCommInit":
+                aiv_only = call["mode"] == "4"
+            elif call.function == "HcclAllGather":
+                found.add((aiv_only, call["memory"]))
+    assert found == {(False, "plain"), (True, "plain"), (False, "symmetric")}
 
 
 def test_trees_run_under_a_launcher_and_the_tier_comes_from_the_physical_devices(a3):
     ranks = by_hand(
-        f"run allreduce,allgather --algorithm native,parallel,ring --sizes 1000 {ONCE} {A3} --timeout 60 --out run",
-        extra=lambda rank: a3 | {"ASCEND_RT_VISIBLE_DEVICES": str(rank + 1)},
+        f"run allreduce,allgather --algorithm native,parallel,ring --sizes 1000 {ONCE} --timeout 60 --out run",
+        extra=lambda rank: a3 | {"ASCEND_RT_VISIBLE_DEVICES": str(rank + 1), "CANN_EMU_SUPER_POD": "7"},
     )
     assert [finish(rank, None).returncode for rank in ranks] == [0, 0], ranks[0].err
     assert [(row["status"], row["topology_tier"]) for row in results()] == [("ok", "1")] * 6
+    assert column(json.loads(Path("run/run.json").read_text())["plan"]["seats"], "pod") == ["7", "7"]
+    assert "one link at a time" in ranks[0].err
+    assert_no_warning_twice(ranks[0].err + ranks[1].err)
 
 
 def test_without_cann_auto_falls_back_and_says_why(npu):
     done = bench(f"run reduce -e 1K {ONCE}", env=without_cann(npu))
     assert "backend gloo on the CPU: torch-npu is installed but CANN is missing" in done.err
-    assert "set_env.sh" in refusal("run allreduce --backend hccl", without_cann(npu))
+    assert "set_env.sh" in done.err
 
 
 def test_the_doctor_tries_everything_and_keeps_secrets(a3):

@@ -60,8 +60,7 @@ def test_groups_that_run_together_and_cold_buffers_are_gated_too(npu):
     [({"CANN_EMU_NO_MATMUL": "1"}, "matmul cannot run"), ({"ASCEND_LAUNCH_BLOCKING": "1"}, "ASCEND_LAUNCH_BLOCKING=1")],
 )
 def test_without_a_gate_the_rows_say_pipelined_and_stay_out_of_the_database(setting, why, npu):
-    slow_host = {"CANN_EMU_HOST_US": "10000"}  # far more than a busy machine adds
-    done = bench(f"run allreduce --sizes 1K,2K {FEW} -n 8 {DEVICE} --out run", env=npu | setting | slow_host)
+    done = bench(f"run allreduce --sizes 1K,2K {FEW} -n 8 {DEVICE} --out run", env=npu | setting)
     assert [(row["status"], row["timing"]) for row in results()] == [("ok", "pipelined")] * 2
     assert why in done.err and "gets pipelined timing" in done.err and not TABLE.exists()
     Path("run/results.csv").unlink()

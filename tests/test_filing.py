@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.store.run_folder import read_info, read_plan, read_run
 from hccl_bench.workflows.filing import AddOptions, add_runs, file_sweep
 from hccl_bench.workflows.observer import Observer
@@ -68,6 +70,30 @@ def test_rows_bound_by_the_host_need_an_explicit_add():
     assert "bound by the host" in said and not TABLE.exists()
     add_runs([Path("a")], AddOptions(Path("results/db")), Observer())
     assert durations() == ["90.0"]
+
+
+def test_rows_that_fell_back_from_device_timing_need_an_explicit_add():
+    said = sweep("a", 1909, "device", edit=lambda rows: [replace(row, timing="pipelined", launch_us=5) for row in rows])
+    assert "1 row that fell back from device timing" in said and not TABLE.exists()
+    add_runs([Path("a")], AddOptions(Path("results/db")), Observer())
+    assert durations() == ["1909.0"]
+
+
+def test_filing_names_the_line_that_makes_the_simulator_read_it():
+    assert 'op_mapping.yaml says communication_data_ref: "../../hccl/v8.3.RC1/"' in sweep("a", 10, "device")
+
+
+def test_a_run_that_knew_only_its_chip_can_be_given_a_device_that_fits():
+    locations = tuple(RankLocation(rank, "host", device=rank, physical=rank) for rank in range(2))
+    inventory = replace(A3, chip="Ascend910B4", locations=locations, device_count=8, total_memory=61 << 30)
+    facts = {"chip": inventory.chip, "devices": {"memory_bytes": inventory.total_memory}}
+    run = write_run("a", inventory=inventory, sizes="1K", facts=facts)
+    for name, tier in (("ATLAS_800_A2_280T_64G", "1"), ("ATLAS_800_A2_280T_64G_PCIE", "0")):
+        (filed,) = add_runs([run], AddOptions(Path("db"), device_name=name), Observer())
+        assert filed.folder == Path(f"db/{name}/hccl/v8.3.RC1")
+        assert column(table((filed.folder / TABLE.name).read_text()), "topology_tier") == [tier]
+    with pytest.raises(UserError, match="the chip here is Ascend910B4"):
+        add_runs([run], AddOptions(Path("db"), device_name=NAME), Observer())
 
 
 @pytest.mark.parametrize(

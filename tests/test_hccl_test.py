@@ -58,8 +58,8 @@ def test_shims_run_under_mpirun():
     assert "is not a shim" in refused("hccl-test --install-shims bin")
 
 
-@pytest.mark.parametrize("flag", ["-z 1", "-m 1", "-s 1", "-t 1"])
-def test_what_torch_cannot_honour_is_refused_by_name(flag):
+@pytest.mark.parametrize("flag", ["-z 1", "-m 1", "-s 1", "-t 1", "-a aiv_only"])
+def test_what_cannot_be_honoured_is_refused_by_name(flag):
     assert flag in refused(f"hccl-test all_reduce_test {flag} --backend gloo")
 
 

@@ -1,9 +1,12 @@
 """For the same flags, the stand-in makes the same HCCL calls as the vendor's programs."""
 
+from pathlib import Path
+
 import pytest
 
+from hccl_bench.hardware.support import travels_as_bytes
 from tests.support.product import bench, results
-from tests.support.rig import traced, true_us, wheel_has
+from tests.support.rig import TORCH, traced, true_us, wheel_has
 
 pytestmark = pytest.mark.usefixtures("no_process_left")
 
@@ -31,6 +34,8 @@ def test_the_same_function_count_and_dtype(command, npu):
     function, dtype, op, counts = VENDOR_CALLS[command]
     if function == "HcclAlltoAllVC" and not wheel_has("all_to_all_vc"):
         pytest.skip("this torch-npu has no all_to_all_vc")
+    if travels_as_bytes("A2", dtype, {"torch_npu": TORCH}):
+        dtype, counts = "uint8", [2 * count for count in counts]  # uint16, before the vendor's release 26.0
     done = bench(f"hccl-test {command} -n 2 -w 1", env=npu | {"CANN_EMU_TRACE": "trace"})
     assert done.out.count("| success") == len(counts)
     (first_rank,) = [calls for calls in traced() if any(call.details.get("rank") == "0" for call in calls)]
@@ -45,3 +50,8 @@ def test_devices_modes_and_device_time_on_the_950(ascend_950):
     assert (results()[0]["env"], results()[0]["timing"]) == ("HCCL_OP_EXPANSION_MODE=CCU_SCHED", "device")
     joined = [call for calls in traced() for call in calls if call.function == "HcclCommInit"]
     assert {(call["rank"], call["device"]) for call in joined} == {("0", "1"), ("1", "3")}
+    bench("db add run --db db")
+    assert (
+        '"HCCL_OP_EXPANSION_MODE": "CCU_SCHED"'
+        in Path("db/ATLAS_350_425T_112G/hccl/v8.5.0/provenance.json").read_text()
+    )

@@ -14,6 +14,7 @@ from hccl_bench.launch.local_workers import LocalWorkers, is_loopback
 from hccl_bench.launch.signals import Interrupted
 from hccl_bench.launch.standby import Standby
 from hccl_bench.launch.watch import ParentWatch
+from hccl_bench.launch.worker_output import WarningsOnce
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 5  # lets the lead notice a fault first, since it knows more
@@ -82,10 +83,19 @@ class Follower:
             if (now := time.monotonic()) - looked >= _POLL_SECONDS:
                 looked = now
                 self._parent.check()
+                if self._workers:
+                    self._pass_on(self._workers.printed())
                 if self._starting and self._workers and (beat := self._workers.startup_beat(self._rank)):
                     self._lead.send(beat)
                 if now - heard > self._patience:
                     raise self._lost(f"has been silent for {self._patience:g} s")
+
+    def _pass_on(self, lines: list[str]) -> None:
+        """To the lead, which sees what all ranks repeat."""
+        if self._lead.closed:
+            WarningsOnce().show(lines)
+        elif lines:
+            self._lead.send({"is": "printed", "lines": lines})
 
     def _lost(self, how: str) -> Fault:
         if not self._greeted:
@@ -130,6 +140,6 @@ class Follower:
 
     def _stop(self, gently: bool) -> None:
         if self._workers:
-            self._workers.stop(gently)
+            self._pass_on(self._workers.stop(gently))
             self._workers = None
             self._patience = self._timeout + 4 * _GRACE_SECONDS

@@ -59,6 +59,7 @@ class LocalWorkers:
         self._processes = {
             location["rank"]: worker.process for location, worker in zip(locations, workers, strict=True)
         }
+        self._outputs = [worker.output for worker in workers if worker.output]
         order = {key: spec[key] for key in ("tune_scheduling", "beat_seconds", "machine_mates")}
         order |= {"do": "attach", "network": network_settings(spec["backend"], address, os.environ | spec["env"])}
         for location in locations:
@@ -71,13 +72,18 @@ class LocalWorkers:
             return {"is": "beat", "position": [0, 0, sum(process.cpu_times()[:2]) + sum(process.num_ctx_switches())]}
         return None
 
+    def printed(self) -> list[str]:
+        """The lines that are new."""
+        return [line for output in self._outputs for line in output.new_lines()]
+
     def exit_message(self, rank: int) -> Message:
         try:
             return {"is": "exit", "code": self._processes[rank].wait(1)}
         except subprocess.TimeoutExpired:
             return {"is": "exit", "code": 1}
 
-    def stop(self, gently: bool) -> None:
+    def stop(self, gently: bool) -> list[str]:
+        """Returns the last lines that they printed."""
         processes = set(self._processes.values())
         if gently:
             for channel in self.channels.values():
@@ -90,6 +96,11 @@ class LocalWorkers:
         for channel in self.channels.values():
             channel.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
+        lines = []
+        for output in self._outputs:
+            with output.file:
+                lines += output.new_lines(finished=True)
+        return lines
 
     @staticmethod
     def _wait(processes: set[subprocess.Popen[bytes]], seconds: float) -> None:

@@ -16,6 +16,7 @@ from hccl_bench.hardware.survey import PROBE_SECONDS
 from hccl_bench.launch.local_workers import QUIT_SECONDS, LocalWorkers
 from hccl_bench.launch.standby import Standby
 from hccl_bench.launch.watch import ParentWatch, Step, beat_seconds
+from hccl_bench.launch.worker_output import WarningsOnce
 from hccl_bench.plan.hccl_modes import ZERO_COPY, zero_copy_variables
 from hccl_bench.plan.plan import Plan
 
@@ -41,6 +42,7 @@ class RankPool:
         self._channels: dict[int, Channel] = {}
         self._backlogged: set[Channel] = set()
         self._workers: LocalWorkers | None = None
+        self._output = WarningsOnce()
         self._running = False
         self._heard: dict[int, float] = {}
         self._pinged = self._checked = 0.0
@@ -104,7 +106,7 @@ class RankPool:
         if self._workers:
             for rank, channel in self._workers.channels.items():
                 self._detach(rank, channel)
-            self._workers.stop(gently)
+            self._output.show(self._workers.stop(gently))
             self._workers = None
         # Whatever a follower sent before its acknowledgement concerns the old workers.
         waiting = {rank for rank, channel in self._followers.items() if not channel.closed}
@@ -153,7 +155,10 @@ class RankPool:
                     self._detach(rank, channel)
                     if self._workers and rank in self._workers.channels:
                         message = self._workers.exit_message(rank)
-                yield rank, message
+                if message.get("is") == "printed":
+                    self._output.show(message["lines"])
+                else:
+                    yield rank, message
 
     def _await(
         self, groups: Sequence[Sequence[int]], doing: str, timeout: float, starting: bool = False
@@ -178,6 +183,8 @@ class RankPool:
 
     def _look_around(self, step: Step, now: float, starting: bool) -> None:
         self._parent.check()
+        if self._workers:
+            self._output.show(self._workers.printed())
         if starting and self._workers:
             for rank in step.pending & self._workers.channels.keys():
                 if beat := self._workers.startup_beat(rank):

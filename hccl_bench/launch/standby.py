@@ -15,12 +15,14 @@ from hccl_bench.base.channel import CLOSED, Channel
 from hccl_bench.base.processes import describe_exit, die_with_parent
 from hccl_bench.hardware.survey import PROBE_SECONDS, Facts, torch_environment
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.launch.worker_output import OutputFile, WarningsOnce
 
 
 @dataclass
 class Worker:
     process: subprocess.Popen[bytes]
     channel: Channel
+    output: OutputFile | None  # CPU workers write to stderr themselves
     device: int | None = None  # once it has probed one, it can serve no other
 
 
@@ -33,15 +35,17 @@ def spawn(backend: str, ranks: int, settings: Mapping[str, str]) -> list[Worker]
         environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     pairs = [socket.socketpair() for _ in range(ranks)]
     descriptors = [theirs.fileno() for _, theirs in pairs]
+    output = None if BACKENDS[backend].on_cpu else OutputFile()
     process = subprocess.Popen(
         [sys.executable, "-m", "hccl_bench.worker.main", backend, *map(str, descriptors)],
         env=environment, pass_fds=descriptors,
-        stdin=subprocess.DEVNULL, stdout=2,  # stdout is the results' alone
+        stdin=subprocess.DEVNULL, stderr=output.file if output else 2,
+        stdout=output.file if output else 2,  # stdout is the results' alone
         start_new_session=True, preexec_fn=die_with_parent,
     )  # fmt: skip
     for _, theirs in pairs:
         theirs.close()
-    return [Worker(process, Channel(ours)) for ours, _ in pairs]
+    return [Worker(process, Channel(ours), output) for ours, _ in pairs]
 
 
 class Standby:
@@ -61,6 +65,13 @@ class Standby:
     def probe(self, backend: str, device: int) -> Facts:
         self.start(backend, 1)
         worker = self._workers[0]
+        facts = self._ask(worker, device)
+        if "problem" in facts and worker.output:  # otherwise it is passed on once the worker has a rank
+            WarningsOnce().show(worker.output.new_lines(finished=True))
+        return facts
+
+    @staticmethod
+    def _ask(worker: Worker, device: int) -> Facts:
         worker.channel.send({"do": "probe", "device": device})
         deadline = time.monotonic() + PROBE_SECONDS
         while select.select([worker.channel], [], [], max(deadline - time.monotonic(), 0))[0]:
@@ -86,4 +97,6 @@ class Standby:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.process.wait(2)
             worker.channel.close()
+            if worker.output:
+                worker.output.file.close()
         self._workers = []

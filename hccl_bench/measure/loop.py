@@ -1,5 +1,6 @@
 """The one measuring loop: starts workers, opens each set of groups once, and outlives faults."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.units import name_ranks
+from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.ranks import CallError, RankFault, Ranks
@@ -17,8 +19,11 @@ from hccl_bench.model.rank_errors import NOT_CAPTURABLE, UNSUPPORTED
 from hccl_bench.model.result import AnyCase, Result, unmeasured
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values
+from hccl_bench.plan.hccl_modes import worker_settings
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
+
+DEVICE_RECOVERY_SECONDS = 10.0  # an NPU may refuse a new process for this long after the last one
 
 # Given the rows just measured on some groups, further cases to measure while these are still open.
 FollowUp = Callable[[list[Result]], list[Case]]
@@ -41,7 +46,8 @@ def sessions(sets: Iterable[CaseSet]) -> list[list[CaseSet]]:
     """The case sets that share their workers and groups. Sessions with the same workers follow each other."""
     by_env: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
     for case_set in sets:
-        by_env.setdefault(case_set[0].env, {}).setdefault(_groups(case_set), []).append(case_set)
+        by_groups = by_env.setdefault(worker_settings(case_set[0]), {})
+        by_groups.setdefault((_groups(case_set), case_set[0].accelerator), []).append(case_set)
     return [members for by_groups in by_env.values() for members in by_groups.values()]
 
 
@@ -59,7 +65,7 @@ class Loop:
         self.sampler = Sampler(plan, ranks, listener, self._finish)
         self.sampler.profile_folder = profile_folder
         self._env: str | None = None  # of the workers now running
-        self._connected = self._open = False
+        self._connected = self._open = self._tried_again = False
         self._cannot_start: dict[str, RankFault] = {}
         self._noted: set[str] = set()
         self._finished: list[Result] = []
@@ -69,7 +75,7 @@ class Loop:
         for members in sessions(sets):
             # Cold cases first, before a warm one has pulled the buffers into the cache.
             queue = deque(sorted(members, key=lambda case_set: case_set[0].cache != "cold"))
-            measured += self._session(queue[0][0].env, _groups(queue[0]), queue, follow_up)
+            measured += self._session(worker_settings(queue[0][0]), _groups(queue[0]), queue, follow_up)
         return measured
 
     def _session(
@@ -88,6 +94,7 @@ class Loop:
         return list(measured.values())
 
     def _step(self, env: str, groups: tuple[Any, ...], queue: deque[CaseSet]) -> None:
+        began, setting_up = time.monotonic(), not self._open and env not in self._cannot_start
         try:
             self.sampler.in_progress = list(queue)
             self._start(env)
@@ -95,11 +102,13 @@ class Loop:
                 described = [{"ranks": self.plan.in_grid_order(g), "levels": self.plan.level_sizes(g)} for g in groups]
                 private = any(_needs_private_group(case_set[0]) for case_set in queue)
                 doing = f"setting up the group of {name_ranks(groups[0])} for {queue[0][0].title()}"
-                self.ranks.ask([list(self.plan.location_of)], doing, "open", groups=described, private=private)
+                order = {"groups": described, "private": private, "accelerator": queue[0][0].accelerator}
+                self.ranks.ask([list(self.plan.location_of)], doing, "open", **order)
                 self.sampler.forget_group()
-                self._open = True
+                self._open, self._tried_again, setting_up = True, False, False
             if TIMINGS[queue[0][0].timing].profiled:
                 self.sampler.kernel_batch(queue)
+                self._close()
                 self.stop_workers()  # a process can be trusted with one profiler window only
             else:
                 self.sampler.window(queue)
@@ -108,6 +117,8 @@ class Loop:
         except NotGated as problem:
             self._fall_back(str(problem), queue)
         except RankFault as fault:
+            if setting_up and time.monotonic() - began < self.plan.options.timeout and self._try_again(env, fault):
+                return
             # Workers that cannot start under a swept setting say nothing about the other settings.
             survivable = isinstance(fault, CallError) and (self._connected or bool(env))
             skipped = self._blame(fault, queue)
@@ -116,6 +127,19 @@ class Loop:
             if not skipped:
                 self._note_once(f"{fault}; going on with fresh workers")
             self.stop_workers(gently=False)
+
+    def _try_again(self, env: str, fault: RankFault) -> bool:
+        """Once, until a group has been set up again."""
+        if self._tried_again or runs_on_cpu(self.plan.backend):
+            return False
+        self._tried_again = True
+        self._cannot_start.pop(env, None)
+        self.listener.note(
+            f"{fault}; trying once more in {DEVICE_RECOVERY_SECONDS:g} s, in case a device is still busy"
+        )
+        self.stop_workers(gently=False)
+        time.sleep(DEVICE_RECOVERY_SECONDS)
+        return True
 
     def _start(self, env: str) -> None:
         if self._env == env:

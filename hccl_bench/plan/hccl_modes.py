@@ -79,8 +79,8 @@ def require_ranks(locations: Sequence[RankLocation]) -> None:
         devices = [location.device for location in server]
         if None not in devices and set(devices) != set(range(len(devices))):
             raise UserError(
-                f"{_TITLES['zero_copy']} needs each server's ranks on its first devices, but {server[0].host} would use "
-                f"{', '.join(map(str, devices))}; choose the devices with ASCEND_RT_VISIBLE_DEVICES, alike for its ranks"
+                f"{_TITLES['zero_copy']} needs each server's ranks on its first devices, but {server[0].host} "
+                f"would use {', '.join(map(str, devices))}; choose them with one ASCEND_RT_VISIBLE_DEVICES per host"
             )
 
 

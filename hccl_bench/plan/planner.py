@@ -165,9 +165,9 @@ class _Planner:
             self.note(f"for scatter, {COPIES_INCLUDED}")
 
     def tier_name(self, tier: int | None, group: Group) -> str:
-        if self.plan.family == "A3" and not is_roce_name(self.plan.device):
-            if crosses_roce([self.placement.locations[rank] for rank in group], self.inventory.settings):
-                return OVER_ROCE
+        hccs_grid = self.plan.family == "A3" and not is_roce_name(self.plan.device)
+        if hccs_grid and crosses_roce([self.placement.locations[rank] for rank in group], self.inventory.settings):
+            return OVER_ROCE
         return self.placement.topology.tier_name(tier)
 
     def check_axes_apply(self, sweeps: list[Sweep]) -> None:

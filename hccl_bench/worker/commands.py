@@ -37,7 +37,7 @@ class Commands:
         self._backend.connect(address, port, self._index[self._rank], len(world))
         return self._backend.scheduling()
 
-    def open(self, groups: list[dict[str, Any]], private: bool = False) -> None:
+    def open(self, groups: list[dict[str, Any]], private: bool = False, accelerator: str = "default") -> None:
         active = {rank for group in groups for rank in group["ranks"]}
         if self._rank in active:
             mates = [rank for rank in self._machine_mates if rank in active]
@@ -45,8 +45,8 @@ class Commands:
         membership = None
         for group in groups:
             members = [self._index[rank] for rank in group["ranks"]]
-            handle = self._backend.open_group(sorted(members))
-            second = self._backend.open_group(sorted(members)) if private else None
+            handle = self._backend.open_group(sorted(members), accelerator)
+            second = self._backend.open_group(sorted(members), accelerator) if private else None
             self.member.pulse()
             if self._rank in group["ranks"]:
                 membership = Membership(

@@ -21,8 +21,8 @@ from hccl_bench.plan.plan import Plan
 from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
 from hccl_bench.store.database.update import merge_into, require_writable
-from hccl_bench.store.soak_log import SOAK_KIND
 from hccl_bench.store.run_folder import Dataset, read_plan, read_run
+from hccl_bench.store.soak_log import SOAK_KIND
 from hccl_bench.timing.modes import fidelity, host_bound
 from hccl_bench.workflows.observer import Observer
 
