@@ -42,8 +42,9 @@ def imported_plan(rows: Sequence[Result], options: Options, tier: int | None) ->
             notes = ["tiers are those of consecutive ranks in the grid; if the ranks sat elsewhere, pass --tier"]
         grid = topology.grid if topology else (1, row.num_devices)
         if spans and (spans >= len(grid) or row.num_devices > tier_capacity(grid, spans)):
+            where = topology.tier_title(spans) if topology else f"tier {spans}"
             raise UserError(
-                f"{row.num_devices} devices do not fit tier {spans} of the grid {format_grid(grid)}; correct --tier"
+                f"{row.num_devices} devices do not fit {where} of the grid {format_grid(grid)}; correct --tier"
             )
         placed.append(replace(row, device=device, topology_tier=spans, tier_name=""))
     within = max((row.num_devices for row in placed if row.topology_tier), default=1)

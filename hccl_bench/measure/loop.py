@@ -134,9 +134,7 @@ class Loop:
             return False
         self._tried_again = True
         self._cannot_start.pop(env, None)
-        self.listener.note(
-            f"{fault}; trying once more in {DEVICE_RECOVERY_SECONDS:g} s, in case a device is still busy"
-        )
+        self.listener.note(f"{fault}; trying once more in {DEVICE_RECOVERY_SECONDS:g} s, as a device may still be busy")
         self.stop_workers(gently=False)
         time.sleep(DEVICE_RECOVERY_SECONDS)
         return True

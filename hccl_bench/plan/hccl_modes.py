@@ -32,7 +32,7 @@ _SETTINGS = {
     "zero_copy": {EXPANSION_MODE: "AI_CPU", ZERO_COPY: "1", _ALLOCATOR: "expandable_segments:True"},
     "symmetric": {EXPANSION_MODE: "AI_CPU", ZERO_COPY: "0", _ALLOCATOR: "expandable_segments:False"},
 }
-_COLLECTIVES = {
+_COLLECTIVES: dict[str, dict[str, tuple[str, ...]]] = {
     "zero_copy": {"A3": ("allreduce", "allgather", "reducescatter", "broadcast")},
     "symmetric": {"A3": ("allreduce", "allgather", "reducescatter", "alltoall"), "950": ("allgather",)},
 }

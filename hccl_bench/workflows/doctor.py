@@ -13,6 +13,7 @@ from hccl_bench.base.errors import Stop, UserError
 from hccl_bench.base.units import format_size
 from hccl_bench.hardware import host, settings
 from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.hardware.setting_advice import advice
 from hccl_bench.hardware.survey import Facts, might_work, survey
 from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
 from hccl_bench.launch.detection import detect
@@ -86,6 +87,8 @@ def check_host(flags: dict[str, Any], on_check: Callable[[Check], None], observe
     backend, facts = _find_backend(checklist, wanted)
     if BACKENDS[backend].ascend:
         _check_ascend(checklist, facts, recorded)
+    for warning in advice((), recorded, backend):
+        checklist.say("note", "settings", warning)
     if "problem" not in facts:
         _trial(checklist, flags | {"backend": backend}, facts, observer)
     checklist.summary = {

@@ -59,5 +59,9 @@ SUCCEEDS(HcclCommUnsetMemoryRange)
 API int HcclCommActivateCommMemory(Comm*, char* start, size_t size) { return remember(zero_copy, start, size); }
 API int HcclCommDeactivateCommMemory(Comm*, char* start) { return forget(zero_copy, start) ? 0 : HCCL_E_PARA; }
 
+API int aclrtMalloc(void** block, size_t size);
+API int aclrtFree(void* block);
+API int HcommMemAlloc(void** block, size_t size) { return aclrtMalloc(block, size); }
+API int HcommMemFree(void* block) { return aclrtFree(block); }
 API int HcclCommSymWinRegister(Comm*, char* start, u64 size, char** window) { return remember(symmetric, *window = start, size); }
 API int HcclCommSymWinDeregister(char* window) { return forget(symmetric, window) ? 0 : HCCL_E_PARA; }

@@ -47,7 +47,7 @@ def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
     offered = [name for name in wanted if any(hasattr(module, name) for module in modules)]
     if accelerator.vendor and hasattr(accelerator.vendor._C._distributed_c10d.ProcessGroupHCCL, MEMORY_POOL_CALL):
         offered.append(MEMORY_POOL_CALL)
-    facts = accelerator.facts() | {"device_count": count, "versions": versions, "vendor_calls": offered}
+    facts: dict[str, Any] = accelerator.facts() | {"device_count": count, "versions": versions, "vendor_calls": offered}
     if chip_family(facts["chip"]) == "A3":
         facts["pod_and_server"] = _pod_and_server(facts["device"])
     return facts
