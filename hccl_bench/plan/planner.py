@@ -161,6 +161,11 @@ class _Planner:
             hccl_modes.ZERO_COPY in s.env for s in sweeps
         ):
             self.note(f"{hccl_modes.ZERO_COPY} alone does not show whether a row had zero copy; use --memory zero_copy")
+        if any(row.status == "planned" and row.tier_name == OVER_ROCE for row in self.plan.rows):
+            self.note(
+                "rows that cross RoCE stay out of the database, because tier 0 of an A3 is HCCS; "
+                "a --device-name that ends in _ROCE gives them a folder of their own"
+            )
         if any(row.status == "planned" and copies_shares(self.plan.family, row) for row in self.plan.rows):
             self.note(f"for scatter, {COPIES_INCLUDED}")
 

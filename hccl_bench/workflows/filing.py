@@ -111,8 +111,6 @@ def preview(plan: Plan, settings: Mapping[str, str], observer: Observer) -> None
     plain = [row for row in plan.rows if not exclusion(row)]
     if plan.options.no_db:
         return
-    if crossing := sum(exclusion(row) == _OVER_ROCE for row in plan.rows):
-        observer.warn(f"{plural(crossing, 'row')} {_OVER_ROCE} will stay out of the database: {_CURES[_OVER_ROCE]}")
     if not plan.options.check:
         observer.warn("unchecked rows stay out of the database")
     elif plain and not _files_itself(plan, settings):
