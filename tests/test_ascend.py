@@ -78,7 +78,7 @@ def test_a_sweep_over_settings_names_the_winners(a3):
     done = bench(f"run {sweep} {ONCE} --cann-version 8.5 --out run", env=env)
     assert "cann" not in json.loads(Path("run/run.json").read_text())["versions"]
     assert "1K to 2K: HCCL_OP_EXPANSION_MODE=AIV" in done.out and "2M: HCCL_OP_EXPANSION_MODE=AI_CPU" in done.out
-    assert "export HCCL_OP_EXPANSION_MODE=AIV" in done.out and "exceed HCCL_BUFFSIZE=1" in done.err
+    assert "'hccl-bench tune'" in done.out and "exceed HCCL_BUFFSIZE=1" in done.err
     assert not Path("results/db").exists()
 
 
