@@ -10,12 +10,11 @@ import click
 import pytest
 
 from hccl_bench.cli.main import cli
-from hccl_bench.model.result import COLUMNS
 from hccl_bench.plan.scenario import bundled_scenarios
+from tests.support import reference
 from tests.support.product import ROOT, bench
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # Beside other tests, a run may really be slower.
 FINDINGS_PASS = 'hccl-bench() { command hccl-bench "$@" || [[ $?:$1 == 1:@(compare|diagnose) ]]; }\n'
 
@@ -24,7 +23,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/*/**/*.md")], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_resolve(page):
     for link in re.findall(r"\]\(([^)]+)\)", page.read_text()):
         name, _, anchor = link.partition("#")
@@ -55,7 +54,8 @@ def test_both_readmes_give_the_same_commands():
 def test_tables_match_the_code():
     assert bench("list dtypes").out in blocks(ROOT / "docs/scenarios.md", "text"), "paste 'hccl-bench list dtypes'"
     assert [name for name in bundled_scenarios() if f"`{name}`" not in (ROOT / "docs/scenarios.md").read_text()] == []
-    assert [name for name in COLUMNS if f"`{name}`" not in (ROOT / "docs/formats.md").read_text()] == []
+    for path, text in reference.pages().items():
+        assert path.read_text() == text, "run 'python -m tests.support.reference'"
 
 
 def test_every_command_has_an_example_that_fits_a_terminal():

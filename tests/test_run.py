@@ -31,7 +31,7 @@ def test_the_default_run_leaves_a_table_a_run_folder_and_a_database():
     before = (folder / "results.csv").read_text()
     (folder / "results.csv").unlink()
     rebuilt = table(bench(f"report {folder} --format csv").out)
-    assert [{**row, "run": folder.name} for row in table(before)] == rebuilt
+    assert [{**row, "run": folder.name, "started": info["started"]} for row in table(before)] == rebuilt
 
 
 @pytest.fixture(scope="module")

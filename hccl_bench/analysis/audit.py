@@ -101,7 +101,7 @@ def _row_errors(table: Table, database: Database) -> Iterator[str]:
     for point in table.points:
         where = f"{table.path}:{point.line}"
         if (earlier := first.setdefault(point.key, point)) is not point:
-            yield f"{where}: a duplicate of line {earlier.line}, which shadows it; delete one"
+            yield f"{where}: a duplicate of line {earlier.line}, which the simulator reads first; delete one"
         if topology and point.tier != ANY_TIER and (problem := _impossible(point, topology)):
             yield f"{where}: impossible tier: {problem}"
         # A larger group also uses the inner tiers' links, all at once.

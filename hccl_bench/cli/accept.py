@@ -24,7 +24,11 @@ _DEFAULT_MARGIN = "10"
 @click.argument("requirements", required=False, type=_PATH)
 @click.argument("runs", metavar="[RUN]...", nargs=-1, type=_PATH)
 @click.option("--from", "good_run", metavar="RUN", type=_PATH, help="Write requirements from this known good run.")
-@click.option("--margin", metavar="PERCENT", help=f"With --from: how much worse may pass. Default {_DEFAULT_MARGIN}.")
+@click.option(
+    "--margin",
+    metavar="PERCENT",
+    help=f"With --from: how much worse than that run may still pass. Default {_DEFAULT_MARGIN}.",
+)
 @click.option("--strict", is_flag=True, help="Also fail if the diagnosis finds something.")
 @click.option("--no-diagnosis", is_flag=True, help="Measure only the requirements.")
 @with_flags("backend", "npus", "device_ids", "config", "grid", "rank_table", "device_name")

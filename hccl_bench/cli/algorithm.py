@@ -14,14 +14,21 @@ from hccl_bench.cli.flags import FLAGS, given, with_flags
 @click.command(short_help="Prove and show an algorithm tree.")
 @click.argument("tree", metavar="NAME|FILE")
 @click.option(
-    "--collective", metavar="NAME", default="allgather", help="allgather (default), reducescatter or allreduce."
+    "--collective",
+    metavar="NAME",
+    default="allgather",
+    help="The collective: allgather (the default), reducescatter or allreduce.",
 )
 @click.option("--grid", metavar="N,...", help="The group's ranks on each level, outermost first.")
 @click.option(
-    "--config", metavar="FILE|DEVICE", help="Predict the time from these tiers. Also gives the grid, if that is not."
+    "--config",
+    metavar="FILE|DEVICE",
+    help="Predict the time from these tiers. Without --grid, this also gives the grid.",
 )
-@click.option("--size", metavar="SIZE", default="64M", help="The whole buffer. Default 64M.")
-@click.option(*FLAGS["dtype"][0].split(), "dtype", metavar="NAME", default="bf16", help="Default bf16.")
+@click.option("--size", metavar="SIZE", default="64M", help="The whole buffer. The default is 64M.")
+@click.option(
+    *FLAGS["dtype"][0].split(), "dtype", metavar="NAME", default="bf16", help="The dtype. The default is bf16."
+)
 @with_flags("ccl_buffer")
 @format_option("json")
 def algorithm(tree: str, collective: str, size: str, dtype: str, output_format: str, **flags: Any) -> int:

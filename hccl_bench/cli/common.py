@@ -16,7 +16,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def format_option(*names: str) -> Callable[[Function], Function]:
     kinds = click.Choice(["table", *names], case_sensitive=False)
-    return click.option("--format", "output_format", type=kinds, default="table", help="What goes to stdout.")
+    return click.option(
+        "--format", "output_format", type=kinds, default="table", help="The format of the standard output."
+    )
 
 
 def tell(text: str) -> None:

@@ -14,7 +14,9 @@ from hccl_bench.cli.documents import output_options, write_documents
 @click.command(short_help="Say whether the new runs are slower than the base.")
 @click.argument("base")
 @click.argument("new")
-@click.option("--threshold", metavar="PERCENT", default="10", help="The smallest slowdown that counts. Default 10.")
+@click.option(
+    "--threshold", metavar="PERCENT", default="10", help="The smallest slowdown that counts. The default is 10."
+)
 @click.option("--strict", is_flag=True, help="Also exit 1 if the result is inconclusive.")
 @format_option("csv", "json")
 @output_options

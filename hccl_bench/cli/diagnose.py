@@ -12,11 +12,15 @@ from hccl_bench.cli.documents import output_options, require_writable, write_doc
 from hccl_bench.cli.flags import given, with_flags
 
 
-@click.command(short_help="Name slow hosts and links; slow, late or stalling ranks.")
-@click.option("--devices", metavar="N", help="Ranks to start. Default: all devices; 4 on the CPU.")
-@click.option("--size", metavar="SIZE", help="What each pair exchanges. Default 64M; 1M on the CPU.")
+@click.command(short_help="Find the slow host, link or rank.")
 @click.option(
-    "--threshold", metavar="RATIO", help="A link is slow from this many times its like. Default 1.3; 2 on the CPU."
+    "--devices", metavar="N", help="The number of ranks to start. The default is all devices, or 4 on the CPU."
+)
+@click.option("--size", metavar="SIZE", help="What each pair of ranks exchanges. The default is 64M, or 1M on the CPU.")
+@click.option(
+    "--threshold",
+    metavar="RATIO",
+    help="A link is slow if it takes this many times as long as others of its tier. The default is 1.3, or 2 on the CPU.",
 )
 @with_flags("backend", "config", "grid", "device_ids", "tag", "out", "timeout")
 @format_option("json")

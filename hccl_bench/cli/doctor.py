@@ -11,12 +11,14 @@ from hccl_bench.cli.flags import given, with_flags
 
 @click.command(short_help="Check this host's stack, end to end.")
 @with_flags("backend")
-@click.option("--devices", metavar="N", help="Ranks for the trial. Default 2.")
-@click.option("--timeout", metavar="SECONDS", help="Limit for a step without progress. Default 60.")
+@click.option("--devices", metavar="N", help="The number of ranks for the trial. The default is 2.")
+@click.option(
+    "--timeout", metavar="SECONDS", help="Give up when the ranks make no progress for this long. The default is 60."
+)
 def doctor(**flags: Any) -> int:
     """Check torch, torch-npu, CANN, the driver, devices and settings, then try every collective and timing.
 
-    Ends with a summary to paste into a bug report, and exits 1 if anything failed.
+    It ends with a summary to paste into a bug report, and exits 1 if anything failed.
 
     \b
     Example:

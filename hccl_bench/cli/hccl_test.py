@@ -18,20 +18,25 @@ _SHIM_MARK = "# Stands in for hccl_test's program of this name; written by hccl-
 
 @click.command("hccl-test", short_help="Stand in for one of hccl_test's programs.")
 @click.argument("program", required=False)
-@click.option("-b", "--minbytes", metavar="SIZE", help="First size. Default 64M.")
-@click.option("-e", "--maxbytes", metavar="SIZE", help="Last size. Default 64M.")
+@click.option("-b", "--minbytes", metavar="SIZE", help="The first size. The default is 64M.")
+@click.option("-e", "--maxbytes", metavar="SIZE", help="The last size. The default is 64M.")
 @click.option(
-    "-i", "--stepbytes", metavar="SIZE", help="Step. Default: a tenth of the range. 0 repeats until interrupted."
+    "-i",
+    "--stepbytes",
+    metavar="SIZE",
+    help="The step. The default is a tenth of the range. 0 repeats until you interrupt it.",
 )
-@click.option("-f", "--stepfactor", metavar="N", help="Multiply the size by this instead.")
-@click.option("-d", "--datatype", "dtype", metavar="NAME", help="Default fp32.")
-@click.option("-o", "--op", metavar="NAME", help="sum (default), prod, max or min.")
-@click.option("-n", "--iters", metavar="N", help="Timed calls. Default 20.")
-@click.option("-w", "--warmup_iters", metavar="N", help="Untimed calls. Default 10.")
-@click.option("-a", "--accelerator", metavar="MODE", help="Where HCCL runs its calls. On the 950, default ccu_sched.")
+@click.option("-f", "--stepfactor", metavar="N", help="Multiply the size by this at each step, instead of adding.")
+@click.option("-d", "--datatype", "dtype", metavar="NAME", help="The dtype. The default is fp32.")
+@click.option("-o", "--op", metavar="NAME", help="The reduce operator: sum (the default), prod, max or min.")
+@click.option("-n", "--iters", metavar="N", help="The number of timed calls. The default is 20.")
+@click.option("-w", "--warmup_iters", metavar="N", help="The number of untimed calls. The default is 10.")
+@click.option(
+    "-a", "--accelerator", metavar="MODE", help="Where HCCL runs its calls. On the 950, the default is ccu_sched."
+)
 @click.option("-z", "--zero_copy", metavar="0|1", help="1 turns on zero copy, on an A3.")
 @click.option("-m", "--symmetric_memory", metavar="0|1", help="1 turns on symmetric memory, on an A3 or a 950.")
-@click.option("-s", "--nslb", metavar="0", help="Only 0: torch cannot do this.")
+@click.option("-s", "--nslb", metavar="0", help="Only 0 is allowed, because torch cannot do this.")
 @click.option("-t", "--onlydevicetime", metavar="0|1", help="1 gives the device's time, without the host's launches.")
 @with_flags("root", "check", "npus", "backend", "tag", "out", "timeout")
 @click.option(
@@ -55,11 +60,9 @@ def hccl_test(program: str | None, shims: Path | None, **flags: Any) -> int:
     if not program:
         raise UserError("name a program, such as all_reduce_test, or pass --install-shims DIR")
     if (value := flags.pop("nslb", "0")) != "0":
-        raise UserError(f"-s {value} (--nslb) cannot be honoured through torch; drop it, or use hccl_test itself")
+        raise UserError(f"-s {value} (--nslb) is not possible through torch; drop it, or use hccl_test itself")
     if os.environ.get("HCCL_TEST_PROFILING", "0") != "0":
-        raise UserError(
-            "HCCL_TEST_PROFILING cannot be honoured; unset it, and use 'run --timing kernel --keep-profile'"
-        )
+        raise UserError("HCCL_TEST_PROFILING is not supported; unset it, and use 'run --timing kernel --keep-profile'")
 
     return _stand_in(Path(program).name, flags)
 
@@ -87,7 +90,7 @@ def _install_shims(folder: Path, flags: dict[str, Any]) -> int:
     paths = [folder / collective.hccl_test for collective in COLLECTIVES.values() if collective.hccl_test]
     for path in paths:
         if path.exists() and (not path.is_file() or _SHIM_MARK.encode() not in path.read_bytes()[:200]):
-            raise UserError(f"{path} exists and is not a shim; choose another folder")
+            raise UserError(f"{path} exists and was not written by --install-shims; choose another folder")
     fixed = [f"--{name}={value}" for name, value in flags.items()]
     for path in paths:
         command = shlex.join([sys.executable, "-m", "hccl_bench", "hccl-test", path.name, *fixed])

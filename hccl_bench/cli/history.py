@@ -15,7 +15,9 @@ from hccl_bench.cli.documents import emit_document, output_options, write_docume
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--tag", metavar="NAME=VALUE", multiple=True, help="Only the runs with this tag. You can give several.")
 @click.option("--check", is_flag=True, help="Judge the newest run against the earlier ones; exit 1 on a regression.")
-@click.option("--threshold", metavar="PERCENT", default="10", help="The smallest change that counts. Default 10.")
+@click.option(
+    "--threshold", metavar="PERCENT", default="10", help="The smallest change that counts. The default is 10."
+)
 @click.option("--strict", is_flag=True, help="With --check: also exit 1 if the result is inconclusive.")
 @format_option("json")
 @output_options

@@ -12,23 +12,23 @@ from hccl_bench.cli.flags import given, with_flags
 
 @click.command("import", short_help="Turn hccl_test or nccl-tests output into a run folder.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--collective", metavar="NAME", help="Where the log does not name its program.")
-@click.option("--dtype", metavar="NAME", help="Where the log does not give it.")
-@click.option("--devices", metavar="N", help="The number of ranks, where the log does not give it.")
-@click.option("--op", metavar="NAME", help="The reduce operator, where the log does not give it. Default sum.")
+@click.option("--collective", metavar="NAME", help="The collective, if the log does not name its program.")
+@click.option("--dtype", metavar="NAME", help="The dtype, if the log does not give it.")
+@click.option("--devices", metavar="N", help="The number of ranks, if the log does not give it.")
+@click.option("--op", metavar="NAME", help="The reduce operator, if the log does not give it. The default is sum.")
 @click.option(
     "--timing",
     metavar="NAME,...",
-    help="pipelined (default) or device (hccl_test's -t 1), where the log does not say. One name, or one a file.",
+    help="pipelined (the default) or device (-t 1), if the log does not say. Give one name, or one for each file.",
 )
 @click.option("--merge-repeats", is_flag=True, help="Merge runs of one curve even when their times are far apart.")
 @click.option(
     "--tier",
     metavar="N",
-    help="The tier that the ranks spanned. Default: from the log's hosts, else consecutive ranks.",
+    help="The tier that the ranks spanned. By default it follows from the log's hosts, or from consecutive ranks.",
 )
-@click.option("--device-name", metavar="NAME", help="The database device, for 'db add'.")
-@click.option("--cann-version", metavar="VERSION", help="The database version, for 'db add'.")
+@click.option("--device-name", metavar="NAME", help="The device's name in the database, for 'db add'.")
+@click.option("--cann-version", metavar="VERSION", help="The version in the database, for 'db add'.")
 @with_flags("config", "grid", "tag", "out", "format")
 def import_logs(files: tuple[Path, ...], merge_repeats: bool, **flags: Any) -> int:
     """Read the result tables in saved output of hccl_test or nccl-tests into one run folder.

@@ -21,16 +21,20 @@ _FILE = click.Path(path_type=Path)
 
 @click.command(short_help="List and price the collectives of a model's step.")
 @click.argument("source", type=_FILE)
-@click.option("--tp", metavar="N,...", help="The tensor-parallel size. Default 1.")
-@click.option("--dp", metavar="N,...", help="The data-parallel size. Default: ep / tp, and at least 1.")
-@click.option("--ep", metavar="N,...", help="The expert-parallel size. Default 1.")
-@click.option("--pp", metavar="N,...", help="The number of pipeline stages. Default 1.")
+@click.option("--tp", metavar="N,...", help="The tensor-parallel size. The default is 1.")
+@click.option("--dp", metavar="N,...", help="The data-parallel size. The default is ep / tp, and at least 1.")
+@click.option("--ep", metavar="N,...", help="The expert-parallel size. The default is 1.")
+@click.option("--pp", metavar="N,...", help="The number of pipeline stages. The default is 1.")
 @click.option("--devices", metavar="N,...", help="The number of devices in all, in place of --dp.")
-@click.option("--tokens", metavar="N,...", help="The tokens of one data-parallel replica in the step. Default 1.")
-@click.option("--sequences", metavar="N", help="For prefill, the sequences of a replica. Default: one for each token.")
+@click.option(
+    "--tokens", metavar="N,...", help="The tokens of one data-parallel replica in the step. The default is 1."
+)
+@click.option(
+    "--sequences", metavar="N", help="For prefill, the sequences of a replica. The default is one for each token."
+)
 @click.option("--dispatch-dtype", metavar="NAME", help="The dtype in which tokens go to experts, such as int8.")
 @click.option("--db", metavar="FOLDER", type=_FILE, help="Price the messages with this database.")
-@simulated_device_option("The device whose grid decides the tiers. Default: the database's.")
+@simulated_device_option("The device whose grid decides the tiers. The default is the database's.")
 @click.option("--grid", metavar="N,...", help="That grid, outermost first, in place of --device-name.")
 @click.option(
     "--scenario", metavar="FILE", type=_FILE, help="Write the sweep of the step, or of the messages that --db lacks."
@@ -51,7 +55,7 @@ def model(
     output_format: str,
     **typed: str | None,
 ) -> int:
-    """List the collectives of one inference step, and price them. Exits 1 if the database lacks a message.
+    """List the collectives of one inference step, and price them. It exits 1 if the database lacks a message.
 
     SOURCE is a model's config.json, or the file that msmodeling's --chrome-trace-file wrote.
     Lists compare layouts. Compute is not counted.

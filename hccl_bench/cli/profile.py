@@ -10,11 +10,13 @@ from hccl_bench.cli.common import emit, emit_records, format_option, tell
 
 @click.command(short_help="List the collectives in an Ascend profile.")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--devices", metavar="N", help="The group size, where the profile lacks it.")
+@click.option("--devices", metavar="N", help="The group size, if the profile lacks it.")
 @click.option(
     "--scenario", metavar="FILE", type=click.Path(path_type=Path), help="Write a sweep of exactly these cases."
 )
-@click.option("--steps", metavar="N", default="1", help="How many steps the profile holds, for --scenario. Default 1.")
+@click.option(
+    "--steps", metavar="N", default="1", help="How many steps the profile holds, for --scenario. The default is 1."
+)
 @click.option(
     "--db", metavar="FOLDER", type=click.Path(path_type=Path), help="Show this database's time beside the profile's."
 )

@@ -18,9 +18,11 @@ from hccl_bench.report.language import speaking
     "--format",
     "kind",
     metavar="NAME",
-    help="table, csv, json, markdown, html, xlsx, png or svg. Default: by --output's ending, else table.",
+    help="table, csv, json, markdown, html, xlsx, png or svg. By default, the ending of --output decides.",
 )
-@click.option("-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Default: stdout.")
+@click.option(
+    "-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Write this file, instead of printing."
+)
 @language_option
 def report(folders: tuple[Path, ...], kind: str | None, output: Path | None, lang: str) -> int:
     """Report on run folders, database folders, or folders that hold many runs.

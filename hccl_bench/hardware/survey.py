@@ -96,4 +96,4 @@ def choose(wanted: str, needs_npu: str | None, device: int, launched: bool, prob
         return "nccl", facts, f"found {facts['device_count']} x {facts['chip']}"
     if "problem" in (facts := survey(CPU_BACKEND, 0, probe)):
         raise UserError(facts["problem"])
-    return CPU_BACKEND, facts, f"{why}, and there are not two GPUs"
+    return CPU_BACKEND, facts, f"{why}, and there are fewer than two GPUs"

@@ -34,34 +34,34 @@ class Curve:
     algorithm: str = axis(
         default="native",
         metavar="NAME|FILE,...",
-        help="native (default), built-in trees, or tree files.",
+        help="The algorithms: native (the default), built-in trees, or tree files.",
         label=attrgetter("algorithm"),
         in_database=("bytes",),
     )
     env: str = axis(
         default="",
         metavar="NAME=a,b",
-        help="Sweep a setting; repeatable. Quote a value that holds commas: NAME='\"a,b\",c'.",
+        help="Try these values of a setting. You can give several. Quote commas like NAME='\"a,b\",c'.",
         label=attrgetter("env"),
     )
     groups: str = axis(
         default="one",
         metavar="one|all",
-        help="A lone group (default), or all at once.",
+        help="Whether one group runs alone (the default), or all groups run at the same time.",
         parse=choice("groups value", ("one", "all")),
         label=lambda case: f"group {format_ranks(case.ranks, most=4)}",
     )
     skew: str = axis(
         default="even",
         metavar="SPEC,...",
-        help="even (default), zipf:S, hot:FRACTION, or a CSV matrix.",
+        help="How the data is split among ranks: even (the default), zipf:S, hot:FRACTION, or a CSV matrix.",
         label=lambda case: f"skew {case.skew}",
         every_operation=False,
     )
     cache: str = axis(
         default="warm",
         metavar="warm|cold",
-        help="Reuse buffers (default), or rotate them.",
+        help="Whether calls reuse their buffers (warm, the default), or take new ones each time (cold).",
         parse=choice("cache state", ("warm", "cold")),
         label=lambda case: "cold cache",
     )
@@ -76,7 +76,7 @@ class Curve:
     memory: str = axis(
         default="plain",
         metavar="MODE,...",
-        help="plain (default), or HCCL's zero_copy or symmetric memory, as hccl_test's -z 1 and -m 1.",
+        help="HCCL's memory mode: plain (the default), zero_copy (hccl_test's -z 1), or symmetric (its -m 1).",
         parse=choice("memory mode", ("plain", "zero_copy", "symmetric")),
         label=lambda case: "zero copy" if case.memory == "zero_copy" else "symmetric memory",
     )

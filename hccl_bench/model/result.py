@@ -58,13 +58,66 @@ class Measurement(Result):
         return (self.ci_high_us - self.ci_low_us) / 2 / self.time_us
 
 
-# Users' programs rely on this order. Any other field follows these by itself.
-_ORDERED_COLUMNS = """
-    collective dtype reduce_op root num_devices topology_tier ranks size_bytes message_bytes time_us ci_low_us
-    ci_high_us algbw_gb_s busbw_gb_s status checked noisy reason backend device timing algorithm env groups skew cache
-    rounds calls p50_us p90_us p99_us imbalance lone_time_us slowdown refined rank_times_us launch_us shape
-"""
-COLUMNS = tuple(dict.fromkeys([*_ORDERED_COLUMNS.split(), *(each.name for each in fields(Result))]))
+# Users' programs rely on this order. Any other field follows these by itself, and an axis explains itself.
+MEANINGS = {
+    "collective": "The name of the operation.",
+    "dtype": "The type of the elements.",
+    "reduce_op": "The reduce operator, for a collective that reduces.",
+    "root": "The root's position in its group, for a collective that has one.",
+    "num_devices": "The number of ranks in the group.",
+    "topology_tier": "The outermost tier of the grid that the group spans.",
+    "ranks": "The ranks of the group, separated by spaces.",
+    "size_bytes": "The whole buffer, as it was really used.",
+    "message_bytes": "The size by which the database knows this case.",
+    "time_us": "The median time of one call.",
+    "ci_low_us": "The lower end of the time's 95% interval.",
+    "ci_high_us": "The upper end of that interval.",
+    "algbw_gb_s": "size_bytes divided by the time, in 10^9 bytes per second.",
+    "busbw_gb_s": "The bus bandwidth, as nccl-tests defines it. It is empty where the time includes a matmul.",
+    "status": (
+        "ok, wrong, skipped or failed. A case that was never reached has failed. In a dry run, a case is planned."
+    ),
+    "checked": "Whether the data was checked.",
+    "noisy": "Whether the interval is wider than --precision.",
+    "reason": "Why the status is not ok. On an ok row, it is a remark about the time.",
+    "backend": "hccl, nccl or gloo.",
+    "device": "The device's name in the database.",
+    "timing": "The timing mode that was really used. A diagnosis also has rows with arrival timing.",
+    "algorithm": (
+        "native is the backend's own call. bytes is that call on a view of bytes. composed is built from "
+        "other calls. Any other value names a tree."
+    ),
+    "env": "The settings of this case, from --env.",
+    "groups": (
+        "one, or all if every group ran at the same time. In a diagnosis, alone marks a link that was "
+        "measured again by itself."
+    ),
+    "skew": "How unevenly the data was split.",
+    "cache": "warm or cold.",
+    "rounds": "The number of rounds.",
+    "calls": "The number of calls in each round.",
+    "p50_us": "The median of single calls, for isolated and kernel timing.",
+    "p90_us": "Their 90th percentile.",
+    "p99_us": "Their 99th percentile.",
+    "imbalance": "The load of the busiest rank divided by the mean load.",
+    "lone_time_us": "With --groups all, the time of the first group while the others are idle.",
+    "slowdown": "time_us divided by lone_time_us.",
+    "refined": "Whether --refine added this size.",
+    "rank_times_us": "The median time of each rank, in the order of ranks.",
+    "launch_us": "On an accelerator, the time that the host needs to issue one call.",
+    "shape": ("MxKxN for a matmul operation. For experts, it is tokens x hidden size x experts x experts per token."),
+    "overlap": "The shape of the matmul that ran beside each call.",
+    "compute_us": "The time of the matmul alone.",
+    "comm_us": "The time of the collective alone.",
+    "hidden": "The share of the shorter of those two that costs no time.",
+    "compute_slowdown": "With --overlap, the matmul's time beside the collective, divided by its time alone.",
+    "comm_slowdown": "The same for the collective.",
+    "dispatch_us": "The time of sending the tokens to their experts.",
+    "combine_us": "The time of bringing them back.",
+    "busiest_rank": "The rank that receives the most tokens, if the ranks differ.",
+    "tier_name": "The name of topology_tier, where it has one.",
+}
+COLUMNS = tuple(dict.fromkeys([*MEANINGS, *(each.name for each in fields(Result))]))
 _KNOWN_COLUMNS = frozenset(COLUMNS)
 column_values = attrgetter(*COLUMNS)
 

@@ -57,5 +57,9 @@ def size_obstacle(workload: Workload, inventory: Inventory, budget: int, max_mem
     needed = memory_needed(workload, inventory.family)
     if needed <= min(budget, max_memory or budget):
         return ""
-    limit = f"--max-memory is {format_size(max_memory)}" if max_memory and max_memory < needed else "more than is free"
+    limit = (
+        f"--max-memory is {format_size(max_memory)}"
+        if max_memory and max_memory < needed
+        else "that is more than is free"
+    )
     return f"needs {needed} bytes ({format_size(needed)}) of memory per rank; {limit}"

@@ -72,7 +72,7 @@ def exclusion(row: Result, unchecked_too: bool = False, host_bound_too: bool = F
         "of one device": row.num_devices < 2,
         "not the native call": "algorithm" in _further_axes(row),
         "not a sum": row.reduce_op not in ("", "sum"),
-        "on a further axis": bool(row.root or _further_axes(row)),
+        "with an option that the database does not hold, such as --env": bool(row.root or _further_axes(row)),
         _OVER_ROCE: row.tier_name == OVER_ROCE,
         _NOT_CHECKED: row.status == "ok" and not row.checked and not unchecked_too,
         _UNKNOWN_TIER: row.topology_tier is None,
@@ -160,7 +160,7 @@ def file_sweep(
         _say_reference(folder, plan.device, observer)
     if filed.merge.superseded:
         observer.say(
-            f"they replace {plural(len(filed.merge.superseded), 'curve')} of a less true timing; *.bak files keep those"
+            f"they replace {plural(len(filed.merge.superseded), 'curve')} that had a less accurate timing; the *.bak files keep the old ones"
         )
     return filed
 

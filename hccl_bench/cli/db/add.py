@@ -10,27 +10,30 @@ from hccl_bench.cli.common import emit, tell
 from hccl_bench.cli.flags import given, with_flags
 
 
-@click.command(short_help="File runs' plain rows in the database.")
+@click.command(short_help="Add the rows of runs to the database.")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @with_flags("db")
 @click.option(
     "--into", metavar="FOLDER", type=click.Path(path_type=Path), help="An existing msmodeling folder, in place of --db."
 )
-@click.option("--dtype", metavar="NAME,...", help="Only these dtypes.")
+@click.option("--dtype", metavar="NAME,...", help="File only these dtypes.")
 @click.option(
     "--replace",
     "replacing",
     is_flag=True,
-    help="Replace curves of another timing, tuning, grid or origin, keeping a backup.",
+    help="Replace curves that were measured in another way, and keep a backup.",
 )
 @click.option("--unchecked", is_flag=True, help="Also take rows whose data nobody checked.")
-@click.option("--device-name", metavar="NAME", help="For an imported run that names no device.")
-@click.option("--cann-version", metavar="VERSION", help="The version folder. Default: the run's.")
+@click.option("--device-name", metavar="NAME", help="The device to file the rows under, if the run does not name one.")
+@click.option("--cann-version", metavar="VERSION", help="The version folder. The default is the run's.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 def add(
     runs: tuple[Path, ...], into: Path | None, replacing: bool, unchecked: bool, dry_run: bool, **flags: Any
 ) -> int:
-    """File the plain rows of each RUN: the native call, sum, checked and right, no further axis.
+    """Add the rows of each RUN to the database.
+
+    It takes the rows of the backend's own call that were checked and right, and that have default values for
+    options such as --op, --env and --skew.
 
     \b
     Example:

@@ -9,7 +9,7 @@ from hccl_bench.cli.common import emit, emit_json, format_option, tell
 from hccl_bench.cli.simulated_device import simulated_device_option
 
 
-@click.command(short_help="Find errors and gaps, and how well it interpolates.")
+@click.command(short_help="Find errors, gaps and poor interpolation.")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option(
     "--scenario", metavar="FILE", type=click.Path(path_type=Path), help="Write the sweep that fills the gaps."

@@ -20,16 +20,22 @@ _FOLDER = click.Path(path_type=Path)
     help="msmodeling's compute database, which is the folder with op_mapping.yaml.",
 )
 @click.option(
-    "--out", metavar="FOLDER", type=_FOLDER, default="results/export", help="Where to build it. Default results/export."
+    "--out",
+    metavar="FOLDER",
+    type=_FOLDER,
+    default="results/export",
+    help="Where to build it. The default is results/export.",
 )
-@simulated_device_option("The device whose compute is simulated. Default: the tables', else the mapping's.")
+@simulated_device_option(
+    "The device whose compute is simulated. By default it is that of the tables, or else of the mapping."
+)
 @click.option("--model", metavar="NAME|FOLDER", default="Qwen/Qwen3-32B", help="The model in the printed command.")
 @click.option(
     "--msmodeling",
     "checkout",
     metavar="FOLDER",
     type=_FOLDER,
-    help="The checkout. Default: the one that holds the compute database.",
+    help="The checkout. By default it is the one that holds the compute database.",
 )
 def export(folder: Path, compute: Path, out: Path, device_name: str | None, model: str, checkout: Path | None) -> int:
     """Build a folder with which msmodeling uses the tables in DIR, and print the simulator's command line.

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hccl_bench.analysis.fit import TierFit
 
 
-@click.command(short_help="Latency and bandwidth per tier, beside the config's.")
+@click.command(short_help="Fit a latency and a bandwidth to each tier.")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option(
     "--write", is_flag=True, help="Put the fitted figures in comm_config.yaml, keeping its comments and a backup."

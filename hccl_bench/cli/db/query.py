@@ -11,9 +11,9 @@ from hccl_bench.cli.common import emit, emit_records, format_option
 from hccl_bench.cli.simulated_device import simulated_device_option
 
 
-@click.command(short_help="The time that the simulator would get, and how.")
+@click.command(short_help="Show the time that the simulator would look up.")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--collective", metavar="NAME", required=True, help="Which table.")
+@click.option("--collective", metavar="NAME", required=True, help="The collective whose table is used.")
 @click.option(
     "--sizes",
     "--size",
@@ -24,7 +24,9 @@ from hccl_bench.cli.simulated_device import simulated_device_option
     help="The database's message_bytes.",
 )
 @click.option("--devices", metavar="N", required=True, help="The group size.")
-@click.option("--tier", metavar="N", help="Default: the only one with rows, else that of consecutive ranks.")
+@click.option(
+    "--tier", metavar="N", help="The tier. By default it is the only one with rows, or else that of consecutive ranks."
+)
 @simulated_device_option("Take the tier at which msmodeling asks when it simulates this device.")
 @click.option("--bracket-linear", is_flag=True, help="Use the line between the two neighbours, as a few mappings do.")
 @format_option("csv", "json")
@@ -38,7 +40,7 @@ def query(
     bracket_linear: bool,
     output_format: str,
 ) -> int:
-    """Look times up in DIR by msmodeling's own rule. Exits 1 on a miss.
+    """Look times up in DIR by msmodeling's own rule. It exits 1 on a miss.
 
     \b
     Example:
