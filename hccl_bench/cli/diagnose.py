@@ -20,7 +20,8 @@ from hccl_bench.cli.flags import given, with_flags
 @click.option(
     "--threshold",
     metavar="RATIO",
-    help="A link is slow if it takes this many times as long as others of its tier. The default is 1.3, or 2 on the CPU.",
+    help="A link is slow if it takes this many times as long as others of its tier. "
+    "The default is 1.3, or 2 on the CPU.",
 )
 @with_flags("backend", "config", "grid", "device_ids", "tag", "out", "timeout")
 @format_option("json")

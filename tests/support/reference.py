@@ -50,7 +50,7 @@ def columns_page():
     rows = [(f"`{name}`", MEANINGS.get(name) or AXES[name].help) for name in COLUMNS]
     return (
         f"{MARK}# Columns\n\n"
-        "These are the columns of `results.csv`, and of `run --format csv` and `json`. What was not measured is empty.\n"
+        "These are the columns of `results.csv`, and of `run --format csv`. What was not measured is empty.\n"
         "Times are in microseconds. [What a time means](timing.md) explains how they are taken.\n\n"
         f"{_table(['Column', 'Meaning'], rows)}\n"
         "`report` and [`hccl_bench.load`](python.md) add `run` and `started`. They also add `tag_NAME` for each\n"
