@@ -1,13 +1,12 @@
 """The rotation of buffers behind --cache cold."""
 
 import random
-from types import SimpleNamespace
 
 import pytest
-import torch
 
 from hccl_bench.model.case import Case
 from hccl_bench.operations.workload import Workload
+from hccl_bench.worker.backends.cpu import Gloo
 from hccl_bench.worker.buffers import Arena, Membership
 
 EVICT = 1 << 20
@@ -15,7 +14,7 @@ EVICT = 1 << 20
 
 @pytest.mark.parametrize("size", [4096, 3 * 4096, EVICT, 3 * EVICT])
 def test_a_cold_buffer_comes_round_only_after_a_cacheful_of_others(size):
-    arena = Arena(SimpleNamespace(device=torch.device("cpu"), vendor=None, release_memory=lambda: None))
+    arena = Arena(Gloo(tune_scheduling=False))
     case = Case(
         collective="allreduce", dtype="int8", reduce_op="sum", num_devices=2, size_bytes=size, message_bytes=size
     )

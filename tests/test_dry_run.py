@@ -38,7 +38,7 @@ def test_the_a3_matrix_fits_one_screen():
     words = " ".join(screen.replace("\\\n", "").split())
     for expected in (
         "2 hosts with 16 ranks each",
-        "tier 0 inter_pod tier 1 intra_pod tier 2 die_level allreduce 360 288 72",
+        "tier 0 (inter_pod) tier 1 (intra_pod) tier 2 (die_level) allreduce 360 288 72",
         "1,440 needs 64 ranks; there are 32",
         "Memory: up to 33G",  # an allgather of 1G from each of 32 ranks
         "Duration: roughly",

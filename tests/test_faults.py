@@ -43,7 +43,7 @@ def test_a_bad_rank_is_named_and_finished_rows_are_kept(kind, words):
     (error,) = [line for line in finish(process, 3).err.splitlines() if line.startswith("error")]
     assert time.monotonic() - since < 3 + 10
     assert error.startswith(f"error: rank 1 on {info()['hosts'][0]} ") and words in error
-    assert "allreduce bf16 sum, 3 devices, tier 1, 2K" in error
+    assert "allreduce bf16 sum, 3 devices, tier 1 (intra_host), 2K" in error
     assert column(results(), "status") == ["ok", "failed", "failed"]
     assert (info()["status"], info()["exit_code"]) == ("failed", 3)
 

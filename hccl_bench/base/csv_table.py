@@ -1,5 +1,6 @@
 """CSV as spreadsheets save it, and CSV that is safe to open in one."""
 
+import contextlib
 import csv
 import io
 import re
@@ -90,10 +91,15 @@ def split_cells(path: Path, lines: list[str], separator: str, first: int = 1) ->
     """The records of these lines that are not empty. Cells stay text until the number format is known."""
     widths = [line.count(separator) + 1 for line in lines]
     width = max(widths, default=1)
+    if any(line.count('"') % 2 for line in lines):  # a record that spans lines can be wider than any of them
+        with contextlib.suppress(csv.Error):  # pandas reports it below
+            width = max(width, *map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
     if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
         raise UserError(f"{path}: more than the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells")
     if width * len(lines) > 10**7 + 10 * sum(widths):  # pandas would pad every line to that width
-        raise UserError(f"{path}:{first + widths.index(width)}: {width:,} cells, far more than the other lines have")
+        raise UserError(
+            f"{path}:{first + widths.index(max(widths))}: {width:,} cells, far more than the other lines have"
+        )
     import pandas  # slow to import, and most commands read no table
 
     # Under a first line of full width, pandas takes rows of any length.

@@ -5,7 +5,7 @@ Each costs a restart of the workers, so those that cannot matter for the traffic
 
 from dataclasses import dataclass
 
-from hccl_bench.hardware.settings import DEFAULT_BUFFSIZE_MB
+from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB
 
 EXPANSION_MODE, BUFFER_SIZE = "HCCL_OP_EXPANSION_MODE", "HCCL_BUFFSIZE"
 _EXPANSION_MODES = {"A2": ("AIV", "HOST_TS"), "A3": ("AIV",), "950": ("AIV", "CCU_SCHED")}  # besides the default

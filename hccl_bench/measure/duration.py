@@ -8,10 +8,11 @@ from typing import Any
 from hccl_bench.hardware.expectations import usable_gb_s
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.measure.loop import case_sets
-from hccl_bench.measure.sampling import KERNEL_BATCH, KERNEL_ROUNDS
+from hccl_bench.measure.sampling import KERNEL_ROUNDS, kernel_batch_length
 from hccl_bench.measure.trial import ENOUGH_ROUNDS, FEWEST_ROUNDS, FIXED_ROUNDS, MOST_ROUNDS, CaseSet
 from hccl_bench.model.case import Case, CaseKey
 from hccl_bench.operations.registry import OPERATIONS, operation_of
+from hccl_bench.plan.hccl_modes import worker_settings
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
 
@@ -73,7 +74,7 @@ class DurationModel:
         sessions: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
         for case_set in case_sets(cases):
             groups = tuple(case.ranks for case in case_set)
-            sessions.setdefault(case_set[0].env, {}).setdefault(groups, []).append(case_set)
+            sessions.setdefault(worker_settings(case_set[0]), {}).setdefault(groups, []).append(case_set)
         # CPU ranks are forked after one import.
         start = self._speeds.start_seconds * (1 if self._on_cpu else self._crowding(self._per_machine))
         for by_groups in sessions.values():
@@ -88,8 +89,9 @@ class DurationModel:
                 yield from map(self._case, sets)
 
     def _batches(self, sets: list[CaseSet], overhead: float) -> Iterator[Step]:
-        for first in range(0, len(sets), KERNEL_BATCH):
-            batch = [self._case(case_set) for case_set in sets[first : first + KERNEL_BATCH]]
+        while sets:
+            length = kernel_batch_length([case_set[0].size_bytes for case_set in sets], self._plan.options)
+            batch, sets = [self._case(case_set) for case_set in sets[:length]], sets[length:]
             keys = tuple(key for step in batch for key in step.keys)
             yield Step("batch", keys, overhead + sum(step.seconds for step in batch))
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from hccl_bench.base.errors import printable
 from hccl_bench.base.units import format_size, plural
 from hccl_bench.hardware.topology import format_grid
+from hccl_bench.model.case import tier_title
 from hccl_bench.model.result import Result
-from hccl_bench.operations.registry import operation_of
+from hccl_bench.plan.limits import memory_needed
 from hccl_bench.plan.plan import Plan
 from hccl_bench.report.terminal import size_range, skipped_lines, tally
 from hccl_bench.report.text import WIDTH, columns, paragraphs, wrap
@@ -56,9 +57,8 @@ def _case_table(plan: Plan, planned: list[Result]) -> list[str]:
     tiers = sorted({tier for _, tier in counts}, key=lambda tier: -1 if tier is None else tier)
 
     def title(tier: int | None) -> str:
-        if tier is None:
-            return "one device"
-        return f"tier {tier} {plan.topology.tiers[tier].name}" if tier in plan.topology.tiers else f"tier {tier}"
+        names = dict.fromkeys(row.tier_name for row in planned if row.topology_tier == tier)
+        return "one device" if tier is None else tier_title(tier, ", ".join(names))
 
     def groups(tier: int | None) -> str:
         sizes = sorted({row.num_devices for row in planned if row.topology_tier == tier})
@@ -91,7 +91,7 @@ def _needs(plan: Plan, planned: list[Result], booking: Booking) -> list[str]:
 def _memory_needed(plan: Plan, planned: list[Result]) -> int:
     largest = {row.curve: row for row in sorted(planned, key=lambda row: row.size_bytes)}
     workloads = (plan.workload(row.case) for row in largest.values())
-    return max(operation_of(each.case).footprint(each) + each.evict_bytes for each in workloads)
+    return max(memory_needed(each, plan.family) for each in workloads)
 
 
 def rough_duration(seconds: float) -> str:

@@ -84,7 +84,7 @@ class Commands:
         self._prepared.pop(case).release()
 
     def soak(self, workload: dict[str, Any], checks: int, first_variant: int) -> dict[str, Any]:
-        return vars(SoakRound(self.member, Workload.from_data(workload)).take(checks, first_variant))
+        return vars(SoakRound(self.member, Workload.from_data(workload)).soak(checks, first_variant))
 
     def time_stalls(self, seconds: float) -> float:
         return stalled_share(seconds)

@@ -22,7 +22,7 @@ class SoakRound(Timer):
         self._waited = 0.0
         self._cycle_start = perf_counter()
 
-    def take(self, checks: int, first_variant: int) -> SoakReport:
+    def soak(self, checks: int, first_variant: int) -> SoakReport:
         bound, report = self.member.bind(self.workload), self._report
 
         def timed_call() -> None:

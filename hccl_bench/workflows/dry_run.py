@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 
+from hccl_bench.base.errors import UserError
 from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.survey import might_work
@@ -17,6 +18,7 @@ from hccl_bench.plan.device_naming import named_ascend_device, requested_topolog
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import make_plan
+from hccl_bench.plan.rank_table import topology_and_locations
 from hccl_bench.plan.scenario import Request
 from hccl_bench.report.plan_summary import Booking
 from hccl_bench.store.database.folder import folder_for
@@ -63,7 +65,10 @@ def dry_run(request: Request) -> DryRun | None:
     topology = _with_device(topology, device)
     inventory, machine = assumed_inventory(options, device)
     per_host = devices_per_host(inventory, device, topology)
-    if hosts := options.hosts or (0 if launcher else _hosts_unasked(options, inventory, topology, per_host)):
+    if options.rank_table:  # the planner assumes the table's ranks
+        if options.hosts:
+            raise UserError("--hosts and --rank-table both give the hosts; give one")
+    elif hosts := options.hosts or (0 if launcher else _hosts_unasked(options, inventory, topology, per_host)):
         locations = host_locations(options, hosts, per_host, inventory.on_cpu)
         if hosts > 1 or not inventory.on_cpu:  # one host starts as many CPU ranks as the cases need
             inventory, machine = assumed_inventory(options, device, locations)
@@ -72,6 +77,9 @@ def dry_run(request: Request) -> DryRun | None:
         locations = [RankLocation(rank, "localhost") for rank in range(launcher.world)]
         inventory = replace(inventory, locations=tuple(locations), launched=True)
     plan = make_plan(request, inventory, topology)
+    if options.rank_table and not inventory.on_cpu:
+        _, listed = topology_and_locations(request.locate("rank_table", options.rank_table))
+        inventory = replace(inventory, locations=listed)
     return DryRun(plan, inventory, machine, *_layout(plan, inventory, per_host))
 
 

@@ -72,6 +72,7 @@ class Examination:
             ranks=ranks,
             num_devices=len(ranks),
             topology_tier=self._tier(ranks),
+            tier_name=self.loop.plan.topology.tier_name(self._tier(ranks)),
             collective="allreduce",
             reduce_op="sum",
             timing="arrival",
@@ -117,4 +118,6 @@ class Examination:
         return tier_of(plan.topology.grid, [plan.location_of[rank].place for rank in ranks]) or 0
 
     def _case(self, link: Link, groups: str) -> Case:
-        return replace(self.template, num_devices=2, ranks=link, topology_tier=self._tier(link), groups=groups)
+        tier = self._tier(link)
+        name = self.loop.plan.topology.tier_name(tier)
+        return replace(self.template, num_devices=2, ranks=link, topology_tier=tier, tier_name=name, groups=groups)

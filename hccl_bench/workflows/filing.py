@@ -160,7 +160,8 @@ def file_sweep(
         _say_reference(folder, plan.device, observer)
     if filed.merge.superseded:
         observer.say(
-            f"they replace {plural(len(filed.merge.superseded), 'curve')} that had a less accurate timing; the *.bak files keep the old ones"
+            f"they replace {plural(len(filed.merge.superseded), 'curve')} that had a less accurate timing; "
+            "the *.bak files keep the old ones"
         )
     return filed
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from hccl_bench.analysis.tuning import RuledOut, Times, Tuner
 from hccl_bench.base.errors import ExitCode, Fault, Stop
 from hccl_bench.base.units import plural
+from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.launch.assumed import assumed_inventory
 from hccl_bench.launch.detection import detect
 from hccl_bench.measure.loop import case_sets
@@ -137,5 +138,6 @@ def plan_without_ranks(request: Request) -> tuple[TuningPlan, str] | None:
     request = replace(request, options=hide_secrets(request.options)[0])
     topology = requested_topology(request)
     named = named_ascend_device(request.options, topology)
-    inventory, assumption = assumed_inventory(request.options, named, launcher.world if launcher else None)
+    locations = [RankLocation(rank, "localhost") for rank in range(launcher.world if launcher else 0)]
+    inventory, assumption = assumed_inventory(request.options, named, locations)
     return plan_tuning(request, inventory, topology), assumption

@@ -50,6 +50,7 @@ def query(
     from hccl_bench.analysis.lookup import consult, explain
     from hccl_bench.base.parsers import listed, size, whole
     from hccl_bench.base.units import format_number, format_size
+    from hccl_bench.hardware.topology import Topology
     from hccl_bench.operations.collectives import find_collective
     from hccl_bench.plan.options import MAX_RANKS
     from hccl_bench.report.text import columns, paragraphs
@@ -69,11 +70,12 @@ def query(
         and any(p.num_devices == n for p in database.tables[name].points)
     ):
         raise UserError(f"{name} on {n} devices has rows at several tiers; pass --tier")
-    where = "" if at is None else f" at tier {at}"
+    tier_title = (database.topology or Topology(())).tier_title
+    where = "" if at is None else f" at {tier_title(at)}"
     if device_name:
         where += f", where msmodeling asks on {device_name}"
     if others := sorted(tiers_with_rows(database, name, n)):
-        where += f"; there are rows at tier {', '.join(map(str, others))}"
+        where += f"; there are rows at {', '.join(map(tier_title, others))}"
     records: list[dict[str, Any]] = []
     for message_bytes in wanted:
         answer = curve.look_up(message_bytes, bracket_linear) if curve else None
@@ -84,7 +86,12 @@ def query(
         )
     if output_format == "table":
         cells = [
-            [format_size(r["message_bytes"]), "-" if at is None else at, format_number(r["time_us"]), r["how"]]
+            [
+                format_size(r["message_bytes"]),
+                "-" if at is None else tier_title(at).removeprefix("tier "),
+                format_number(r["time_us"]),
+                r["how"],
+            ]
             for r in records
         ]
         emit(paragraphs([columns(["message", "tier", "time us", "how"], cells, ">>><")]))
