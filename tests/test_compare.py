@@ -159,7 +159,7 @@ def test_the_page_shows_ratios_and_verdicts():
     write_run("new", "allreduce,allgather", lambda row: straight(row) * (1.5 if row.collective == "allgather" else 1))
     done = bench("compare base new --format json --output c.html --output c.md --output c.json --output c.xml", code=1)
     assert Path("c.json").read_text() == done.out and "<svg" in Path("c.html").read_text()
-    assert "| slower | 1.50 | +50% | 1K to 16M | allgather bf16" in Path("c.md").read_text()
+    assert "| slower | +50% | 1.50 | 1K to 16M |" in Path("c.md").read_text()
     cases = ElementTree.parse("c.xml").iter("testcase")
     assert [case.get("name").split()[0] for case in cases if case.find("failure") is not None] == ["allgather"]
 

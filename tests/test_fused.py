@@ -98,7 +98,7 @@ def test_the_composed_forms_are_right_on_two_three_and_four_ranks_and_stay_out_o
     Path("run/results.csv").unlink()  # so that the rows come from the plan and the journal
     assert len(hccl_bench.load("run")) == 60 and set(hccl_bench.load("run", samples=True)["shape"]) >= {"12x256x32", ""}
     assert "No regression" in bench("compare run run").out
-    assert "compute us" in bench("report run --format html").out
+    assert "compute alone (µs)" in bench("report run --format html").out
 
 
 def test_a_misplaced_shard_or_token_is_wrong():

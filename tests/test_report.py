@@ -109,7 +109,7 @@ def test_a_databases_page_has_its_coverage_and_error_and_no_bands():
     (curve,) = json.loads(bench("db check results/db --format json").out)["curves"]
     text = bench("report results/db --format markdown").out
     assert f"| allreduce | 2 | 1 | 4 | 1K | 1M | {curve['mean_percent']}% | {curve['worst_percent']}% |" in text
-    assert "also reads allgather, reducescatter, alltoallv" in text and "| curve | peak bus GB/s |" in text
+    assert "also reads allgather, reducescatter, alltoallv" in text and "| curve | peak bus bandwidth (GB/s) |" in text
     database, run = (bench(f"report {name} --format html").out for name in ("results/db", "a"))
     assert ("bands" in database, "Coverage" in database, "bands" in run, "Coverage" in run) == (
         False,
@@ -174,11 +174,10 @@ def test_the_page_in_a_real_browser():
     command += [*["--no-sandbox"] * (os.geteuid() == 0), "--dump-dom", Path("page.html").resolve().as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "report: a, b</title>" in page and "<script" not in page and " src=" not in page
-    order = [
-        page.index(heading)
-        for heading in ("Summary</h2>", "against size</h2>", "against devices</h2>", "measured</h2>")
-    ]
-    assert order == sorted(order) and page.count("<svg") == 2 and "Skipped (2)" in page
+    order = [page.index(heading) for heading in ("Summary</h2>", "by size</h2>", "of devices</h2>", "measured</h2>")]
+    assert order == sorted(order) and page.count("<svg") == 4 and "Skipped (2)" in page
+    links = re.findall(r'<a href="#(.*?)">(.*?)</a>', page)
+    assert len(links) >= 5 and all(f'<h2 id="{anchor}">{text}</h2>' in page for anchor, text in links)
 
 
 def test_format_version_1_still_opens():

@@ -1,7 +1,9 @@
 """--output and --lang, for the commands whose answer is a document."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,7 @@ language_option = click.option(
     "--lang",
     type=click.Choice(LANGUAGES, case_sensitive=False),
     default="en",
-    help="The language of HTML and Markdown files. The default is en.",
+    help="The language of pages and Markdown files: English (the default) or Chinese.",
 )
 
 
@@ -67,6 +69,16 @@ def write_documents(make: Callable[[], "Document"], outputs: Sequence[Path], lan
         with speaking(lang if render in (as_html, as_markdown) else "en"):
             write_output(path, render(make()))
         tell(f"wrote {path}")
+
+
+@contextlib.contextmanager
+def telling_warnings() -> Iterator[None]:
+    """Shows the warning of an image that lacks a font as one plain line."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", module="hccl_bench")
+        yield
+    for each in caught:
+        tell(f"warning: {each.message}")
 
 
 def emit_document(document: "Document", output_format: str) -> None:

@@ -8,7 +8,7 @@ import click
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.parsers import parsed
 from hccl_bench.cli.common import emit, tell
-from hccl_bench.cli.documents import language_option
+from hccl_bench.cli.documents import language_option, telling_warnings
 from hccl_bench.report.language import speaking
 
 
@@ -43,7 +43,7 @@ def report(folders: tuple[Path, ...], kind: str | None, output: Path | None, lan
     if FORMATS[kind].binary and not output and sys.stdout.isatty():
         raise UserError(f"{kind} is not for the terminal; pass --output FILE")
     datasets = open_datasets(folders)
-    with speaking(lang if FORMATS[kind].translated else "en"):
+    with speaking(lang if FORMATS[kind].translated else "en"), telling_warnings():
         content = FORMATS[kind].render(datasets)
     if output is None:
         emit(content)

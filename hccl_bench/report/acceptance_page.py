@@ -10,10 +10,11 @@ from hccl_bench.model.case import CURVE_FIELDS
 from hccl_bench.report import findings
 from hccl_bench.report.diagnosis_page import diagnosis_data, link_blocks
 from hccl_bench.report.document import Block, Bullets, Check, Code, Details, Document, Heading, Paragraph, Table, Tone
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import prose, tr
 from hccl_bench.report.overview import provenance
-from hccl_bench.report.readings import case_title, explanation, figures, limit_text, pass_or_fail
+from hccl_bench.report.readings import explanation, figures, limit_text, pass_or_fail, reading_title
 from hccl_bench.report.run_blocks import cpu_notice, hosts_and_versions, repeating_command
+from hccl_bench.report.titles import case_title
 from hccl_bench.store.datasets import rank_locations
 from hccl_bench.timing.modes import host_bound
 
@@ -46,7 +47,7 @@ def _verdict(acceptance: Acceptance) -> str:
         sentences.append(tr("The diagnosis did not finish."))
     if acceptance.findings:
         sentences.append(tr("Problems that the diagnosis found: {count}.", count=acceptance.findings))
-    return " ".join(sentences)
+    return prose(sentences)
 
 
 def _worst_by_limit(verdict: Verdict) -> list[Reading]:
@@ -54,7 +55,7 @@ def _worst_by_limit(verdict: Verdict) -> list[Reading]:
 
 
 def _requirement_text(verdict: Verdict, reading: Reading) -> str:
-    text = tr("{case}: {limit}", case=case_title(reading), limit=limit_text(reading))
+    text = tr("{case}: {limit}", case=reading_title(reading), limit=limit_text(reading))
     if (count := len(verdict.readings) // len(verdict.requirement.limits)) > 1:
         text = tr("{requirement} (the worst of {count})", requirement=text, count=count)
     name = verdict.requirement.name
@@ -75,7 +76,7 @@ def _requirements(acceptance: Acceptance) -> Iterator[Block]:
     rows = [(each, _requirement_text(verdict, each)) for verdict in failed_first for each in _worst_by_limit(verdict)]
     yield Heading(tr("Requirements"))
     yield _reading_table(rows, tr("requirement"))
-    yield Paragraph(" ".join(_caveats(acceptance)), quiet=True)
+    yield Paragraph(prose(_caveats(acceptance)), quiet=True)
     every = [(verdict, reading) for verdict in failed_first for reading in verdict.readings]
     if len(every) > len(rows):
         listed = sorted(every, key=lambda each: each[1].outcome == "met")[:MAX_LISTED_READINGS]
@@ -85,7 +86,7 @@ def _requirements(acceptance: Acceptance) -> Iterator[Block]:
 
 
 def _reading_text(verdict: Verdict, reading: Reading, name_run: bool) -> str:
-    text = f"{verdict.number}. " + tr("{case}: {limit}", case=case_title(reading), limit=limit_text(reading))
+    text = f"{verdict.number}. " + tr("{case}: {limit}", case=reading_title(reading), limit=limit_text(reading))
     return f"{text} ({reading.source.run.name})" if name_run and reading.source else text
 
 
@@ -95,7 +96,7 @@ def _caveats(acceptance: Acceptance) -> Iterator[str]:
     yield tr("A requirement passes only if the whole interval meets its limit.")
     yield tr("A positive margin means that the result is better than its limit.")
     if any(reading.interval is None for reading in readings):
-        yield tr("Rows without an interval are judged by their one value.")
+        yield tr("A row that has no interval is judged by its measured value.")
     if not all(row.checked for row in rows):
         yield tr("The data of some rows was not checked.")
     if any(map(host_bound, rows)):
@@ -110,7 +111,7 @@ def _failures(acceptance: Acceptance) -> Iterator[Block]:
     ]
     judged = {id(each.source.row) for verdict in acceptance.verdicts for each in verdict.readings if each.source}
     said += [
-        tr("Wrong data in {case}: {reason}.", case=row.title(), reason=row.reason)
+        tr("Wrong data in {case}: {reason}.", case=case_title(row), reason=row.reason)
         for row in acceptance.wrong
         if id(row) not in judged
     ]
@@ -146,7 +147,14 @@ def _hosts(acceptance: Acceptance) -> Iterator[Block]:
         rows.sort(key=lambda row: severity(row[0]))
         yield Heading(tr("Hosts"))
         yield Table(
-            [tr("host"), tr("verdict"), tr("met"), tr("weakest requirement"), tr("measured"), tr("margin")],
+            [
+                tr("host"),
+                tr("verdict"),
+                tr("requirements met"),
+                tr("weakest requirement"),
+                tr("measured"),
+                tr("margin"),
+            ],
             [cells for _, cells in rows],
             "<<><>>",
             [place for place, (weakest, _) in enumerate(rows) if weakest.outcome != "met"],

@@ -62,8 +62,13 @@ def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result], coverage
     ]
     blocks = [[printable(str(audit.database.folder))]]
     if cells:
-        header = ["table", "devices", "tier", "sizes", "mean", "worst"]
-        blocks.append(["Leave-one-out error under the simulator's rule", *columns(header, cells, "<>>>>>", "  ")])
+        header = ["table", "devices", "tier", "sizes", "mean error", "worst error"]
+        blocks.append(
+            [
+                "Interpolation error, when each size is left out and predicted from the others",
+                *columns(header, cells, "<>>>>>", "  "),
+            ]
+        )
     if matrix:
         possible = sum(row.status == "planned" for row in matrix)
         block = wrap(
@@ -71,7 +76,12 @@ def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result], coverage
             f"{len(matrix) - possible:,} more cannot run."
         )
         blocks.append(
-            block + (columns(["devices", "tier", "missing", "of"], _gap_cells(gaps), ">>><", "  ") if gaps else [])
+            block
+            + (
+                columns(["devices", "tier", "missing", "collectives and dtypes"], _gap_cells(gaps), ">>><", "  ")
+                if gaps
+                else []
+            )
         )
     blocks.append(list(coverage))
     blocks.append([line for warning in audit.warnings for line in wrap(f"warning: {warning}")])

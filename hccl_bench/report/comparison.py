@@ -8,8 +8,8 @@ from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.model.case import CURVE_FIELDS, Curve
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.language import tr
-from hccl_bench.report.terminal import size_range
 from hccl_bench.report.text import columns, number_columns, paragraphs, wrap
+from hccl_bench.report.wording import size_span
 
 _FIRST_AXES = (
     *("collective", "dtype", "reduce_op", "root", "num_devices", "topology_tier"),
@@ -25,10 +25,10 @@ def format_change(ratio: float) -> str:
 def comparison_table(comparison: Comparison, threshold: float) -> str:
     cells = []
     for curve in comparison.curves:
-        sizes = size_range(curve.stretch[0].row.size_bytes, curve.stretch[-1].row.size_bytes)
+        sizes = size_span(curve.stretch[0].row.size_bytes, curve.stretch[-1].row.size_bytes)
         verdict = curve.verdict.upper() if curve.verdict == "slower" else curve.verdict
         cells.append([verdict, format_change(curve.ratio), sizes, curve.cases[0].row.curve.title()])
-    blocks = [columns(["verdict", "time", "sizes", "curve"], cells, "<><<")] if cells else []
+    blocks = [columns(["verdict", "change", "sizes", "curve"], cells, "<><<")] if cells else []
     for curve in comparison.curves:
         changed = [case for case in curve.cases if case.verdict != "same"]
         if changed and (curve.suspect or curve.verdict in ("slower", "faster")):
@@ -44,15 +44,15 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
             ]
             blocks.append(
                 wrap(changed[0].row.curve.title())
-                + number_columns(["size", "base us", "new us", "time", "verdict"], cells)
+                + number_columns(["size", "base (us)", "new (us)", "change", "verdict"], cells)
             )
     blocks.append([line for row in comparison.now_wrong for line in wrap(f"WRONG: {row.title()}: {row.reason}")])
     blocks += [
-        _unmeasured("FAILED or never reached in the new, but measured in the base", comparison.now_failed),
+        _unmeasured("FAILED or never reached in the new runs, but measured in the base runs", comparison.now_failed),
         _unmeasured("Failed in some of the new runs, and compared in the others", comparison.sometimes_failed),
-        _unmeasured("Skipped in the new, but measured in the base", comparison.now_skipped),
-        _one_sided("Only in the base (not part of the new side, so not judged)", comparison.only_base),
-        _one_sided("Only in the new", comparison.only_new),
+        _unmeasured("Skipped in the new runs, but measured in the base runs", comparison.now_skipped),
+        _one_sided("Only in the base runs, so not judged", comparison.only_base),
+        _one_sided("Only in the new runs", comparison.only_new),
     ]
     if comparison.differences:
         changes = (f"{name}: {old} -> {new}" for name, (old, new) in comparison.differences.items())
@@ -65,20 +65,22 @@ def comparison_notes(comparison: Comparison) -> list[str]:
     notes = []
     if comparison.drift_unknown:
         notes.append(
-            tr("with one run a side, drift between runs is unknown; give several, joined by commas, to measure it")
+            tr("the drift between runs is unknown; to measure it, give several runs for each side, joined by commas")
         )
     if comparison.timing_unknown:
-        notes.append(tr("some database rows are of unknown timing; make sure that both sides were timed alike"))
+        notes.append(tr("some database rows have an unknown timing mode; make sure that both sides used the same mode"))
     if comparison.failed_without_base == 1:
-        notes.append(tr("the new side failed 1 case that the base has no time for either"))
+        notes.append(tr("1 case failed in the new runs, and the base runs have no time for it either"))
     elif count := comparison.failed_without_base:
-        notes.append(tr("the new side failed {count:,} cases that the base has no time for either", count=count))
+        notes.append(
+            tr("{count:,} cases failed in the new runs, and the base runs have no time for them either", count=count)
+        )
     return notes
 
 
 def conclusion(comparison: Comparison, threshold: float) -> str:
     slower = sum(curve.verdict == "slower" for curve in comparison.curves)
-    findings = [f"{slower} of {plural(len(comparison.curves), 'curve')} slower by over {threshold:g}%"]
+    findings = [f"{slower} of {plural(len(comparison.curves), 'curve')} slower by more than {threshold:g}%"]
     if comparison.now_wrong:
         findings.append(f"{plural(len(comparison.now_wrong), 'case')} wrong")
     if comparison.now_failed:
@@ -87,12 +89,12 @@ def conclusion(comparison: Comparison, threshold: float) -> str:
     if cases := Counter(case.verdict for curve in comparison.curves for case in curve.cases):
         sentences.append(f"Cases: {', '.join(f'{n:,} {verdict}' for verdict, n in cases.most_common())}.")
     if comparison.outcome == "inconclusive":
-        sentences.append("Measure these again to settle it. With --strict, this result exits 1.")
+        sentences.append("Measure these cases again to get a clear answer. With --strict, this result exits 1.")
     return " ".join(sentences)
 
 
 def _sizes(curve: list[Result]) -> str:
-    sizes = size_range(curve[0].size_bytes, curve[-1].size_bytes)
+    sizes = size_span(curve[0].size_bytes, curve[-1].size_bytes)
     return f"{curve[0].curve.title()}: {plural(len(curve), 'size')}, {sizes}"
 
 

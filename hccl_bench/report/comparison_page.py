@@ -8,10 +8,11 @@ from hccl_bench.base.units import format_number, format_size
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.comparison import comparison_data, comparison_notes, format_change
 from hccl_bench.report.document import Block, Check, Details, Document, Facts, Heading, Outcome, Paragraph, Plot, Table
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import labelled, prose, tr
 from hccl_bench.report.panels import COLOURS
 from hccl_bench.report.run_blocks import cpu_notice, run_facts
-from hccl_bench.report.wording import OUTCOME_TONES, change_word, headline, size_span
+from hccl_bench.report.titles import curve_title
+from hccl_bench.report.wording import OUTCOME_TONES, change_word, headline, size_span, stored_value
 from hccl_bench.store.run_folder import Dataset
 
 MAX_DETAILED_CURVES = 160
@@ -62,11 +63,11 @@ def _verdict(comparison: Comparison, threshold: float) -> str:
         sentences.append(tr("Cases that failed or were never reached: {count}.", count=len(comparison.now_failed)))
     if comparison.outcome == "inconclusive":
         sentences.append(tr("Some cases are missing or may be slower, so measure them again."))
-    return " ".join(sentences)
+    return prose(sentences)
 
 
 def _title(curve: CurveVerdict) -> str:
-    return curve.cases[0].row.curve.title()
+    return curve_title(curve.cases[0].row.curve)
 
 
 def _stretch(curve: CurveVerdict) -> str:
@@ -77,12 +78,12 @@ def _curve_table(curves: list[CurveVerdict]) -> list[Block]:
     if not curves:
         return []
     table = Table(
-        [tr("verdict"), tr("new time over base"), tr("change"), tr("sizes"), tr("curve")],
+        [tr("curve"), tr("verdict"), tr("change in time"), tr("new time / base time"), tr("sizes")],
         [
-            [change_word(each.verdict), f"{each.ratio:.2f}", format_change(each.ratio), _stretch(each), _title(each)]
+            [_title(each), change_word(each.verdict), format_change(each.ratio), f"{each.ratio:.2f}", _stretch(each)]
             for each in curves
         ],
-        "<>><<",
+        "<<>>>",
         [place for place, curve in enumerate(curves) if curve.verdict == "slower"],
     )
     meaning = tr("A curve is unsure if it changed by more than the threshold, but noise could explain that.")
@@ -100,8 +101,8 @@ def _unpaired(comparison: Comparison) -> Iterator[tuple[str, str, list[Result]]]
         (tr("failed in some of the new runs"), "inconclusive", [case.new for case in comparison.sometimes_failed]),
         (tr("skipped"), "inconclusive", [case.new for case in comparison.now_skipped]),
         (tr("past the end of the new log"), "inconclusive", comparison.cut_short),
-        (tr("only in the base"), "", unplanned),
-        (tr("only in the new side"), "", comparison.only_new),
+        (tr("only in the base runs"), "", unplanned),
+        (tr("only in the new runs"), "", comparison.only_new),
     ):
         yield from ((what, outcome, curve) for curve in by_curve(rows))
 
@@ -110,9 +111,9 @@ def _unpaired_table(comparison: Comparison) -> list[Block]:
     if not (found := list(_unpaired(comparison))):
         return []
     table = Table(
-        [tr("what happened"), tr("sizes"), tr("curve"), tr("reason")],
+        [tr("curve"), tr("what happened"), tr("sizes"), tr("reason")],
         [
-            [what, size_span(rows[0].size_bytes, rows[-1].size_bytes), rows[0].curve.title(), rows[0].reason]
+            [curve_title(rows[0].curve), what, size_span(rows[0].size_bytes, rows[-1].size_bytes), rows[0].reason]
             for what, _, rows in found
         ],
         "<<<<",
@@ -124,7 +125,7 @@ def _unpaired_table(comparison: Comparison) -> list[Block]:
 def _differences(comparison: Comparison) -> list[Block]:
     if not comparison.differences:
         return []
-    rows = [[name, *values] for name, values in comparison.differences.items()]
+    rows = [[name, *map(stored_value, values)] for name, values in comparison.differences.items()]
     return [Heading(tr("What else differs")), Table([tr("name"), tr("base"), tr("new")], rows, "<<<")]
 
 
@@ -136,17 +137,25 @@ def _by_size(curves: list[CurveVerdict], threshold: float) -> Iterator[Block]:
         together = shown[start : start + _CURVES_IN_A_PLOT]
         yield Plot(
             partial(_ratio_plot, together, threshold),
-            tr("Above 1, the new side is slower. The grey band is the threshold of {percent:g}%.", percent=threshold),
+            tr(
+                "A ratio above 1 means that the new runs are slower. The grey band is the threshold of {percent:g}%.",
+                percent=threshold,
+            ),
             list(zip(map(_title, together), COLOURS, strict=False)),
         )
-        yield from (Details(f"{_title(each)}: {change_word(each.verdict)}", [_case_table(each)]) for each in together)
+        yield from (
+            Details(labelled(_title(each), change_word(each.verdict)), [_case_table(each)]) for each in together
+        )
     if left_out := len(curves) - len(shown):
-        yield Paragraph(tr("The sizes of {count:,} more curves are only in the JSON form.", count=left_out), quiet=True)
+        yield Paragraph(
+            tr("{count:,} more curves are not shown here. The JSON output has their figures.", count=left_out),
+            quiet=True,
+        )
 
 
 def _case_table(curve: CurveVerdict) -> Table:
     return Table(
-        [tr("size"), tr("base µs"), tr("new µs"), tr("new time over base"), tr("verdict")],
+        [tr("size"), tr("base time (µs)"), tr("new time (µs)"), tr("new time / base time"), tr("verdict")],
         [
             [
                 format_size(case.row.size_bytes),
@@ -163,7 +172,7 @@ def _case_table(curve: CurveVerdict) -> Table:
 
 
 def _ratio_plot(curves: list[CurveVerdict], threshold: float) -> str:
-    from hccl_bench.report.plots import ratio_svg
+    from hccl_bench.report.ratio_plots import ratio_svg
 
     ratios = [{case.row.size_bytes: case.new_us / case.base_us for case in curve.cases} for curve in curves]
     return ratio_svg(ratios, threshold / 100)

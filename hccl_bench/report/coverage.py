@@ -4,7 +4,7 @@ from hccl_bench.analysis.audit import audit
 from hccl_bench.base.units import format_size
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.report.document import Block, Bullets, Details, Heading, Paragraph, Table
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import comma_list, tr
 from hccl_bench.store.run_folder import Dataset
 
 
@@ -22,13 +22,20 @@ def coverage_blocks(dataset: Dataset) -> list[Block]:
             "-" if percent is None else f"{percent:.1f}%" for percent in (curve.mean_percent, curve.worst_percent)
         )
         rows.append([curve.table, str(curve.num_devices), tier, str(curve.sizes), *ends, *errors])
-    header = [tr("table"), tr("devices"), tr("tier"), tr("sizes"), tr("smallest message"), tr("largest message")]
+    header = [
+        tr("table"),
+        tr("devices"),
+        tr("tier"),
+        tr("number of sizes"),
+        tr("smallest message"),
+        tr("largest message"),
+    ]
     blocks: list[Block] = [
         Heading(tr("Coverage and interpolation error of {name}", name=dataset.name)),
         Paragraph(
             tr(
                 "The simulator finds a time only for these groups, and between these sizes. "
-                "To get the error, each size is left out in turn, and predicted by the simulator's rule."
+                "To find the error, each size is left out in turn, and its time is predicted by the simulator's rule."
             ),
             quiet=True,
         ),
@@ -36,7 +43,9 @@ def coverage_blocks(dataset: Dataset) -> list[Block]:
     ]
     present = {curve.table for curve in found.curves}
     if absent := [name for name, each in COLLECTIVES.items() if each.simulator_op and name not in present]:
-        blocks.append(Paragraph(tr("The simulator also reads {tables}, which have no rows.", tables=", ".join(absent))))
+        blocks.append(
+            Paragraph(tr("The simulator also reads {tables}, which have no rows.", tables=comma_list(absent)))
+        )
     if found.errors:
         blocks.append(Details(tr("Errors ({count})", count=len(found.errors)), [Bullets(found.errors)], open=True))
     if found.warnings:

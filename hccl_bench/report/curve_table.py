@@ -4,35 +4,40 @@ from hccl_bench.analysis.fusion import hidden_is_unsure, rows_of
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.model.result import Measurement, Result
 from hccl_bench.operations.registry import OPERATIONS
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import comma_list, tr
 from hccl_bench.timing.modes import host_bound
 
 
-def measurement_columns(rows: list[Measurement]) -> tuple[list[str], list[list[str]]]:
-    """The header and the cells. Columns that would be empty are left out."""
+def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> tuple[list[str], list[list[str]]]:
+    """The header and the cells. Columns that would be empty are left out. A terminal needs the short titles."""
+
+    def numbers(column: str) -> list[str]:
+        return [format_number(getattr(row, column)) for row in rows]
+
     with_compute = rows[0].hidden is not None  # a bandwidth would mislead
-    table = {
-        OPERATIONS[rows[0].collective].size_title: [str(rows_of(row)) if row.shape else "-" for row in rows],
-        tr("size"): [format_size(row.size_bytes) for row in rows],
-        tr("time us"): [format_number(row.time_us) for row in rows],
-        "+/-": [_interval(row) for row in rows],
-        tr("launch us"): [format_number(row.launch_us) for row in rows],
-        "p90 us": [format_number(row.p90_us) for row in rows],
-        "p99 us": [format_number(row.p99_us) for row in rows],
-        tr("compute us"): [format_number(row.compute_us) for row in rows],
-        tr("comm us"): [format_number(row.comm_us) for row in rows],
-        tr("hidden"): [_hidden(row) for row in rows],
-        tr("slowdowns"): [_slowdowns(row) for row in rows],
-        tr("dispatch us"): [format_number(row.dispatch_us) for row in rows],
-        tr("combine us"): [format_number(row.combine_us) for row in rows],
-        tr("alg GB/s"): ["-" if with_compute else format_number(row.algbw_gb_s) for row in rows],
-        tr("bus GB/s"): [format_number(row.busbw_gb_s) for row in rows],
-        tr("vs alone"): ["-" if row.slowdown is None else f"{row.slowdown:.2f}x" for row in rows],
-        tr("imbalance"): [_imbalance(row) for row in rows],
-        tr("check"): [_remark(row) for row in rows],
-    }
-    table = {name: cells for name, cells in table.items() if set(cells) != {"-"}}
-    return list(table), [list(cells) for cells in zip(*table.values(), strict=True)]
+    size_title = OPERATIONS[rows[0].collective].size_title
+    table = [
+        (size_title, size_title, [str(rows_of(row)) if row.shape else "-" for row in rows]),
+        ("size", tr("size"), [format_size(row.size_bytes) for row in rows]),
+        ("time us", tr("time (µs)"), numbers("time_us")),
+        ("+/-", tr("95% interval (±)"), list(map(_interval, rows))),
+        ("launch us", tr("launch time (µs)"), numbers("launch_us")),
+        ("p90 us", "p90 (µs)", numbers("p90_us")),
+        ("p99 us", "p99 (µs)", numbers("p99_us")),
+        ("compute us", tr("compute alone (µs)"), numbers("compute_us")),
+        ("comm us", tr("communication alone (µs)"), numbers("comm_us")),
+        ("hidden", tr("hidden"), list(map(_hidden, rows))),
+        ("slowdowns", tr("slowdowns"), list(map(_slowdowns, rows))),
+        ("dispatch us", "dispatch (µs)", numbers("dispatch_us")),
+        ("combine us", "combine (µs)", numbers("combine_us")),
+        ("alg GB/s", tr("algorithm bandwidth (GB/s)"), ["-"] if with_compute else numbers("algbw_gb_s")),
+        ("bus GB/s", tr("bus bandwidth (GB/s)"), numbers("busbw_gb_s")),
+        ("slowdown", tr("slowdown"), ["-" if row.slowdown is None else f"{row.slowdown:.2f}x" for row in rows]),
+        ("imbalance", tr("imbalance"), list(map(_imbalance, rows))),
+        ("check", tr("data check"), list(map(_remark, rows))),
+    ]
+    shown = {short if short_titles else title: cells for short, title, cells in table if set(cells) != {"-"}}
+    return list(shown), [list(cells) for cells in zip(*shown.values(), strict=True)]
 
 
 def column_notes(rows: list[Measurement]) -> list[str]:
@@ -48,12 +53,19 @@ def column_notes(rows: list[Measurement]) -> list[str]:
     if any(row.hidden is not None for row in rows):
         notes.append(
             tr(
-                "hidden: the share of the shorter part that costs no time. "
+                "hidden: the share of the shorter part (compute or communication) that adds no time. "
                 "A question mark means that the times are too noisy to tell."
             )
         )
     if any(row.compute_slowdown is not None for row in rows):
-        notes.append(tr("slowdowns: how much longer the compute, and then the communication, takes beside the other."))
+        notes.append(
+            tr(
+                "slowdowns: how many times as long each part takes when both run together. "
+                "The first figure is for compute, and the second is for communication."
+            )
+        )
+    if any(row.slowdown is not None for row in rows):
+        notes.append(tr("slowdown: the time when all groups run at once, divided by the time of one group alone."))
     if any(row.busiest_rank is not None for row in rows):
         notes.append(
             tr("imbalance: the load of the busiest rank divided by the mean. That rank's number follows the @.")
@@ -84,6 +96,6 @@ def _imbalance(row: Result) -> str:
 
 
 def _remark(row: Result) -> str:
-    verdict = "WRONG" if row.status == "wrong" else "ok" if row.checked else "off"
-    marks = {tr("noisy"): row.noisy, tr("added"): row.refined, "host-bound": host_bound(row)}
-    return ", ".join([verdict, *(mark for mark, applies in marks.items() if applies)])
+    verdict = tr("WRONG") if row.status == "wrong" else tr("ok") if row.checked else tr("off")
+    marks = {tr("noisy"): row.noisy, tr("added"): row.refined, tr("host-bound"): host_bound(row)}
+    return comma_list([verdict, *(mark for mark, applies in marks.items() if applies)])

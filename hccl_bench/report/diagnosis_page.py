@@ -10,7 +10,7 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.report import findings
 from hccl_bench.report.document import Block, Bullets, Check, Details, Document, Heading, Paragraph, Plot, Table
 from hccl_bench.report.findings import Locations
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import prose, tr
 from hccl_bench.report.run_blocks import cpu_notice, hosts_and_versions, repeating_command
 from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.run_folder import Dataset
@@ -91,7 +91,7 @@ def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
     links = sorted(diagnosis.ratios, key=lambda link: -diagnosis.ratios[link])[:MAX_LISTED_LINKS]
     blamed = {link for finding in diagnosis.findings for link in finding.links}
     listed = Table(
-        [tr("one end"), tr("other end"), tr("tier"), "GB/s", tr("time over the tier's usual")],
+        [tr("one end"), tr("other end"), tr("tier"), "GB/s", tr("ratio to the tier's usual time")],
         [
             [
                 *(_end(locations[rank]) for rank in link),
@@ -105,19 +105,22 @@ def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
         [place for place, link in enumerate(links) if link in blamed],
     )
     if len(links) < len(diagnosis.ratios):
-        summary = tr("The {count} slowest links (the JSON form has all of them)", count=len(links))
+        summary = tr("The {count} slowest links (the JSON output has all of them)", count=len(links))
     else:
         summary = tr("Every link, with the slowest first")
     method = tr(
         "The two ends of each link sent each other {size} bytes, while other pairs did the same. "
-        "GB/s is for one direction.",
+        "The bandwidth is for one direction.",
         size=format_size(diagnosis.size_bytes),
     )
     if any(finding.kind == "late" for finding in diagnosis.findings):
-        method += " " + tr("A late rank's delay lowers the GB/s of its links, but is taken off their ratios.")
+        late = tr("A late rank's delay lowers the bandwidth of its links. Their ratios do not include that delay.")
+        method = prose([method, late])
     return [
         Paragraph(method),
-        Table([tr("tier"), tr("links"), tr("slowest GB/s"), tr("median GB/s"), tr("fastest GB/s")], tiers, ">>>>>"),
+        Table(
+            [tr("tier"), tr("links"), tr("slowest (GB/s)"), tr("median (GB/s)"), tr("fastest (GB/s)")], tiers, ">>>>>"
+        ),
         *(Paragraph(tr("Note: {note}.", note=note), quiet=True) for note in findings.notes(diagnosis, locations)),
         Details(summary, [listed], open=True),
         Plot(
@@ -133,6 +136,6 @@ def _end(location: RankLocation) -> str:
 
 
 def _heat_map(diagnosis: Diagnosis, locations: Locations) -> str:
-    from hccl_bench.report.plots import heat_map_svg
+    from hccl_bench.report.heat_map import heat_map_svg
 
     return heat_map_svg(sorted(locations, key=lambda rank: locations[rank].place), diagnosis.ratios)

@@ -8,8 +8,21 @@ from xml.etree import ElementTree
 
 from hccl_bench.base.errors import UserError, printable
 from hccl_bench.report import language
-from hccl_bench.report.document import Block, Bullets, Code, Details, Document, Facts, Heading, Paragraph, Table
+from hccl_bench.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Details,
+    Document,
+    Facts,
+    Figures,
+    Heading,
+    Paragraph,
+    Table,
+)
 from hccl_bench.report.text import columns, paragraphs, wrap
+
+_FEWEST_LINKS = 3
 
 
 def as_text(document: Document) -> str:
@@ -71,7 +84,19 @@ def as_html(document: Document) -> str:
     loader = PackageLoader("hccl_bench.report")
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("document.html").render(document=document, language=language.current())
+    return environment.get_template("document.html").render(
+        document=document, language=language.current(), sections=_sections(document)
+    )
+
+
+def _sections(document: Document) -> dict[int, str]:
+    """The headings to link to, by their place among the blocks. A short page needs none."""
+    found = {}
+    for place, block in enumerate(document.blocks):
+        match block:
+            case Heading(text, level=2) | Figures(text):
+                found[place] = text
+    return found if len(found) >= _FEWEST_LINKS else {}
 
 
 def as_json(document: Document) -> str:

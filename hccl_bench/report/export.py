@@ -49,10 +49,10 @@ def _fit_blocks(device: FittedDevice) -> list[list[str]]:
     ]
     if cells:
         title = (
-            "Where the tables miss, the simulator uses its formula with these fitted figures, "
+            "Where the tables have no time, the simulator uses its formula with these fitted figures, "
             f"and adds {format_number(device.fit.call_us)} us to every call."
         )
-        header = ["tier", "rows", "us per hop", "GB/s", "mean error", "worst error"]
+        header = ["tier", "rows", "time per hop (us)", "GB/s", "mean error", "worst error"]
         blocks.append(wrap(title, hang="") + columns(header, cells, ">>>>>>", "  "))
     unfitted = [
         f"Tier {tier} has too few or too small sizes for a fit, so it keeps the nominal figures of "

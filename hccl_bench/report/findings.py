@@ -7,13 +7,16 @@ from hccl_bench.analysis.diagnosis import Diagnosis, Finding
 from hccl_bench.analysis.pairings import ALL_PAIRS_UP_TO
 from hccl_bench.base.units import format_number, format_ranks
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import current, tr
+from hccl_bench.report.titles import case_title
 
 Locations = Mapping[int, RankLocation]
 
 
 def verdict(diagnosis: Diagnosis, locations: Locations) -> list[str]:
-    sentences = [tr("Wrong data in {case}: {reason}.", case=row.title(), reason=row.reason) for row in diagnosis.wrong]
+    sentences = [
+        tr("Wrong data in {case}: {reason}.", case=case_title(row), reason=row.reason) for row in diagnosis.wrong
+    ]
     sentences += [sentence(finding, locations) for finding in diagnosis.findings]
     links = tr("1 link") if len(diagnosis.ratios) == 1 else tr("{count:,} links", count=len(diagnosis.ratios))
     return sentences or [
@@ -29,19 +32,22 @@ def verdict(diagnosis: Diagnosis, locations: Locations) -> list[str]:
 def notes(diagnosis: Diagnosis, locations: Locations) -> list[str]:
     """What this diagnosis could not see."""
     found = [
-        tr("tier {tier} has a single link, with nothing to compare it to", tier=tier)
+        tr("tier {tier} has a single link, so there is nothing to compare it to", tier=tier)
         for tier, links in Counter(diagnosis.tiers.values()).items()
         if links == 1
     ]
     if len({location.host for rank, location in locations.items() if rank not in diagnosis.left_out}) == 2:
-        found.append(tr("with two hosts, a slow host cannot be told from a normal network; add a third"))
+        found.append(tr("with two hosts, a slow host looks the same as a slow network; add a third host"))
     if len(locations) > ALL_PAIRS_UP_TO:
         found.append(
-            tr("above {count} ranks the pairs are a sample, which can miss a single slow link", count=ALL_PAIRS_UP_TO)
+            tr(
+                "with more than {count} ranks, only some pairs are measured, so one slow link can be missed",
+                count=ALL_PAIRS_UP_TO,
+            )
         )
     if diagnosis.left_out:
         ranks = _ranks(tuple(diagnosis.left_out))
-        found.append(tr("the links of {ranks} were not measured; cure the stalls, then diagnose again", ranks=ranks))
+        found.append(tr("the links of {ranks} were not measured; fix the stalls, then diagnose again", ranks=ranks))
     return found
 
 
@@ -101,4 +107,4 @@ def sentence(finding: Finding, locations: Locations) -> str:
             ranks=_ranks(finding.ranks),
             ratio=ratio,
         )
-    return f"{text[0].upper()}{text[1:]}"
+    return f"{text[0].upper()}{text[1:]}" if current() == "en" else text

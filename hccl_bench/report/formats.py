@@ -30,7 +30,7 @@ def _table(datasets: list[Dataset]) -> str:
     summary = overview(datasets)
     if summary.curves:
         blocks.append(terminal.narrow_table(summary.table))
-    blocks.append([line for cliff in summary.remarks.get("cliffs", ()) for line in wrap(f"Cliff: {cliff}")])
+    blocks.append([line for cliff in summary.remarks.get("cliffs", ()) for line in wrap(f"Note: {cliff}.")])
     return paragraphs([*blocks, terminal.hint_lines(named_hints(datasets))])
 
 
@@ -78,8 +78,8 @@ FORMATS = {
     "json": Format((".json",), _tidy("json")),
     "markdown": Format((".md",), _markdown, translated=True),
     "html": Format((".html", ".htm"), _html, translated=True),
-    "png": Format((".png",), _image("png"), binary=True),
-    "svg": Format((".svg",), _image("svg")),
+    "png": Format((".png",), _image("png"), binary=True, translated=True),
+    "svg": Format((".svg",), _image("svg"), translated=True),
     "xlsx": Format((".xlsx",), _workbook, binary=True),
 }
 

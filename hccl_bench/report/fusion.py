@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from hccl_bench.analysis.fusion import Fusion, fusions
 from hccl_bench.model.result import Result
 from hccl_bench.report.document import Block, Bullets, Heading
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import labelled, prose, tr
+from hccl_bench.report.titles import curve_title
 
 
 def fusion_blocks(results: Iterable[Result]) -> list[Block]:
-    items = [f"{each.curve.title()}: {_gain(each)} {_sum_error(each)}" for each in fusions(results)]
+    items = [labelled(curve_title(each.curve), prose([_gain(each), _sum_error(each)])) for each in fusions(results)]
     return [Heading(tr("What fusing gains")), Bullets(items)] if items else []
 
 
@@ -33,4 +34,4 @@ def _gain(fusion: Fusion) -> str:
 
 def _sum_error(fusion: Fusion) -> str:
     error = _span(fusion.sum_errors, "+.0%")
-    return tr("The simulator adds the times of the two parts, which is off by {error}.", error=error)
+    return tr("The simulator adds the times of the two parts, and that sum is off by {error}.", error=error)

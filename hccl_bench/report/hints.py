@@ -6,7 +6,7 @@ from hccl_bench.analysis.hints import Hint
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.expectations import Published, family_of
 from hccl_bench.report.document import Block, Bullets, Heading, Paragraph, Table
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import prose, tr
 
 
 def meaning_of_ok() -> str:
@@ -23,14 +23,19 @@ def hint_blocks(named: Sequence[tuple[str, Hint]]) -> list[Block]:
         tr("peak"): [format_number(hint.peak.busbw_gb_s) for _, hint in named],
         tr("ceiling"): [_ceiling(hint) for _, hint in named],
         tr("published"): [_published(hint, sources) for _, hint in named],
-        tr("rising"): ["-" if hint.rising is None else tr("yes") if hint.rising else tr("no") for _, hint in named],
+        tr("still rising"): [
+            "-" if hint.rising is None else tr("yes") if hint.rising else tr("no") for _, hint in named
+        ],
     }
     columns = {title: cells for title, cells in columns.items() if set(cells) != {"-"}}
     table = Table(list(columns), list(zip(*columns.values(), strict=True)), "<".ljust(len(columns), ">"))
     notes = [*_notes([hint for _, hint in named]), *(f"[{number}] {text}" for number, text in enumerate(sources, 1))]
     return [
         Heading(tr("Is this normal?")),
-        Paragraph(tr("The figures are bus bandwidth in GB/s. They are hints, and not pass marks."), quiet=True),
+        Paragraph(
+            tr("The figures are bus bandwidth in GB/s. They are only hints, and do not decide pass or fail."),
+            quiet=True,
+        ),
         table,
         Bullets(notes),
     ]
@@ -51,25 +56,27 @@ def _published(hint: Hint, sources: list[str]) -> str:
 def _source(published: Published) -> str:
     conditions = " ".join(filter(None, [format_size(published.size_bytes), published.dtype]))
     text = tr(
-        "One party measured this on an {family} at {conditions} ({origin}).",
+        "A third party measured this on an {family} at {conditions} ({origin}).",
         family=published.family,
         conditions=conditions,
         origin=published.origin,
     )
-    return text + " " + tr("Small messages took about {us} us.", us=published.small_us) if published.small_us else text
+    return prose([text, tr("Small messages took about {us} us.", us=published.small_us) if published.small_us else ""])
 
 
 def _notes(found: list[Hint]) -> list[str]:
     families = {family_of(hint.peak.device) for hint in found if hint.ceiling_gb_s}
     notes = []
     if families:
-        notes.append(tr("The ceiling is what msmodeling's nominal link speeds allow, with the peak's share."))
+        notes.append(
+            tr("The ceiling comes from msmodeling's nominal link speeds. The percentage is the peak's share of it.")
+        )
     if "A2" in families:
         notes.append(tr("On an A2's HCCS mesh, N ranks use only N - 1 links, so a small group has a low ceiling."))
     if "A3" in families:
         notes.append(tr("On an A3, traffic between the two dies of a module does not count against HCCS's ceiling."))
     if any(hint.ceiling_gb_s and (hint.peak.busbw_gb_s or 0) > hint.ceiling_gb_s for hint in found):
-        notes.append(tr("A share above 100% can mean that these hosts are wired otherwise than the named device."))
+        notes.append(tr("A share above 100% can mean that these hosts are not wired like the named device."))
     if any(hint.rising for hint in found):
         notes.append(tr("Where bandwidth was still rising at the last size, larger sizes (-e) give a higher peak."))
     return notes

@@ -13,10 +13,11 @@ from hccl_bench.model.case import CURVE_FIELDS, Curve
 from hccl_bench.model.result import STATUSES
 from hccl_bench.report.comparison import format_change
 from hccl_bench.report.document import Block, Bullets, Check, Document, Figures, Heading, Paragraph, Plot, Table, Tone
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import comma_list, prose, tr
 from hccl_bench.report.panels import COLOURS
 from hccl_bench.report.run_blocks import on_cpu_paragraph
-from hccl_bench.report.wording import OUTCOME_TONES, change_word, headline, size_span
+from hccl_bench.report.titles import curve_title
+from hccl_bench.report.wording import OUTCOME_TONES, change_word, headline, size_span, status_word, stored_value
 from hccl_bench.store.past_runs import PastRun
 
 MAX_PLOTS = 80
@@ -38,19 +39,19 @@ def history_document(history: History, strict: bool = False) -> Document:
 def _verdict(history: History) -> tuple[str, Tone]:
     stepped = sum(bool(trend.steps) for trend in history.trends)
     summary = tr(
-        "Curves that stepped by more than {threshold:g}% in these {runs:,} runs: {stepped} of {curves}.",
+        "Curves with a lasting change of more than {threshold:g}% in these {runs:,} runs: {stepped} of {curves}.",
         runs=len(history.runs),
         threshold=history.threshold * 100,
         stepped=stepped,
         curves=len(history.trends),
     )
     if history.damaged:
-        summary += " " + tr("Runs that could not be read: {count}.", count=len(history.damaged))
+        summary = prose([summary, tr("Runs that could not be read: {count}.", count=len(history.damaged))])
     if (newest := history.newest) is None:
         return summary, "unsure" if stepped or history.damaged else "good"
     if all(curve.verdict == "new" for curve in newest.curves):
         detail = tr(
-            "No curve of {run} has the {count} earlier runs that it takes to judge it.",
+            "No curve of {run} can be judged, because a curve needs {count} earlier runs.",
             run=newest.run.name,
             count=LEAST_EARLIER_RUNS,
         )
@@ -61,7 +62,7 @@ def _verdict(history: History) -> tuple[str, Tone]:
             count=sum(curve.verdict in REGRESSIONS for curve in newest.curves),
             total=len(newest.curves),
         )
-    return f"{headline(newest.outcome)} {detail} {summary}", OUTCOME_TONES[newest.outcome]
+    return prose([headline(newest.outcome), detail, summary]), OUTCOME_TONES[newest.outcome]
 
 
 def _date(run: PastRun) -> str:
@@ -70,17 +71,17 @@ def _date(run: PastRun) -> str:
 
 def _title(history: History, trend: Trend) -> str:
     """With the timing or the hardware, where the history has more than one."""
-    parts = [trend.curve.title()]
+    parts = [curve_title(trend.curve)]
     parts += [trend.curve.timing] if any(each.curve.timing != trend.curve.timing for each in history.trends) else []
     parts += [trend.hardware] if any(each.hardware != trend.hardware for each in history.trends) else []
-    return ", ".join(filter(None, parts))
+    return comma_list(filter(None, parts))
 
 
 def _listed(differences: Differences) -> str:
     def short(value: str) -> str:
-        return value if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "..."
+        return stored_value(value) if len(value) <= _LONGEST_VALUE else value[:_LONGEST_VALUE] + "..."
 
-    return "; ".join(
+    return tr("; ").join(
         tr("{name} went from {old} to {new}", name=name, old=short(old), new=short(new))
         for name, (old, new) in differences.items()
     )
@@ -104,9 +105,9 @@ def _newest(newest: Newest | None) -> Iterator[Block]:
         return
     yield Heading(tr("The newest run: {run}, {date}", run=newest.run.name, date=_date(newest.run)))
     yield Table(
-        [tr("verdict"), tr("time"), tr("usual drift"), tr("sizes"), tr("curve")],
-        [[*_newest_cells(curve), curve.curve.title()] for curve in newest.curves],
-        "<>><<",
+        [tr("curve"), tr("verdict"), tr("change"), tr("usual drift"), tr("sizes")],
+        [[curve_title(curve.curve), *_newest_cells(curve)] for curve in newest.curves],
+        "<<>>>",
         [place for place, curve in enumerate(newest.curves) if curve.verdict in REGRESSIONS],
     )
     if newest.differences:
@@ -130,14 +131,14 @@ def _steps(history: History) -> Iterator[Block]:
     for run in reversed(history.runs):
         if not (found := at_run.get(run.name)):
             continue
-        yield Heading(tr("A step at {run}, {date}", run=run.name, date=_date(run)))
+        yield Heading(tr("A lasting change at {run}, {date}", run=run.name, date=_date(run)))
         yield Table(
-            [tr("time"), tr("sizes"), tr("curve")],
+            [tr("curve"), tr("change in time"), tr("sizes")],
             [
-                [format_change(math.exp(_largest(step))), size_span(*_step_sizes(trend, step)), _title(history, trend)]
+                [_title(history, trend), format_change(math.exp(_largest(step))), size_span(*_step_sizes(trend, step))]
                 for trend, step in found
             ],
-            "><<",
+            "<>>",
             [place for place, (_, step) in enumerate(found) if _largest(step) > 0],
         )
         yield Bullets(_circumstances(found))
@@ -151,7 +152,11 @@ def _circumstances(found: list[tuple[Trend, Step]]) -> list[str]:
     if step.earliest < step.latest:
         first, last = trend.runs[step.earliest].name, trend.runs[step.latest].name
         said.append(
-            tr("Going by the times alone, the step is anywhere from {first} to {last}.", first=first, last=last)
+            tr(
+                "The times show only that the change came somewhere from run {first} to run {last}.",
+                first=first,
+                last=last,
+            )
         )
     return said
 
@@ -159,11 +164,15 @@ def _circumstances(found: list[tuple[Trend, Step]]) -> list[str]:
 def _state(run: PastRun) -> str:
     """The run's kind and status, where they are not the usual ones, and what went wrong in it."""
     info = run.about.info
-    words = [str(info.get(key)) for key, usual in (("kind", "run"), ("status", "complete")) if info.get(key) != usual]
+    words = [
+        status_word(str(info.get(key)))
+        for key, usual in (("kind", "run"), ("status", "complete"))
+        if info.get(key) != usual
+    ]
     words += [tr("{count:,} wrong", count=count) for count in [run.rows.count("wrong")] if count]
     words += [tr("{count:,} failed", count=count) for count in [run.rows.count("failed")] if count]
     words += [f"{name}={value}" for name, value in run.about.facts("tags").items()]
-    return ", ".join(words)
+    return comma_list(words)
 
 
 def _runs(history: History) -> Iterator[Block]:
@@ -194,7 +203,7 @@ def _plots(history: History) -> Iterator[Block]:
             )
             for band in trend.bands
         ]
-        caption = tr("A dashed line marks the first run after a step.") if trend.steps else ""
+        caption = tr("A dashed line marks the first run after a lasting change.") if trend.steps else ""
         legend = list(zip(labels, COLOURS, strict=False))
         plots += [Heading(_title(history, trend), 3), Plot(partial(_plot, trend), caption, legend)]
     if len(trends) > MAX_PLOTS:
@@ -204,7 +213,7 @@ def _plots(history: History) -> Iterator[Block]:
 
 
 def _plot(trend: Trend) -> str:
-    from hccl_bench.report.plots import trend_svg
+    from hccl_bench.report.ratio_plots import trend_svg
 
     return trend_svg([run.started for run in trend.runs], trend.levels, [step.place for step in trend.steps])
 

@@ -1,33 +1,32 @@
 """The communication of each layout against the tokens in a step."""
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from hccl_bench.base.errors import UserError, printable
+from hccl_bench.base.errors import UserError
 from hccl_bench.inference.cost import Cost, cheapest
 from hccl_bench.inference.survey import Survey
+from hccl_bench.report.drawing import fitted, image, inline_svg, styled
 from hccl_bench.report.language import tr
 from hccl_bench.report.panels import COLOURS
-from hccl_bench.report.plots import STYLE, _saved, inline_svg
 
 _MOST_TICKS = 9
 _LINEAR_UP_TO = 10  # the ratio of the longest time to the shortest
 
 
 def layout_svg(survey: Survey) -> str:
-    with matplotlib.rc_context(STYLE):
+    with styled():
         return inline_svg(_figure(survey))
 
 
 def layout_image(survey: Survey, kind: str) -> bytes:
     if not survey.database or not survey.traffics or not any(cost.total.time_us for cost in survey.costs):
         raise UserError("there is nothing to plot; give a config.json, and a --db that has all messages of some step")
-    with matplotlib.rc_context(STYLE):
+    title = tr("{model} on {device}, without compute", model=survey.name, device=survey.database.device)
+    with styled(title):
         figure = _figure(survey)
-        title = tr("{model} on {device}, without compute", model=survey.name, device=survey.database.device)
-        figure.suptitle(printable(title)[:110], x=0.01, ha="left", fontweight="bold")
-        return _saved(figure, kind)
+        figure.suptitle(fitted(title, 100), x=0.01, ha="left", fontweight="bold")
+        return image(figure, kind)
 
 
 def _per_token(cost: Cost) -> float:
@@ -56,7 +55,7 @@ def _figure(survey: Survey) -> Figure:
         token.plot(tokens, list(map(_per_token, costs)), "o-", label=name if name in colours else None, **style)
     if best:
         least = [cost.step.tokens for cost in best], list(map(_per_token, best))
-        token.plot(*least, "*", color="black", markersize=9, zorder=4, label=tr("least per token"))
+        token.plot(*least, "*", color="black", markersize=9, zorder=4, label=tr("lowest time per token"))
     counts = sorted({cost.step.tokens or 1 for cost in drawn})
     ticks = counts[:: -(-len(counts) // _MOST_TICKS)]
     for axes, label in ((step, tr("communication per step (µs)")), (token, tr("communication per token (µs)"))):

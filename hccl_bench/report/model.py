@@ -10,7 +10,7 @@ from hccl_bench.inference.cost import Cost, Line, cheapest
 from hccl_bench.inference.survey import Survey
 from hccl_bench.model.result import significant
 from hccl_bench.report.document import Block, Bullets, Check, Details, Document, Heading, Paragraph, Plot, Table
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import prose, tr
 from hccl_bench.report.step_cost import format_total, step_verdict
 
 _TOKEN_COLUMNS = 5  # as many as fit a terminal
@@ -76,12 +76,12 @@ def model_document(survey: Survey) -> Document:
         blocks = list(_comparison_blocks(survey))
     misses = [line for cost in survey.costs for line in cost.misses]
     if misses:
-        blocks += [Heading(tr("The database lacks these messages. --scenario writes the sweep that measures them."))]
-        blocks += [_shortened(_miss_notes(misses))]
+        blocks += [Heading(tr("Messages that the database lacks")), _shortened(_miss_notes(misses))]
+        blocks += [Paragraph(tr("--scenario writes the sweep that measures them."))]
     if survey.refused:
         reasons = [f"{layout.title()}: {reason}" for layout, reason in survey.refused.items()]
-        blocks += [Heading(tr("These layouts are left out.")), _shortened(reasons)]
-    blocks.append(Paragraph(" ".join(_basis(survey)), quiet=True))
+        blocks += [Heading(tr("Layouts that are left out")), _shortened(reasons)]
+    blocks.append(Paragraph(prose(_basis(survey)), quiet=True))
     checks = [
         Check(_step_title(cost), "failed" if cost.misses else "passed", "; ".join(_miss_notes(cost.misses)))
         for cost in survey.costs
@@ -118,7 +118,7 @@ def _step_blocks(cost: Cost, priced: bool) -> Iterator[Block]:
     yield Table(header, rows, "<<<<>>>")
     if not priced:
         return
-    methods = {"exact": tr("exact row"), "miss": tr("miss")}
+    methods = {"exact": tr("exact row"), "miss": tr("not found")}
     rows = [
         [
             _purpose(cost, line),
@@ -130,7 +130,9 @@ def _step_blocks(cost: Cost, priced: bool) -> Iterator[Block]:
         for line in cost.lines
     ]
     missed = [index for index, line in enumerate(cost.lines) if line.method == "miss"]
-    yield Table([tr("purpose"), tr("collective"), tr("call us"), tr("step us"), tr("lookup")], rows, "<<>><", missed)
+    yield Table(
+        [tr("purpose"), tr("collective"), tr("call (us)"), tr("step (us)"), tr("lookup")], rows, "<<>><", missed
+    )
     yield _totals(cost)
 
 
@@ -156,10 +158,10 @@ def _totals(cost: Cost) -> Table:
     ]
     layers = {"dense": tr("one dense layer"), "expert": tr("one expert layer")}
     rows += [[layers[kind], format_total(total), ""] for kind, total in cost.by_layer().items()]
-    rows.append([tr("the step"), format_total(cost.total), ""])
+    rows.append([tr("the whole step"), format_total(cost.total), ""])
     if cost.per_token:
         rows.append([tr("one token"), format_total(cost.per_token), ""])
-    return Table([tr("total of"), tr("us"), tr("share")], rows, "<>>")
+    return Table([tr("part"), tr("time (us)"), tr("share")], rows, "<>>")
 
 
 def _comparison_blocks(survey: Survey) -> Iterator[Block]:
@@ -168,13 +170,17 @@ def _comparison_blocks(survey: Survey) -> Iterator[Block]:
         best = set(map(id, cheapest(costs)))
         yield Heading(tr("Communication in one step of {model} (us)", model=survey.name))
         yield from _layout_tables(costs, [format_total(cost.total) for cost in costs])
-        yield Heading(tr("Communication per token (us). A star marks the least."))
+        yield Heading(tr("Communication per token (us)"))
+        yield Paragraph(tr("A star marks the lowest time in each column."), quiet=True)
         cells = [format_total(cost.per_token) if cost.per_token else "" for cost in costs]
         yield from _layout_tables(
             costs, [f"* {c}" if id(cost) in best else c for cost, c in zip(costs, cells, strict=True)]
         )
         if any(cost.total.time_us for cost in costs):
-            yield Plot(lambda: _svg(survey), tr("A step with a miss, or with no message, is not drawn."))
+            yield Plot(
+                lambda: _svg(survey),
+                tr("A step is not drawn if it sends no message, or if the database lacks one of its messages."),
+            )
     else:
         yield Heading(tr("The sum of the messages in one step of {model} (bytes)", model=survey.name))
         sums = (sum(line.message.message_bytes * line.message.calls_per_step for line in cost.lines) for cost in costs)
@@ -247,19 +253,21 @@ def _verdict(survey: Survey) -> str:
     if not any(cost.lines for cost in survey.costs):
         return tr("No message is sent, because no device shares its work with another.")
     if not survey.database:
-        return tr("Pass --db to price these messages, or --scenario to measure them.")
+        return tr("Pass --db to look up the times of these messages, or --scenario to measure them.")
     if len(survey.costs) == 1:
         return step_verdict(survey.costs[0].total)
     if not (best := cheapest(survey.costs)):
-        return tr("No layout can be ranked, because every step has a miss.")
+        return tr("No layout can be ranked, because every step has a message that the database lacks.")
     least = min(best, key=lambda cost: cost.per_token.known_us if cost.per_token else 0)
     sentences = [
         tr(
-            "The least communication per token is {time} us, with {step}. Compute is not counted.",
+            "The lowest communication time per token is {time} us, with {step}. Compute is not counted.",
             time=format_total(least.per_token) if least.per_token else "",
             step=_step_title(least),
         )
     ]
     if any(cost.misses for cost in survey.costs):
-        sentences.append(tr("A step with '>' or '?' has a miss, so it is not ranked and may cost less than that one."))
-    return " ".join(sentences)
+        sentences.append(
+            tr("A step with '>' or '?' needs a message that the database lacks. It is not ranked, and may cost less.")
+        )
+    return prose(sentences)

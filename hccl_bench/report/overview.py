@@ -8,8 +8,9 @@ from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.topology import format_grid
 from hccl_bench.model.result import Result, by_curve
 from hccl_bench.report.document import Table
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import comma_list, labelled, tr
 from hccl_bench.report.terminal import reasons
+from hccl_bench.report.titles import curve_title
 from hccl_bench.store.run_folder import Dataset
 
 
@@ -21,7 +22,7 @@ class Overview:
 
 
 def curve_name(dataset: Dataset, row: Result, several: bool) -> str:
-    return f"{dataset.name}: {row.curve.title()}" if several else row.curve.title()
+    return labelled(dataset.name, curve_title(row.curve)) if several else curve_title(row.curve)
 
 
 def overview(datasets: list[Dataset]) -> Overview:
@@ -32,7 +33,7 @@ def overview(datasets: list[Dataset]) -> Overview:
         name = curve_name(curve.dataset, curve.peak, several)
         remarks["cliffs"] += [
             tr(
-                "{curve}: bandwidth drops {drop} from {before} to {after}",
+                "{curve}: the bandwidth drops by {drop} from size {before} to size {after}",
                 curve=name,
                 drop=f"{cliff.drop:.0%}",
                 before=format_size(cliff.before.size_bytes),
@@ -41,11 +42,11 @@ def overview(datasets: list[Dataset]) -> Overview:
             for cliff in curve.cliffs
         ]
         if noisy := [format_size(row.size_bytes) for row in curve.rows if row.noisy]:
-            remarks["noisy"].append(f"{name}: {', '.join(noisy)}")
+            remarks["noisy"].append(labelled(name, comma_list(noisy)))
     for dataset in datasets:
         for status in ("wrong", "failed", "skipped"):
             for rows in by_curve([row for row in dataset.rows if row.status == status]):
-                remarks[status] += [f"{curve_name(dataset, rows[0], several)}: {line}" for line in reasons(rows)]
+                remarks[status] += [labelled(curve_name(dataset, rows[0], several), line) for line in reasons(rows)]
     return Overview(curves, _table(curves, several), {kind: lines for kind, lines in remarks.items() if lines})
 
 
@@ -57,13 +58,13 @@ def _table(curves: list[CurveSummary], several: bool) -> Table:
     ]
     columns = {
         tr("curve"): [curve_name(curve.dataset, curve.peak, several) for curve in curves],
-        tr("peak bus GB/s"): [format_number(curve.peak.busbw_gb_s) for curve in curves],
-        tr("share of nominal"): ["-" if share is None else f"{share:.0%}" for share in shares],
+        tr("peak bus bandwidth (GB/s)"): [format_number(curve.peak.busbw_gb_s) for curve in curves],
+        tr("share of nominal bandwidth"): ["-" if share is None else f"{share:.0%}" for share in shares],
         tr("shortest time (us)"): [format_number(curve.latency_us) for curve in curves],
-        tr("size at half peak"): [format_size(curve.half_peak_bytes) for curve in curves],
+        tr("size at half of the peak"): [format_size(curve.half_peak_bytes) for curve in curves],
     }
     if not any(shares):
-        del columns[tr("share of nominal")]
+        del columns[tr("share of nominal bandwidth")]
     return Table(list(columns), list(zip(*columns.values(), strict=True)), "<".ljust(len(columns), ">"))
 
 
@@ -89,7 +90,7 @@ def provenance(dataset: Dataset) -> dict[str, str]:
         "backend": listed(sorted({row.backend for row in rows})) + (" (CPU)" if dataset.on_cpu else ""),
         "device": listed(sorted({row.device for row in rows})),
         "chip": listed(info.get("chip")),
-        "timing": " and ".join(sorted({row.timing or "unknown" for row in rows})),
+        "timing": tr(" and ").join(sorted({row.timing or tr("unknown") for row in rows})),
         "grid": format_grid(dataset.topology.grid) if dataset.topology and info.get("kind") != "import" else "",
         "hosts": listed(info.get("hosts")),
         "launcher": listed(info.get("launcher")),

@@ -4,16 +4,22 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from hccl_bench.analysis.stored_diagnosis import read_diagnosis
 from hccl_bench.base.units import format_number
 from hccl_bench.model.result import STATUSES, by_curve, timed
-from hccl_bench.report import terminal
+from hccl_bench.report import findings
 from hccl_bench.report.curve_table import column_notes, measurement_columns
-from hccl_bench.report.document import Block, Bullets, Code, Details, Document, Facts, Heading, Paragraph, Plot, Table
+from hccl_bench.report.document import Block, Bullets, Details, Document, Facts, Heading, Paragraph, Plot, Table
 from hccl_bench.report.fusion import fusion_blocks
 from hccl_bench.report.hints import hint_blocks, meaning_of_ok
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import comma_list, prose, tr
 from hccl_bench.report.overview import Overview, curve_name, named_hints, overview, provenance
+from hccl_bench.report.run_blocks import provenance_facts
 from hccl_bench.report.soak import soak_blocks
+from hccl_bench.report.titles import case_title, curve_title
+from hccl_bench.report.winners import winners
+from hccl_bench.report.wording import status_word
+from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.run_folder import Dataset
 
 if TYPE_CHECKING:
@@ -43,7 +49,7 @@ def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
     if with_plots:
         blocks += _plots(sweeps)
     blocks += [*_numbers(datasets), *_provenance(datasets)]
-    names = ", ".join(dataset.name for dataset in datasets[:_NAMES_IN_TITLE])
+    names = comma_list(dataset.name for dataset in datasets[:_NAMES_IN_TITLE])
     title = tr(
         "Collective communication report: {names}", names=names + (", ..." if datasets[_NAMES_IN_TITLE:] else "")
     )
@@ -59,23 +65,26 @@ def _opening(datasets: list[Dataset]) -> Iterator[Block]:
         yield Paragraph(about, quiet=True)
     rows = [row for dataset in datasets for row in dataset.rows]
     counts = {status: sum(row.status == status for row in rows) for status in STATUSES}
-    parts = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
-    tally = tr("Cases: {total} in all; {parts}.", total=f"{len(rows):,}", parts=parts)
+    parts = comma_list(
+        tr("{count:,} {status}", count=count, status=status_word(status)) for status, count in counts.items() if count
+    )
+    sentences = [tr("Cases: {total} in all ({parts}).", total=f"{len(rows):,}", parts=parts)]
     if noisy := sum(row.noisy and row.status == "ok" for row in rows):
-        tally += " " + tr("Noisy times: {count}.", count=f"{noisy:,}")
-    yield Paragraph(f"{tally} {meaning_of_ok()}", quiet=True)
+        sentences.append(tr("Cases with noisy times: {count:,}.", count=noisy))
+    yield Paragraph(prose([*sentences, meaning_of_ok()]), quiet=True)
 
 
 def _diagnosis(dataset: Dataset) -> Iterator[Block]:
     found = dataset.info["diagnosis"]
 
     def draw() -> str:
-        from hccl_bench.report.plots import heat_map_svg
+        from hccl_bench.report.heat_map import heat_map_svg
 
         return heat_map_svg(found["ranks"], {(a, b): ratio for a, b, ratio in found["links"]})
 
     yield Heading(tr("Diagnosis: {name}", name=dataset.name))
-    yield from map(Paragraph, found["verdict"])
+    diagnosis = read_diagnosis(dataset)  # an older run has only the English sentences
+    yield from map(Paragraph, findings.verdict(diagnosis, rank_locations(dataset)) if diagnosis else found["verdict"])
     yield Plot(draw, tr("Heat map of the links. Grey pairs were not measured."))
 
 
@@ -85,13 +94,15 @@ def _summary(summary: Overview) -> Iterator[Block]:
     if summary.curves:
         best = max(summary.curves, key=lambda curve: curve.peak.busbw_gb_s or 0).peak
         quickest = min(summary.curves, key=lambda curve: curve.latency_us)
-        peak = {tr("Highest bus bandwidth"): f"{format_number(best.busbw_gb_s)} GB/s ({best.title()})"}
-        shortest = {tr("Shortest time"): f"{format_number(quickest.latency_us)} µs ({quickest.peak.curve.title()})"}
+        peak = {tr("Highest bus bandwidth"): f"{format_number(best.busbw_gb_s)} GB/s ({case_title(best)})"}
+        shortest = {
+            tr("Shortest time"): f"{format_number(quickest.latency_us)} µs ({curve_title(quickest.peak.curve)})"
+        }
         yield Facts(peak | shortest if best.busbw_gb_s else shortest)
         yield summary.table
     for kind, lines in summary.remarks.items():
         titles = {
-            "wrong": tr("Wrong ({count})", count=len(lines)),
+            "wrong": tr("Wrong data ({count})", count=len(lines)),
             "failed": tr("Failed ({count})", count=len(lines)),
             "cliffs": tr("Drops in bandwidth ({count})", count=len(lines)),
             "noisy": tr("Curves with noisy times ({count})", count=len(lines)),
@@ -102,15 +113,17 @@ def _summary(summary: Overview) -> Iterator[Block]:
 
 
 def _winners(sweeps: list[Dataset]) -> Iterator[Block]:
-    if winners := [Code("\n".join(block)) for dataset in sweeps for block in terminal.winner_blocks(dataset.rows)]:
-        yield Details(tr("Winners ({count})", count=len(winners)), winners, open=len(winners) <= _OPEN_LINES)
+    if found := [each for dataset in sweeps for each in winners(dataset.rows)]:
+        blocks: list[Block] = [block for heading, lines in found for block in (Heading(heading, 3), Bullets(lines))]
+        summary = tr("The fastest settings and algorithms ({count})", count=len(found))
+        yield Details(summary, blocks, open=len(found) <= _OPEN_LINES)
 
 
 def _plots(sweeps: list[Dataset]) -> Iterator[Block]:
     from hccl_bench.report.panels import scaling_panels, size_panels  # pandas
 
-    yield from _panels(tr("Time and bandwidth against size"), size_panels(sweeps), over_devices=False)
-    yield from _panels(tr("Time and bandwidth against devices"), scaling_panels(sweeps), over_devices=True)
+    yield from _panels(tr("Plots by size"), size_panels(sweeps), over_devices=False)
+    yield from _panels(tr("Plots by number of devices"), scaling_panels(sweeps), over_devices=True)
 
 
 def _panels(heading: str, panels: list["Panel"], over_devices: bool) -> Iterator[Block]:
@@ -120,16 +133,21 @@ def _panels(heading: str, panels: list["Panel"], over_devices: bool) -> Iterator
     if shown:
         yield Heading(heading)
     if any(panel.has_bands for panel in shown):
-        yield Paragraph(tr("The bands are 95% intervals. A band is cut off at a factor of two."), quiet=True)
+        yield Paragraph(
+            tr("The shaded bands are 95% intervals. They are drawn from half the time to twice the time at most."),
+            quiet=True,
+        )
     for index, panel in enumerate(shown):
         legend = [(series.label, series.colour) for series in panel.series]
-        plot = Plot(partial(panel_svg, panel, over_devices), legend=legend)
+        partly = any(getattr(series.rows[0], panel.second_column) is None for series in panel.series)
+        caption = tr("Curves that do not have the second figure are drawn only in the plot of times.") if partly else ""
+        plot = Plot(partial(panel_svg, panel, over_devices), caption, legend)
         if len(shown) > _OPEN_PANELS:
             yield Details(panel.title, [plot], open=index < _OPEN_PANELS)
         else:
             yield from (Heading(panel.title, 3), plot)
     if left_out := len(panels) - len(shown):
-        yield Paragraph(tr("{count} further panels are not drawn. Their numbers are below.", count=left_out))
+        yield Paragraph(tr("{count} more plots are not drawn. Their numbers are below.", count=left_out))
 
 
 def _numbers(datasets: list[Dataset]) -> Iterator[Block]:
@@ -145,13 +163,7 @@ def _numbers(datasets: list[Dataset]) -> Iterator[Block]:
 
 
 def _provenance(datasets: list[Dataset]) -> Iterator[Block]:
-    names = {
-        "command": tr("command"), "started": tr("started"), "tags": tr("tags"), "status": tr("status"),
-        "backend": tr("backend"), "device": tr("device"), "chip": tr("chip"), "timing": tr("timing"),
-        "grid": tr("grid"), "hosts": tr("hosts"), "launcher": tr("launcher"), "scheduling": tr("scheduling"),
-        "versions": tr("versions"), "settings": tr("settings"),
-    }  # fmt: skip
     yield Heading(tr("How it was measured"))
     for dataset in datasets:
         yield Heading(dataset.name, 3)
-        yield Facts({names.get(name, name): value for name, value in provenance(dataset).items()})
+        yield provenance_facts(provenance(dataset))

@@ -8,7 +8,8 @@ import pandas as pd
 
 from hccl_bench.base.units import format_size
 from hccl_bench.model.result import Result, by_curve
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import comma_list, tr
+from hccl_bench.report.titles import curve_labels
 from hccl_bench.store.run_folder import Dataset
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
@@ -31,6 +32,14 @@ class Panel:
         """A band needs an interval, and a second point to stretch to."""
         return any(len(each.rows) > 1 and any(r.ci_low_us != r.ci_high_us for r in each.rows) for each in self.series)
 
+    @property
+    def second_column(self) -> str:
+        """What is drawn beside the times. A time that includes compute gives no bandwidth."""
+        rows = [row for each in self.series for row in each.rows]
+        if any(row.busbw_gb_s for row in rows):
+            return "busbw_gb_s"
+        return "hidden" if any(row.hidden is not None for row in rows) else "algbw_gb_s"
+
 
 _SPLITS = (["collective"], ["dtype", "reduce_op"], ["topology_tier"], ["num_devices"])
 
@@ -39,10 +48,10 @@ def _named(curves: pd.DataFrame) -> Panel:
     """What all its curves share goes in the title, and the rest in their labels."""
     shared = [part for part in curves["parts"].iloc[0] if all(part in parts for parts in curves["parts"])]
     series = [
-        Series(", ".join(part for part in parts if part not in shared) or tr("measured"), colour, rows)
+        Series(comma_list(part for part in parts if part not in shared) or tr("measured"), colour, rows)
         for parts, rows, colour in zip(curves["parts"], curves["rows"], COLOURS, strict=False)
     ]
-    return Panel(", ".join(shared), series)
+    return Panel(comma_list(shared), series)
 
 
 def _split(curves: pd.DataFrame, depth: int = 0) -> Iterator[Panel]:
@@ -61,7 +70,7 @@ def _panels(curves: list[tuple[list[str], list[Result]]]) -> list[Panel]:
 
 
 def _parts(dataset: Dataset, row: Result, several: bool, **changed: str) -> list[str]:
-    labels = row.curve.labels() | changed
+    labels = curve_labels(row.curve) | changed
     labels["dtype"] = row.dtype if row.reduce_op == "sum" else labels["dtype"]
     return [*labels.values(), *([dataset.name] if several else [])]
 

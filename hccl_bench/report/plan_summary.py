@@ -13,8 +13,9 @@ from hccl_bench.model.case import tier_title
 from hccl_bench.model.result import Result
 from hccl_bench.plan.limits import memory_needed
 from hccl_bench.plan.plan import Plan
-from hccl_bench.report.terminal import size_range, skipped_lines, tally
+from hccl_bench.report.terminal import skipped_lines, tally
 from hccl_bench.report.text import WIDTH, columns, paragraphs, wrap
+from hccl_bench.report.wording import size_span
 
 _MOST_LISTED = 8
 
@@ -76,7 +77,7 @@ def _listed(values: Iterable[str]) -> str:
 
 
 def _needs(plan: Plan, planned: list[Result], booking: Booking) -> list[str]:
-    sizes = size_range(min(row.size_bytes for row in planned), max(row.size_bytes for row in planned))
+    sizes = size_span(min(row.size_bytes for row in planned), max(row.size_bytes for row in planned))
     refining = ", and more for the sizes that --refine adds" if plan.options.refine else ""
     facts = {
         "Cases": f"{_listed(row.dtype for row in planned)}; buffers of {sizes}; {planned[0].timing} timing",
@@ -102,7 +103,7 @@ def rough_duration(seconds: float) -> str:
 
 def _database(booking: Booking) -> str:
     if not booking.database or not booking.database_rows:
-        return "no row will be filed"
+        return "no row will be added to the database"
     unknown = [word for word in ("DEVICE", "VERSION") if {word, f"v{word}"} & set(booking.database.parts)]
     detected = f" (the run detects {' and '.join(unknown)})" if unknown else ""
     return f"{plural(booking.database_rows, 'row')} go to {booking.database}{detected}"

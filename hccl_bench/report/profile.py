@@ -23,8 +23,8 @@ def profile_table(profile: Profile, with_database: bool) -> str:
             "message",
             "devices",
             "calls",
-            "mean us",
-            "db us" if with_database else "total ms",
+            "mean\n(us)",
+            "database\n(us)" if with_database else "total\n(ms)",
             "group",
         ]
         cells = [
@@ -40,11 +40,11 @@ def profile_table(profile: Profile, with_database: bool) -> str:
         ]
         blocks.append(columns(header, cells, "<<>>>>><"))
     if repeated := [entry for entry in plain if entry.calls > 1]:
-        header = ["operator", "dtype", "message", "median us", "longest us", "group"]
+        header = ["operator", "dtype", "message", "median\n(us)", "longest\n(us)", "group"]
         cells = [[*_named(e), format_number(e.median_us), format_number(e.longest_us), _group(e)] for e in repeated]
         blocks.append(["The typical call, and the longest one on any rank", *columns(header, cells, "<<>>><")])
     if shared := [entry for entry in plain if entry.wait_us is not None]:
-        header = ["operator", "dtype", "message", "transfer us", "waiting us", "last rank", "group"]
+        header = ["operator", "dtype", "message", "transfer\n(us)", "waiting\n(us)", "last rank", "group"]
         cells = [
             [
                 *_named(e),
@@ -56,10 +56,10 @@ def profile_table(profile: Profile, with_database: bool) -> str:
             for e in shared
         ]
         blocks.append(
-            ["Transfer, and waiting for the rank that arrives last, per call", *columns(header, cells, "<<>>>><")]
+            ["The time of one call: the transfer, and the wait for the last rank", *columns(header, cells, "<<>>>><")]
         )
     if fused := [entry for entry in profile.entries if entry.fused]:
-        header = ["calls", "mean us", "median us", "longest us", "total ms", "kernel"]
+        header = ["calls", "mean\n(us)", "median\n(us)", "longest\n(us)", "total\n(ms)", "kernel"]
         cells = [
             [e.calls, *map(format_number, (e.mean_us, e.median_us, e.longest_us, e.total_us / 1e3)), e.operator]
             for e in fused

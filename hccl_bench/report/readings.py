@@ -6,6 +6,7 @@ from hccl_bench.analysis.acceptance import Reading
 from hccl_bench.analysis.required_rows import Gap
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.report.language import tr
+from hccl_bench.report.titles import case_title
 
 _UNITS = {"min_busbw_gb_s": " GB/s", "min_algbw_gb_s": " GB/s", "max_time_us": " us", "min_of_nominal": "%"}
 
@@ -14,10 +15,10 @@ def pass_or_fail(passed: bool) -> str:
     return tr("PASS") if passed else tr("FAIL")
 
 
-def case_title(reading: Reading) -> str:
+def reading_title(reading: Reading) -> str:
     """A host's name says more than its ranks do."""
     case = reading.case
-    title = (replace(case, groups="one") if reading.host or not case.ranks else case).title()
+    title = case_title(replace(case, groups="one") if reading.host or not case.ranks else case)
     return tr("{case} on {host}", case=title, host=reading.host) if reading.host else title
 
 
@@ -41,7 +42,7 @@ def figures(reading: Reading) -> list[str]:
 
 def explanation(reading: Reading) -> str:
     value, interval, margin = figures(reading)
-    words = {"case": case_title(reading), "limit": limit_text(reading), "value": value}
+    words = {"case": reading_title(reading), "limit": limit_text(reading), "value": value}
     if reading.gap:
         return tr("{case} was not measured: {why}.", case=words["case"], why=_why(reading.gap))
     if reading.source and reading.outcome == "wrong":

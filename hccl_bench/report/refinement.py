@@ -15,5 +15,5 @@ def describe_refinement(outcome: Outcome) -> str:
     else:
         parts.append(f"the error left is about {error}")
     if outcome.budget_spent:
-        parts.append("--refine-points is spent")
+        parts.append("the limit of --refine-points is reached")
     return "; ".join(parts)

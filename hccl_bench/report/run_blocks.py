@@ -1,11 +1,12 @@
 """What several documents say about the runs behind them."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hccl_bench.report.document import Block, Code, Details, Facts, Paragraph
 from hccl_bench.report.language import tr
 from hccl_bench.report.overview import provenance
+from hccl_bench.report.wording import status_word
 from hccl_bench.store.run_folder import Dataset
 
 _MOST_UNFOLDED = 2
@@ -22,8 +23,20 @@ def cpu_notice(runs: Sequence[Dataset]) -> list[Block]:
 def run_facts(run: Dataset) -> Facts:
     facts = provenance(run)
     if run.info.get("settings") == {} and run.info.get("kind") != "database":
-        facts["settings"] = tr("all at their defaults")
-    return Facts(facts)
+        facts["settings"] = tr("All settings are at their defaults.")
+    return provenance_facts(facts)
+
+
+def provenance_facts(facts: Mapping[str, str]) -> Facts:
+    names = {
+        "command": tr("command"), "started": tr("started"), "tags": tr("tags"), "status": tr("status"),
+        "backend": tr("backend"), "device": tr("device"), "chip": tr("chip"), "timing": tr("timing"),
+        "grid": tr("grid"), "hosts": tr("hosts"), "launcher": tr("launcher"), "scheduling": tr("scheduling"),
+        "versions": tr("versions"), "settings": tr("settings"),
+    }  # fmt: skip
+    return Facts(
+        {names.get(name, name): status_word(text) if name == "status" else text for name, text in facts.items()}
+    )
 
 
 def hosts_and_versions(runs: Sequence[Dataset]) -> list[Block]:

@@ -1,15 +1,18 @@
 """A soak's summary, events and plot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import groupby
 
 from hccl_bench.analysis.soak import CaseHistory, case_histories
 from hccl_bench.base.units import format_number, format_size
-from hccl_bench.report.document import Block, Bullets, Details, Document, Facts, Heading, Paragraph, Plot, Table
-from hccl_bench.report.language import tr
+from hccl_bench.report.document import Block, Bullets, Details, Document, Heading, Paragraph, Plot, Table
+from hccl_bench.report.language import comma_list, prose, tr
 from hccl_bench.report.overview import provenance
+from hccl_bench.report.run_blocks import provenance_facts
+from hccl_bench.report.titles import case_title, curve_title
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.soak_log import SOAK_KIND, Event, SoakLog, read_soak
 from hccl_bench.timing.soak import STALL_FACTOR, STALL_SECONDS
@@ -32,8 +35,9 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts if count)
 
 
-def event_line(event: Event) -> str:
+def event_line(event: Event, titles: Mapping[str, str] | None = None) -> str:
     values = {"time": clock_time(event.at), **event.model_dump(include={"case", "hosts", "detail"})}
+    values["case"] = (titles or {}).get(event.case, event.case)
     values["ranks"] = tr("rank {n}", n=event.ranks) if event.ranks.isdecimal() else tr("ranks {n}", n=event.ranks)
     if event.kind == "fault":
         return tr("{time} fault: {detail}", **values)
@@ -68,12 +72,17 @@ def soak_document(dataset: Dataset, with_provenance: bool = True) -> Document:
     }
     seconds = log.periods[-1].seconds if log.periods else 0.0
     early = dataset.info.get("status") in ("interrupted", "running") or bool(dataset.info.get("error"))
-    blocks = [*_plot(log, cases), *_events(log, totals["wrong"] + totals["stalls"] + totals["faults"]), *_cases(cases)]
+    events = totals["wrong"] + totals["stalls"] + totals["faults"]
+    # The journal names curves and cases by their English titles.
+    titles = {row.title(): case_title(row) for row in dataset.rows}
+    titles |= {curve.title(): curve_title(curve) for curve in {row.curve for row in dataset.rows}}
+    cases = [replace(case, curve=titles.get(case.curve, case.curve)) for case in cases]
+    blocks = [*_plot(log, cases), *_events(log, events, titles), *_cases(cases)]
     if with_provenance:
-        blocks.append(Details(tr("How it was measured"), [Facts(provenance(dataset))]))
+        blocks.append(Details(tr("How it was measured"), [provenance_facts(provenance(dataset))]))
     bad, unsure = totals["wrong"] or totals["faults"], early or totals["stalls"] or not totals["calls"]
     return Document(
-        tr("Soak {name}", name=dataset.name),
+        tr("Soak test: {name}", name=dataset.name),
         blocks,
         _verdict(totals, seconds, early),
         "bad" if bad else "unsure" if unsure else "good",
@@ -92,7 +101,7 @@ def _verdict(totals: dict[str, int], seconds: float, early: bool) -> str:
     sentences.append(tr("Stalls: {stalls}. Crashes, hangs and errors: {faults}.", **values))
     if early:
         sentences.append(tr("The soak has not run its full time."))
-    return " ".join(sentences)
+    return prose(sentences)
 
 
 def _plot(log: SoakLog, cases: Sequence[CaseHistory]) -> list[Block]:
@@ -102,9 +111,9 @@ def _plot(log: SoakLog, cases: Sequence[CaseHistory]) -> list[Block]:
     names = {"wrong": tr("wrong result"), "stall": tr("stall"), "fault": tr("crash, hang or error")}
     legend = [(tr("the median of the cases"), _MEDIAN_COLOUR), (tr("one case"), _CASE_COLOUR)]
     if len(timed) == 1:
-        legend = [(f"{timed[0].curve}, {format_size(timed[0].size_bytes)}", _MEDIAN_COLOUR)]
+        legend = [(comma_list([timed[0].curve, format_size(timed[0].size_bytes)]), _MEDIAN_COLOUR)]
     legend += [(names[kind], colour) for kind, colour in _EVENT_COLOURS.items() if log.counts[kind]]
-    caption = tr("The median time of a call, by rank 0's clock. Throttling shows as a rise that stays.")
+    caption = tr("The plot shows the median time of a call, by rank 0's clock. Throttling shows as a lasting rise.")
     return [Plot(partial(_draw, log, timed), caption, legend)]
 
 
@@ -114,21 +123,22 @@ def _draw(log: SoakLog, cases: Sequence[CaseHistory]) -> str:
     return soak_svg(log, cases, _CASE_COLOUR, _MEDIAN_COLOUR, _EVENT_COLOURS)
 
 
-def _events(log: SoakLog, total: int) -> list[Block]:
+def _events(log: SoakLog, total: int, titles: Mapping[str, str]) -> list[Block]:
     if not log.events:
         return []
     by_kind = [[event for event in log.events if event.kind == kind] for kind in log.counts]
     first = sorted((event for events in by_kind for event in events[:_EVENTS_IN_VIEW]), key=lambda event: event.at)
-    blocks: list[Block] = [Heading(tr("Events"), 3), Bullets([event_line(event) for event in first])]
+    blocks: list[Block] = [Heading(tr("Events"), 3), Bullets([event_line(event, titles) for event in first])]
     if total > len(first):
         text = tr(
-            "These are the first of each kind, of {total} in all. The page and the journal list more.",
+            "There are {total} events in all, and these are the first of each kind. "
+            "The page and the journal list more.",
             total=f"{total:,}",
         )
         blocks.append(Paragraph(text, quiet=True))
     if len(log.events) > len(first):
         summary = tr("A longer list, of {count} events", count=len(log.events))
-        blocks.append(Details(summary, [Bullets([event_line(event) for event in log.events])]))
+        blocks.append(Details(summary, [Bullets([event_line(event, titles) for event in log.events])]))
     if log.counts["stall"]:
         text = tr(
             "A stall is a call, or a pause between two calls, that takes over {factor} times as long as usual, "
@@ -141,7 +151,7 @@ def _events(log: SoakLog, total: int) -> list[Block]:
 
 
 def _cases(cases: Sequence[CaseHistory]) -> list[Block]:
-    header = [tr("size"), tr("calls"), tr("wrong"), tr("stalls"), tr("slowest us"), tr("drift")]
+    header = [tr("size"), tr("calls"), tr("wrong results"), tr("stalls"), tr("slowest call (us)"), tr("drift")]
     blocks: list[Block] = []
     for curve, members in groupby(cases, key=lambda case: case.curve):
         own = list(members)

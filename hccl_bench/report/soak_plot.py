@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from statistics import median
 
-import matplotlib
 from matplotlib.dates import AutoDateLocator, DateFormatter, date2num
 from matplotlib.figure import Figure
 
 from hccl_bench.analysis.soak import CaseHistory
+from hccl_bench.report.drawing import inline_svg, styled
 from hccl_bench.report.language import tr
-from hccl_bench.report.plots import STYLE, inline_svg
 from hccl_bench.store.soak_log import SoakLog
 
 _MOST_LINES = 40
@@ -34,7 +33,7 @@ def soak_svg(
         for seconds, value in zip(*lines[-1], strict=True):
             together.setdefault(seconds, []).append(value)
     moments = sorted(together)
-    with matplotlib.rc_context(STYLE):
+    with styled():
         figure = Figure((9.6, 3.4), layout="constrained")
         marks, axes = figure.subplots(2, sharex=True, height_ratios=(1, 8))
         for times, values in lines[:: -(-len(lines) // _MOST_LINES)]:
@@ -42,11 +41,11 @@ def soak_svg(
         middle = [median(together[moment]) for moment in moments]
         axes.plot(clock(moments), middle, color=median_colour, linewidth=1.5, marker="o", markersize=2)
         axes.set_ylim(0, max(1.25 * max(middle), min(axes.get_ylim()[1], 3 * max(middle))))
-        axes.set_ylabel(tr("time over the case's time at the start") if len(cases) > 1 else tr("time (µs)"))
+        axes.set_ylabel(tr("ratio to the time at the start") if len(cases) > 1 else tr("time (µs)"))
         axes.set_xlim(clock([0, max(last.seconds * 1.01, 5)]))
         axes.xaxis.set_major_locator(AutoDateLocator(minticks=3, maxticks=9))
         axes.xaxis.set_major_formatter(DateFormatter("%H:%M:%S" if last.seconds < 12 * 3600 else "%m-%d %H:%M"))
-        axes.set_xlabel(tr("clock, from {date}", date=f"{began:%Y-%m-%d}"))
+        axes.set_xlabel(tr("time of day, starting on {date}", date=f"{began:%Y-%m-%d}"))
         for height, (kind, colour) in enumerate(event_colours.items()):
             marks.vlines(_marks(log, kind), -height - 0.9, -height, colors=colour, linewidth=1.5)
         marks.set_ylim(-len(event_colours), 0)

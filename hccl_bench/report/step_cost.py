@@ -7,6 +7,7 @@ from hccl_bench.inference.cost import Total
 from hccl_bench.inference.measured import MAX_VARIANTS, MeasuredStep
 from hccl_bench.report.document import Block, Document, Heading, Paragraph, Table
 from hccl_bench.report.language import tr
+from hccl_bench.report.wording import status_word
 
 
 def format_total(total: Total) -> str:
@@ -28,7 +29,7 @@ def measured_document(description: str, steps: Sequence[MeasuredStep]) -> Docume
             [", ".join(f"{name} {value}" for name, value in step.variant.items()), format_total(step.total)]
             for step in steps
         ]
-        blocks.append(Table([tr("measured with"), tr("step us")], rows, "<>"))
+        blocks.append(Table([tr("measured with"), tr("step (us)")], rows, "<>"))
         if len(steps) == MAX_VARIANTS:
             blocks.append(Paragraph(tr("At most {count} combinations are shown.", count=MAX_VARIANTS)))
         verdict = tr("Compute is not counted.")
@@ -43,12 +44,20 @@ def measured_document(description: str, steps: Sequence[MeasuredStep]) -> Docume
             str(line.row.num_devices),
             format_size(line.row.message_bytes),
             format_calls(line.calls_per_step),
-            line.row.status if line.time_us is None else format_number(line.time_us),
+            status_word(line.row.status) if line.time_us is None else format_number(line.time_us),
             format_number(line.step_us),
         ]
         for line in step.lines
     ]
-    header = [tr("purpose"), tr("collective"), tr("devices"), tr("message"), tr("calls"), tr("call us"), tr("step us")]
+    header = [
+        tr("purpose"),
+        tr("collective"),
+        tr("devices"),
+        tr("message"),
+        tr("calls"),
+        tr("call (us)"),
+        tr("step (us)"),
+    ]
     blocks.append(Table(header, rows, "<<>>>>>"))
     if noisy := sum(line.row.noisy for line in step.lines):
         blocks.append(Paragraph(tr("Times that were marked noisy: {count} of {all}.", count=noisy, all=len(rows))))

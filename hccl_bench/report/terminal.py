@@ -7,30 +7,24 @@ from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from hccl_bench.analysis.hints import Hint, hints
-from hccl_bench.analysis.winners import contests
-from hccl_bench.base.units import format_ranks, format_size, plural
+from hccl_bench.base.units import format_ranks, plural
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.model.case import CaseKey
 from hccl_bench.model.result import Result, by_curve, timed
-from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.report.curve_table import column_notes, measurement_columns
 from hccl_bench.report.document import Block, Document, Table
 from hccl_bench.report.document_formats import as_text
 from hccl_bench.report.fusion import fusion_blocks
 from hccl_bench.report.hints import hint_blocks, meaning_of_ok
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import labelled, tr
 from hccl_bench.report.text import WIDTH, columns, number_columns, paragraphs, wrap
+from hccl_bench.report.winners import winners
+from hccl_bench.report.wording import size_span, status_word
 
 _SPARE_COLUMNS = ("alg GB/s", "p90 us", "launch us", "bus GB/s", "size")  # left out, in this order, until a table fits
 _MOST_SKIPPED_CURVES = 8  # more than these are counted by their reason, and not listed
 _MOST_REASONS = 5
 _TITLE_WIDTH = 9
-
-
-def size_range(first: int, last: int) -> str:
-    if first == last:
-        return format_size(first)
-    return tr("{first} to {last}", first=format_size(first), last=format_size(last))
 
 
 def tally(rows: list[Result]) -> str:
@@ -50,8 +44,9 @@ def reasons(curve: list[Result]) -> Iterator[str]:
     ):
         first, *rest = alike
         if status not in ("ok", "planned"):
-            sizes = size_range(first.size_bytes, (rest or [first])[-1].size_bytes)
-            yield f"{sizes} {status.upper() if status == 'wrong' else status}: {first.reason}"
+            sizes = size_span(first.size_bytes, (rest or [first])[-1].size_bytes)
+            word = tr("WRONG") if status == "wrong" else status_word(status)
+            yield labelled(f"{sizes} {word}", first.reason)
 
 
 def _title(row: Result) -> str:
@@ -90,7 +85,7 @@ def skipped_lines(skipped: list[Result]) -> list[str]:
         kinds.setdefault(re.sub(r"\d[\d.]*[KMGT]?", "", row.reason), []).append(row.reason)
     commonest = sorted(kinds.values(), key=len, reverse=True)
     counted = [
-        (len(reasons), reasons[0] + (" (and the like)" if len(set(reasons)) > 1 else ""))
+        (len(reasons), reasons[0] + (" (and similar reasons)" if len(set(reasons)) > 1 else ""))
         for reasons in commonest[:_MOST_REASONS]
     ]
     if others := sum(map(len, commonest[_MOST_REASONS:])):
@@ -122,7 +117,7 @@ def curve_blocks(rows: list[Result]) -> list[list[str]]:
     for curve in curves:
         block = wrap(_title(curve[0]))
         if measurements := timed(curve):
-            block += _fitted(*measurement_columns(measurements))
+            block += _fitted(*measurement_columns(measurements, short_titles=True))
         blocks.append(block + [line for reason in reasons(curve) for line in wrap(reason, "  ")])
     if counted:
         blocks.append(skipped_lines([row for curve in skipped for row in curve]))
@@ -131,27 +126,7 @@ def curve_blocks(rows: list[Result]) -> list[list[str]]:
 
 
 def winner_blocks(rows: list[Result]) -> list[list[str]]:
-    """Which setting, and which algorithm, wins over which sizes."""
-    blocks = []
-    rows = [row for row in rows if row.collective in COLLECTIVES or not row.compute_us]  # fusing has its own summary
-    for axis in ("env", "algorithm"):
-        if len({getattr(row, axis) for row in rows}) < 2:
-            continue
-        for contest in contests(rows, axis):
-            if axis == "env":
-                block = wrap(tr("Fastest setting for {curve}", curve=contest.title))
-            else:
-                block = wrap(tr("Fastest algorithm for {curve}", curve=contest.title))
-            for stretch in contest.stretches:
-                lead = f"{stretch.lead:.2f}"
-                if stretch.clear:
-                    margin = tr("{lead}x the next", lead=lead)
-                else:
-                    margin = tr("{lead}x the next, within noise", lead=lead)
-                sizes = size_range(stretch.first_bytes, stretch.last_bytes)
-                block += wrap(f"{sizes}: {stretch.winner or tr('no further setting')} ({margin})", "  ")
-            blocks.append(block)
-    return blocks
+    return [wrap(heading) + [line for text in lines for line in wrap(text, "  ")] for heading, lines in winners(rows)]
 
 
 def tuning_advice(rows: list[Result]) -> list[str]:

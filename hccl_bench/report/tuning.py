@@ -11,8 +11,10 @@ from hccl_bench.model.case import CaseKey
 from hccl_bench.model.result import significant
 from hccl_bench.plan.env_axis import is_placeholder
 from hccl_bench.plan.tuning import Candidate, TuningPlan
-from hccl_bench.report.document import Block, Bullets, Check, Code, Details, Document, Facts, Heading, Paragraph, Table
-from hccl_bench.report.language import tr
+from hccl_bench.report.document import Block, Bullets, Check, Code, Details, Document, Heading, Paragraph, Table
+from hccl_bench.report.language import comma_list, prose, tr
+from hccl_bench.report.run_blocks import provenance_facts
+from hccl_bench.report.titles import curve_title
 
 
 def describe(candidate: Candidate) -> str:
@@ -54,13 +56,13 @@ def _confirmation_data(found: Confirmation) -> dict[str, Any]:
 
 
 def _title(key: CaseKey) -> str:
-    return f"{key.curve.title()}, {format_size(key.size_bytes)}"
+    return comma_list([curve_title(key.curve), format_size(key.size_bytes)])
 
 
 def plan_document(plan: TuningPlan) -> Document:
     cost = tr(
-        "Each of these gets fresh workers, which measure {cases} cases. "
-        "Confirming the best takes {fewest} to {most} further starts.",
+        "Each of these is tried with fresh workers, which measure {cases} cases. "
+        "To confirm the best one, the workers start {fewest} to {most} more times.",
         cases=f"{len(plan.step.cases):,}",
         fewest=2 * FEWEST_PAIRS,
         most=2 * MOST_PAIRS,
@@ -76,7 +78,7 @@ def unfinished_document(tuner: Tuner) -> Document:
 def tuning_document(plan: TuningPlan, tuner: Tuner, provenance: Mapping[str, str]) -> Document:
     blocks = _candidates(tuner)
     weighing = (
-        tr("A gain is the share of a step's communication time that is saved. Each case counts by its calls_per_step.")
+        tr("A gain is the share of a step's communication time that is saved. Each case is weighted by calls_per_step.")
         if plan.weighted
         else tr(
             "A gain is the share of the time that is saved when each case is sent once, so large sizes count most. "
@@ -86,7 +88,7 @@ def tuning_document(plan: TuningPlan, tuner: Tuner, provenance: Mapping[str, str
     blocks.append(Paragraph(weighing, quiet=True))
     if tuner.winner and tuner.winner.confirmation:
         blocks += _recommendation(recommended(plan, tuner), tuner.winner.confirmation)
-    blocks.append(Details(tr("How it was measured"), [Facts(provenance)]))
+    blocks.append(Details(tr("How it was measured"), [provenance_facts(provenance)]))
     checks = [
         Check(describe(entry.candidate), "failed" if entry.ruled_out else "passed", entry.ruled_out or _fate(entry))
         for entry in tuner.entries
@@ -104,7 +106,7 @@ def _candidates(tuner: Tuner) -> list[Block]:
         for entry in entries
     ]
     alarming = [index for index, entry in enumerate(entries) if entry.ruled_out]
-    blocks: list[Block] = [Table([tr("candidate"), tr("first gain"), tr("outcome")], rows, "<><", alarming)]
+    blocks: list[Block] = [Table([tr("candidate"), tr("gain in the first run"), tr("outcome")], rows, "<><", alarming)]
     if alarming:
         reasons = [f"{describe(entry.candidate)}: {entry.ruled_out}" for entry in entries if entry.ruled_out]
         blocks += [Heading(tr("Ruled out")), Bullets(reasons)]
@@ -137,7 +139,8 @@ def _recommendation(settings: Mapping[str, str], found: Confirmation) -> list[Bl
     if settings.get(EXPANSION_MODE) == "AIV":
         cautions.append(
             tr(
-                "The vendor supports AIV mode only for inference, and not with several communicators at work at once. "
+                "The vendor supports AIV mode only for inference, "
+                "and not when several communicators work at the same time. "
                 "It also takes vector cores from compute, which this measurement does not see."
             )
         )
@@ -161,6 +164,6 @@ def _verdict(tuner: Tuner) -> str:
         gain=f"{found.gain:.1%}",
     )
     if round(found.worst_change, 3) <= 0:
-        return f"{use} {tr('No case is slower.')}"
+        return prose([use, tr("No case is slower.")])
     loss = tr("Its worst loss is {loss}, in {case}.", loss=f"{found.worst_change:.1%}", case=_title(found.worst_case))
-    return f"{use} {loss}"
+    return prose([use, loss])
