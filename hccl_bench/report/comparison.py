@@ -64,9 +64,7 @@ def comparison_table(comparison: Comparison, threshold: float) -> str:
 def comparison_notes(comparison: Comparison) -> list[str]:
     notes = []
     if comparison.drift_unknown:
-        notes.append(
-            tr("the drift between runs is unknown; to measure it, give several runs for each side, joined by commas")
-        )
+        notes.append(tr("the drift between runs is unknown; give several runs for each side, joined by commas"))
     if comparison.timing_unknown:
         notes.append(tr("some database rows have an unknown timing mode; make sure that both sides used the same mode"))
     if comparison.failed_without_base == 1:

@@ -125,7 +125,7 @@
 "Each measurement ({shown:,} of {total:,})": "各项测量结果（共 {total:,} 项，列出 {shown:,} 项）"
 "Each of these is tried with fresh workers, which measure {cases} cases. To confirm the best one, the workers start {fewest} to {most} more times.":
   "每一项都用新启动的工作进程测量 {cases} 个用例。为确认最优项，工作进程还要再启动 {fewest} 至 {most} 次。"
-"the drift between runs is unknown; to measure it, give several runs for each side, joined by commas":
+"the drift between runs is unknown; give several runs for each side, joined by commas":
   "运行之间的漂移未知；如需测量，请为每一侧提供多次运行，用逗号连接"
 "Errors ({count})": "错误（{count}）"
 "Events": "事件"
