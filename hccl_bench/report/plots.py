@@ -112,5 +112,5 @@ def export_image(datasets: list[Dataset], kind: str) -> bytes:
             time.set_title(fitted(panel.title, 66, lines=2), loc="left", fontweight="bold")
             second.set_title(fitted(measured_on, 40), loc="right", color="#555555", fontsize=9)
             labels = [fitted(series.label, 60, lines=2) for series in panel.series]
-            time.legend(time.lines, labels, frameon=False, fontsize=8)
+            time.legend(time.lines, labels, framealpha=0.75, edgecolor="none", fontsize=8)
         return image(figure, kind)
