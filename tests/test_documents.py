@@ -10,6 +10,7 @@ from hccl_bench.cli.documents import require_known_formats, require_writable, wr
 from hccl_bench.report import document as blocks
 from hccl_bench.report import document_formats as formats
 from hccl_bench.report import language
+from hccl_bench.report.text import columns
 
 ODD = "<i>a|b</i> & *c* [d](e) `f` \x1b[31m"
 
@@ -61,3 +62,10 @@ def test_a_name_that_cannot_be_written_is_refused_early():
         require_writable([Path("file/a.html")])
     with pytest.raises(UserError, match="end the name with"):
         require_known_formats([Path("a.pdf")])
+
+
+@pytest.mark.parametrize("name", ["{a} [red]", "曲线", "a long name " * 9])
+def test_a_long_table_looks_like_a_short_one(name):
+    header, row = ["curve", "time (us)", "x"], [name, 1.5, "ok"]
+    top, *lines = columns(header, [row], "<><", "  ")
+    assert columns(header, [row] * 60, "<><", "  ") == [top, *lines * 60]

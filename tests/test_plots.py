@@ -56,3 +56,11 @@ def test_without_the_font_one_warning_names_it(monkeypatch, capsys):
         plots.export_image(chinese_runs(), "png")
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("warning: ") and "fonts-noto-cjk" in line
+
+
+def test_a_panel_does_not_depend_on_the_one_before_it():
+    (small,) = size_panels([open_dataset(write_run("small", noise=0.1, sizes="1K,4K"))])
+    (large,) = size_panels([open_dataset(write_run("large", noise=0.1, minbytes="1M", maxbytes="4G"))])
+    plots._canvas.cache_clear()
+    first, other, again = (plots.panel_svg(panel) for panel in (small, large, small))
+    assert first == again != other

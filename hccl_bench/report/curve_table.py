@@ -1,5 +1,7 @@
 """The table of one curve: a row for each size."""
 
+from operator import attrgetter
+
 from hccl_bench.analysis.fusion import hidden_is_unsure, rows_of
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.model.result import Measurement, Result
@@ -12,7 +14,8 @@ def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> 
     """The header and the cells. Columns that would be empty are left out. A terminal needs the short titles."""
 
     def numbers(column: str) -> list[str]:
-        return [format_number(getattr(row, column)) for row in rows]
+        values = list(map(attrgetter(column), rows))
+        return ["-"] if values.count(None) == len(values) else list(map(format_number, values))
 
     with_compute = rows[0].hidden is not None  # a bandwidth would mislead
     size_title = OPERATIONS[rows[0].collective].size_title

@@ -22,7 +22,7 @@ _STYLE: Any = {
     "font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "hccl-bench", "text.parse_math": False,
     "axes.spines.top": False, "axes.spines.right": False, "axes.grid": True, "grid.color": "#e4e4e4",
     "axes.axisbelow": True, "xtick.minor.visible": False, "ytick.minor.visible": False,
-    "font.sans-serif": ["DejaVu Sans"],
+    "font.sans-serif": ["DejaVu Sans"], "axes.titley": 1.0,
 }  # fmt: skip
 # Older matplotlib sees only the first face of Noto's collection, which is JP. It has the Chinese characters too.
 CHINESE_FONTS = (
@@ -80,6 +80,9 @@ def fit_margins(figure: Figure) -> None:
     width, height = figure.get_size_inches()
     left = _LABEL_INCHES + _DIGIT_INCHES * max([4, *map(len, ticks)])
     figure.subplots_adjust(left=left / width, right=1 - 0.35 / width, bottom=0.48 / height, top=1 - 0.2 / height)
+    # Placed by hand, since matplotlib would measure every tick again for each label.
+    axes.xaxis.set_label_coords((left + width - 0.35) / 2 / width, 0.27 / height, figure.transFigure)
+    axes.yaxis.set_label_coords(0.2 / width, (height + 0.28) / 2 / height, figure.transFigure)
 
 
 def _saved(figure: Figure, kind: str) -> tuple[bytes, bool]:

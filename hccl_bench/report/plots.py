@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size
 from hccl_bench.model.result import Result
 from hccl_bench.report.drawing import fit_margins, fitted, image, inline_svg, set_doubling_ticks, styled
-from hccl_bench.report.language import tr
+from hccl_bench.report.language import current, tr
 from hccl_bench.report.panels import Panel, size_panels
 from hccl_bench.store.run_folder import Dataset
 
@@ -80,13 +81,29 @@ def _draw_second(axes: Axes, panel: Panel, over_devices: bool) -> None:
     axes.set_ylabel(labels[column])
 
 
+@cache
+def _canvas(role: str, language: str) -> Figure:
+    """Making a figure and its ticks takes as long as drawing it, so a page's panels share one."""
+    figure = Figure((4.8, 2.9))
+    figure.add_subplot()
+    return figure
+
+
+def _emptied(axes: Axes) -> Axes:
+    for artist in (*axes.lines, *axes.patches):
+        artist.remove()
+    axes.relim()
+    axes.set_autoscale_on(True)
+    return axes
+
+
 def panel_svg(panel: Panel, over_devices: bool = False) -> str:
     """Two images, which a phone shows one under the other. The page adds the title and legend."""
     images = []
     with styled():
         for draw in (_draw_times, _draw_second):
-            figure = Figure((4.8, 2.9))
-            draw(figure.add_subplot(), panel, over_devices)
+            figure = _canvas(draw.__name__, current())
+            draw(_emptied(figure.axes[0]), panel, over_devices)
             fit_margins(figure)
             images.append(inline_svg(figure))
     return "".join(images)

@@ -8,6 +8,7 @@ from typing import Any
 from hccl_bench.base.errors import printable
 
 WIDTH = 80
+_MANY_ROWS = 50
 
 
 def wrap(text: str, indent: str = "", hang: str = "  ") -> list[str]:
@@ -30,12 +31,25 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[object]], align: str,
     from rich.table import Table
     from rich.text import Text
 
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    if len(cells) > _MANY_ROWS and (lines := _unwrapped([header, *cells], align, WIDTH - len(indent))):
+        return [indent + line for line in lines]
     table = Table(box=None, pad_edge=False)
     for title, side in zip(header, align, strict=True):
         table.add_column(Text(title), justify="left" if side == "<" else "right", no_wrap=side == ">", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    for row in cells:
+        table.add_row(*map(Text, row))
     return [indent + line for line in rendered(table, WIDTH - len(indent))]
+
+
+def _unwrapped(cells: Sequence[Sequence[str]], align: str, width: int) -> list[str] | None:
+    """The lines that rich would give, far sooner. None if a cell must wrap, or may have wide characters."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    text = "".join(map("".join, cells))
+    if sum(widths) + 2 * (len(widths) - 1) > width or not text.isascii() or "\n" in text:
+        return None
+    template = "  ".join(f"{{:{side}{each}}}" for side, each in zip(align, widths, strict=True))
+    return [template.format(*row).rstrip() for row in cells]
 
 
 def number_columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
