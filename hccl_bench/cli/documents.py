@@ -21,7 +21,7 @@ language_option = click.option(
     "--lang",
     type=click.Choice(LANGUAGES, case_sensitive=False),
     default="en",
-    help="The language of pages and Markdown files: English (the default) or Chinese.",
+    help="The language of HTML and Markdown files. The default is en.",
 )
 
 

@@ -69,7 +69,9 @@ def powers(low: float, high: float, base: int, most: int) -> list[float]:
 
 def set_doubling_ticks(axes: Axes, values: Sequence[int], most: int, as_text: Callable[[float], str]) -> None:
     """For an x axis that holds the base-2 logarithms of these sorted values."""
-    ticks = values if len(values) <= 7 else powers(values[0], values[-1], 2, most) or [values[0], values[-1]]
+    spread = np.log2(np.array(values, float))
+    crowded = len(values) > 7 or (np.diff(spread) < np.ptp(spread) / (1.25 * most)).any()
+    ticks = (powers(values[0], values[-1], 2, most) or [values[0], values[-1]]) if crowded else values
     axes.set_xticks(np.log2(np.array(ticks, float)), list(map(as_text, ticks)))
 
 
@@ -81,7 +83,7 @@ def fit_margins(figure: Figure) -> None:
     left = _LABEL_INCHES + _DIGIT_INCHES * max([4, *map(len, ticks)])
     figure.subplots_adjust(left=left / width, right=1 - 0.35 / width, bottom=0.48 / height, top=1 - 0.2 / height)
     # Placed by hand, since matplotlib would measure every tick again for each label.
-    axes.xaxis.set_label_coords((left + width - 0.35) / 2 / width, 0.27 / height, figure.transFigure)
+    axes.xaxis.set_label_coords((left + width - 0.35) / 2 / width, 0.23 / height, figure.transFigure)
     axes.yaxis.set_label_coords(0.2 / width, (height + 0.28) / 2 / height, figure.transFigure)
 
 
