@@ -1,10 +1,11 @@
 """From the times of pairs, to who is to blame."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median, median_high
 
 from hccl_bench.analysis.pairings import Link
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.model.result import Result
 
 _MOST_OF = 0.7  # of a rank's or host's links must be slow before it is blamed for them
@@ -34,6 +35,7 @@ class Diagnosis:
     size_bytes: int  # what each end of a link sent
     wrong: list[Result]  # exchanges that delivered wrong data
     left_out: list[int]  # stalling ranks, whose links were not measured
+    topology: Topology = field(default_factory=lambda: Topology(()))  # for the names of the tiers
 
 
 @dataclass(frozen=True)

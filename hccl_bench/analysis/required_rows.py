@@ -8,7 +8,7 @@ from hccl_bench.model.result import Result
 from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset
 
-_MATCHED_APART = ("collective", "num_devices", "topology_tier", "ranks", "timing", "groups")
+_MATCHED_APART = ("collective", "num_devices", "topology_tier", "tier_name", "ranks", "timing", "groups")
 _MUST_AGREE = [name for name in CURVE_FIELDS if name not in _MATCHED_APART]
 
 

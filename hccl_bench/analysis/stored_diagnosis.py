@@ -5,6 +5,7 @@ from typing import Any
 
 from hccl_bench.analysis.diagnosis import Diagnosis, Finding
 from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.model.result import result_from
 from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.run_folder import RUN_FILE, Dataset
@@ -41,6 +42,7 @@ def read_diagnosis(run: Dataset) -> Diagnosis | None:
             size_bytes=int(stored["size_bytes"]),
             wrong=[result_from(row) for row in stored["wrong"]],
             left_out=list(stored["left_out"]),
+            topology=run.topology or Topology(()),
         )
     except (LookupError, TypeError, ValueError, AttributeError):
         raise UserError(f"{run.path / RUN_FILE}: the diagnosis is damaged; restore the file from a copy") from None

@@ -9,7 +9,7 @@ import click
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.parsers import listed, parsed, whole
 from hccl_bench.cli.common import emit, emit_records, format_option, tell
-from hccl_bench.cli.documents import output_options, write_documents
+from hccl_bench.cli.documents import output_options, telling_warnings, write_documents
 from hccl_bench.cli.simulated_device import simulated_device_option
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ def model(
     if plot:
         from hccl_bench.report.layout_plot import layout_image
 
-        write_output(plot, layout_image(survey, plot.suffix.lower().removeprefix(".")))
+        with telling_warnings():
+            write_output(plot, layout_image(survey, plot.suffix.lower().removeprefix(".")))
         tell(f"wrote {plot}")
     if scenario:
         _write_scenario(survey, fused, scenario)

@@ -39,6 +39,10 @@ class Topology:
         name = self.tiers[tier].name if tier is not None and tier in self.tiers else ""
         return "" if name == f"tier_{tier}" else name
 
+    def tier_cell(self, tier: int) -> str:
+        """'1 (intra_node)', under a heading that says 'tier'."""
+        return f"{tier} ({name})" if (name := self.tier_name(tier)) else str(tier)
+
     def tier_title(self, tier: int) -> str:
         return tier_title(tier, self.tier_name(tier))
 

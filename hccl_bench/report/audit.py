@@ -1,6 +1,6 @@
 """What `db check` found."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,20 +8,21 @@ from hccl_bench.analysis.audit import Audit
 from hccl_bench.analysis.coverage import Uncovered
 from hccl_bench.base.errors import printable
 from hccl_bench.base.units import plural
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.model.result import Result
 from hccl_bench.report.text import columns, paragraphs, wrap
 
 _ERRORS_SHOWN = 30
 
 
-def _gap_cells(gaps: list[Result]) -> list[list[object]]:
+def _gap_cells(gaps: list[Result], tier_cell: Callable[[int | None], str]) -> list[list[object]]:
     groups: dict[tuple[int, int | None], list[Result]] = {}
     for row in gaps:
         groups.setdefault((row.num_devices, row.topology_tier), []).append(row)
     return [
         [
             devices,
-            tier,
+            tier_cell(tier),
             len(rows),
             ", ".join(dict.fromkeys([*(row.collective for row in rows), *(row.dtype for row in rows)])),
         ]
@@ -53,8 +54,10 @@ def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result], coverage
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value:.1f}%"
 
-    def tier(index: int | None) -> object:
-        return "any" if index is None else index
+    topology = audit.database.topology or Topology(())
+
+    def tier(index: int | None) -> str:
+        return "any" if index is None else topology.tier_cell(index)
 
     cells = [
         [c.table, c.num_devices, tier(c.topology_tier), c.sizes, percent(c.mean_percent), percent(c.worst_percent)]
@@ -78,7 +81,7 @@ def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result], coverage
         blocks.append(
             block
             + (
-                columns(["devices", "tier", "missing", "collectives and dtypes"], _gap_cells(gaps), ">>><", "  ")
+                columns(["devices", "tier", "missing", "collectives and dtypes"], _gap_cells(gaps, tier), ">>><", "  ")
                 if gaps
                 else []
             )

@@ -2,6 +2,7 @@
 
 from hccl_bench.analysis.audit import audit
 from hccl_bench.base.units import format_size
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.report.document import Block, Bullets, Details, Heading, Paragraph, Table
 from hccl_bench.report.language import comma_list, tr
@@ -13,10 +14,10 @@ def coverage_blocks(dataset: Dataset) -> list[Block]:
     sizes: dict[tuple[str, int, int | None], list[int]] = {}
     for row in dataset.rows:
         sizes.setdefault((row.collective, row.num_devices, row.topology_tier), []).append(row.message_bytes)
-    rows = []
+    rows, topology = [], dataset.topology or Topology(())
     for curve in found.curves:
         covered = sizes[curve.table, curve.num_devices, curve.topology_tier]
-        tier = tr("any") if curve.topology_tier is None else str(curve.topology_tier)
+        tier = tr("any") if curve.topology_tier is None else topology.tier_cell(curve.topology_tier)
         ends = map(format_size, (min(covered), max(covered)))
         errors = (
             "-" if percent is None else f"{percent:.1f}%" for percent in (curve.mean_percent, curve.worst_percent)

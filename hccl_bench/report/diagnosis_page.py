@@ -85,7 +85,11 @@ def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
     for link, tier in diagnosis.tiers.items():
         by_tier.setdefault(tier, []).append(diagnosis.bandwidths[link])
     tiers = [
-        [str(tier), f"{len(rates):,}", *map(format_number, (min(rates), median(rates), max(rates)))]
+        [
+            diagnosis.topology.tier_cell(tier),
+            f"{len(rates):,}",
+            *map(format_number, (min(rates), median(rates), max(rates))),
+        ]
         for tier, rates in sorted(by_tier.items())
     ]
     links = sorted(diagnosis.ratios, key=lambda link: -diagnosis.ratios[link])[:MAX_LISTED_LINKS]
@@ -95,7 +99,7 @@ def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
         [
             [
                 *(_end(locations[rank]) for rank in link),
-                str(diagnosis.tiers[link]),
+                diagnosis.topology.tier_cell(diagnosis.tiers[link]),
                 format_number(diagnosis.bandwidths[link]),
                 f"{diagnosis.ratios[link]:.2f}",
             ]

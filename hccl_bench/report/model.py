@@ -5,7 +5,7 @@ from typing import Any
 
 from hccl_bench.base.units import format_number, format_ranks, format_size
 from hccl_bench.hardware.devices import is_cpu_name
-from hccl_bench.hardware.topology import format_grid
+from hccl_bench.hardware.topology import Topology, format_grid
 from hccl_bench.inference.cost import Cost, Line, cheapest
 from hccl_bench.inference.survey import Survey
 from hccl_bench.model.result import significant
@@ -71,7 +71,10 @@ def model_document(survey: Survey) -> Document:
     single, priced = len(survey.costs) == 1, survey.database is not None
     if single:
         cost = survey.costs[0]
-        blocks: list[Block] = [Heading(f"{survey.name}: {_step_title(cost)}"), *_step_blocks(cost, priced)]
+        blocks: list[Block] = [
+            Heading(f"{survey.name}: {_step_title(cost)}"),
+            *_step_blocks(cost, priced, survey.topology),
+        ]
     else:
         blocks = list(_comparison_blocks(survey))
     misses = [line for cost in survey.costs for line in cost.misses]
@@ -99,7 +102,7 @@ def _step_title(cost: Cost) -> str:
     return f"{layout.title()} tokens={cost.step.tokens}"
 
 
-def _step_blocks(cost: Cost, priced: bool) -> Iterator[Block]:
+def _step_blocks(cost: Cost, priced: bool, topology: Topology) -> Iterator[Block]:
     if not cost.lines:
         return
     header = [tr("purpose"), tr("collective"), tr("dtype"), tr("group"), tr("tier"), tr("message"), tr("calls")]
@@ -109,13 +112,13 @@ def _step_blocks(cost: Cost, priced: bool) -> Iterator[Block]:
             line.message.collective,
             line.message.dtype,
             _group(line),
-            str(line.tier),
+            topology.tier_cell(line.tier),
             format_size(line.message.message_bytes),
             str(line.message.calls_per_step),
         ]
         for line in cost.lines
     ]
-    yield Table(header, rows, "<<<<>>>")
+    yield Table(header, rows, "<<<<<>>")
     if not priced:
         return
     methods = {"exact": tr("exact row"), "miss": tr("not found")}
@@ -186,7 +189,7 @@ def _comparison_blocks(survey: Survey) -> Iterator[Block]:
         sums = (sum(line.message.message_bytes * line.message.calls_per_step for line in cost.lines) for cost in costs)
         yield from _layout_tables(costs, list(map(format_size, sums)))
     for cost in costs if len(costs) <= _STEPS_IN_DETAIL else ():
-        yield Details(_step_title(cost), list(_step_blocks(cost, survey.database is not None)))
+        yield Details(_step_title(cost), list(_step_blocks(cost, survey.database is not None, survey.topology)))
 
 
 def _svg(survey: Survey) -> str:

@@ -56,6 +56,7 @@ class Examination:
             bandwidths=self._bandwidths,
             size_bytes=self.template.size_bytes,
             wrong=self._wrong,
+            topology=self.loop.plan.topology,
             left_out=sorted(stalling) if paired != self.template.ranks else [],
         )
 

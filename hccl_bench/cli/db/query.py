@@ -70,12 +70,12 @@ def query(
         and any(p.num_devices == n for p in database.tables[name].points)
     ):
         raise UserError(f"{name} on {n} devices has rows at several tiers; pass --tier")
-    tier_title = (database.topology or Topology(())).tier_title
-    where = "" if at is None else f" at {tier_title(at)}"
+    topology = database.topology or Topology(())
+    where = "" if at is None else f" at {topology.tier_title(at)}"
     if device_name:
         where += f", where msmodeling asks on {device_name}"
     if others := sorted(tiers_with_rows(database, name, n)):
-        where += f"; there are rows at {', '.join(map(tier_title, others))}"
+        where += f"; there are rows at {', '.join(map(topology.tier_title, others))}"
     records: list[dict[str, Any]] = []
     for message_bytes in wanted:
         answer = curve.look_up(message_bytes, bracket_linear) if curve else None
@@ -88,7 +88,7 @@ def query(
         cells = [
             [
                 format_size(r["message_bytes"]),
-                "-" if at is None else tier_title(at).removeprefix("tier "),
+                "-" if at is None else topology.tier_cell(at),
                 format_number(r["time_us"]),
                 r["how"],
             ]
