@@ -1,6 +1,7 @@
 PYTHON ?= python3
 # Where pip's default index offers only torch's CUDA build, set this to PyTorch's CPU index.
 TORCH_INDEX ?=
+PIP_FLAGS ?=
 BIN = .venv/bin
 # For test-npu: the version of torch and torch-npu, and the environment that gets them.
 TORCH ?= 2.7.1
@@ -26,8 +27,8 @@ lint: .venv/installed
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) -c constraints.txt torch
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q $(PIP_FLAGS) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) -c constraints.txt torch
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e '.[dev]'
 	touch $@
 
 $(NPU_ENV)/installed: setup.cfg

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support import network, rig
+from tests.support import network, preloading, rig
 from tests.support.product import processes_here, wait_until
 
 
@@ -12,22 +12,39 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "npu: runs the real torch-npu over the emulator")
+    config.addinivalue_line("markers", "cold_start: its workers import torch themselves, as they do for a user")
+    os.environ["PYTHONPATH"] = str(preloading.FOLDER)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many processes would compile the product anew
 
 
 def pytest_itemcollected(item):
-    if "npu" in item.fixturenames:
+    if "preloaded_npu" in item.fixturenames:
         item.add_marker("npu")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def preloaded_gloo():
+    with preloading.preloading("gloo", [], {}) as variable:
+        os.environ.update(variable)
+        yield
+
+
 @pytest.fixture(scope="session")
-def npu(request):
-    """The environment in which a process has the real torch-npu and emulated devices. Add settings with `|`."""
+def preloaded_npu(request):
     try:
-        return rig.environment()
+        environment = rig.environment()
     except rig.Unavailable as reason:
         if request.config.getoption("--require-rig"):
             raise
         pytest.skip(str(reason))
+    with preloading.preloading("hccl", ["torch_npu"], environment) as variable:
+        yield environment | variable
+
+
+@pytest.fixture
+def npu(request, preloaded_npu):
+    """The environment in which a process has the real torch-npu and emulated devices. Add settings with `|`."""
+    return rig.environment() if request.node.get_closest_marker("cold_start") else preloaded_npu
 
 
 @pytest.fixture
@@ -38,9 +55,11 @@ def ascend_950(npu):
 
 
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def own_folder(request, tmp_path, monkeypatch):
     """Each test has a folder and an environment of its own."""
     monkeypatch.chdir(tmp_path)
+    if request.node.get_closest_marker("cold_start"):
+        monkeypatch.delenv("PRELOADED_GLOO")
     for name in os.environ:
         if name.startswith(("HCCL_", "ASCEND_", "CANN_EMU_", "SLURM_", "MASTER_")) or name in ("RANK", "WORLD_SIZE"):
             monkeypatch.delenv(name)

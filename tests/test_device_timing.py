@@ -32,6 +32,7 @@ def assert_times_are_read_after_a_synchronisation():
         }
 
 
+@pytest.mark.cold_start
 def test_a_plain_run_reads_and_files_the_true_time(npu):
     env = npu | {"CANN_EMU_TRACE": "trace"}
     bench(f"run allreduce,allgather,sendrecv --sizes 1K,1M --devices 2 {DEVICE} --out run", env=env)

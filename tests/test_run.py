@@ -15,6 +15,7 @@ from tests.support.product import ONCE, bench, column, fault, finish, journal_ha
 pytestmark = pytest.mark.usefixtures("no_process_left")
 
 
+@pytest.mark.cold_start
 def test_the_default_run_leaves_a_table_a_run_folder_and_a_database():
     done = bench("run -e 64K", env={"HCCL_BUFFSIZE": "64", "HCCL_TOKEN": "hush", "OTHER": "private"})
     assert max(map(len, done.out.splitlines())) <= 80 and "16 cases: 16 ok" in done.out

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, count
+from itertools import accumulate, compress, count
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ KERNEL_BATCH_BYTES = 64 << 30  # of all its calls: a large call is many tasks, a
 KERNEL_ROUNDS = 6
 KERNEL_WARMUP = 5
 _KERNEL_CALLS = ((1 << 20, 10), (64 << 20, 4), (1 << 62, 2))  # up to this size, this many calls a round
+_LONGEST_PROFILER_GATE = 2.0  # seconds
 _PROFILER_SLOWDOWN = 3  # of launching, while the profiler records the host too
 
 
@@ -113,12 +114,7 @@ class Sampler:
         self.in_progress = sets
         fence = fence_count([self.plan.workload(case_set[0]) for case_set in sets])
         self.ranks.ask(groups, "starting the profiler", "start_profile", folder=str(folder), fence=fence)
-        for trial in trials:
-            warmup = min(KERNEL_WARMUP, trial.calls) if options.warmup_iters is None else options.warmup_iters
-            gating = self._gating(trial)
-            gate_seconds = 0 if gating.problem else _PROFILER_SLOWDOWN * gating.gate_seconds(trial.calls)
-            bursts = [warmup] + [trial.calls] * (options.rounds or KERNEL_ROUNDS)
-            self._ask(trial, "profile", bursts=bursts, gate_seconds=gate_seconds)
+        counting = [self._profile(trial) for trial in trials]
         self.in_progress = sets
         answers = self.ranks.ask(groups, "parsing the profile", "stop_profile")
         for index, trial in enumerate(trials):
@@ -133,12 +129,28 @@ class Sampler:
                 reason = f"without a gate its kernel's time would include the wait for late ranks, and {ungated}"
                 self.finish([unmeasured(row, "skipped", reason) for row in trial.case_set])
                 continue
-            for bursts_by_rank in list(zip(*times.values(), strict=True))[1:]:
+            for bursts_by_rank in compress(zip(*times.values(), strict=True), counting[index]):
                 trial.rounds.append(
                     Round(dict(zip(times, bursts_by_rank, strict=True)), trial.calls, 0, launches[index])
                 )
                 self.listener.sampled(trial.case_set, trial.rounds[-1])
             self.finish(trial.results())
+
+    def _profile(self, trial: Trial) -> list[bool]:
+        """Takes the case's bursts, and says which of them count. One that missed its gate is taken again."""
+        options, gating = self.plan.options, self._gating(trial)
+        warmup = min(KERNEL_WARMUP, trial.calls) if options.warmup_iters is None else options.warmup_iters
+        seconds = _PROFILER_SLOWDOWN * gating.gate_seconds(trial.calls)
+        self._ask(trial, "profile", calls=warmup, gate_seconds=0)
+        counts = [False]
+        while sum(counts) < (options.rounds or KERNEL_ROUNDS):
+            in_time = self._ask(trial, "profile", calls=trial.calls, gate_seconds=0 if gating.problem else seconds)
+            counts.append(bool(gating.problem) or all(in_time.values()))
+            if not counts[-1]:
+                seconds *= 2
+                if seconds > _LONGEST_PROFILER_GATE:
+                    gating.problem = "the host cannot queue a round in time under the profiler"
+        return counts
 
     def _unprofiled_launch(self, trial: Trial) -> float | None:
         """The host's time for a call, which the profiler would lengthen."""

@@ -92,8 +92,8 @@ class Commands:
     def start_profile(self, folder: str, fence: int) -> None:
         self._window = ProfilerWindow(self.member, Path(folder, f"rank{self._rank}"), fence)
 
-    def profile(self, case: int, bursts: list[int], gate_seconds: float) -> None:
-        self._window.record(case, self._prepared[case].workload, bursts, gate_seconds)
+    def profile(self, case: int, calls: int, gate_seconds: float) -> bool:
+        return self._window.record(case, self._prepared[case].workload, calls, gate_seconds)
 
     def stop_profile(self) -> list[list[list[float]] | str]:
         return self._window.finish()

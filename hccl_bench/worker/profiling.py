@@ -57,17 +57,21 @@ class ProfilerWindow:
         self._profiler = member.backend.profiler(folder)
         self._profiler.start()
 
-    def record(self, case: int, workload: Workload, bursts: list[int], gate_seconds: float) -> None:
-        member = self._member
-        for count in bursts:
-            calls = member.rotation(workload, count)
-            member.phase += 1
-            if gate_seconds:  # a kernel's duration includes its wait for a rank whose host launches later
-                member.gate.close(gate_seconds)
-            dist.all_reduce(self._fence, group=member.membership.group)
-            post_all(calls)
-            member.backend.synchronize()
-            self._bursts.append(kernel_matching.Burst(case, kernel_matching.signature(workload), count))
+    def record(self, case: int, workload: Workload, count: int, gate_seconds: float) -> bool:
+        """One burst. Returns whether the host had queued all of it before it began."""
+        member, backend = self._member, self._member.backend
+        calls = member.rotation(workload, count)
+        member.phase += 1
+        closed = backend.mark_host()
+        if gate_seconds:  # a kernel's duration includes its wait for a rank whose host launches later
+            member.gate.close(gate_seconds)
+        dist.all_reduce(self._fence, group=member.membership.group)
+        start = backend.mark()
+        post_all(calls)
+        issued = backend.mark_host()
+        backend.synchronize()
+        self._bursts.append(kernel_matching.Burst(case, kernel_matching.signature(workload), count))
+        return backend.between(closed, issued) <= backend.between(closed, start)
 
     def finish(self) -> list[list[list[float]] | str]:
         """For each case in turn, its bursts' durations or why they are unknown. The group must still exist."""

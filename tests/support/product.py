@@ -24,7 +24,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public 
 
 
 def fault(spec):
-    return {"PYTHONPATH": str(SUPPORT / "faults"), "FAULT": spec}
+    return {"PYTHONPATH": f"{SUPPORT / 'faults'}{os.pathsep}{SUPPORT / 'preloaded'}", "FAULT": spec}
 
 
 def command_for(arguments):

@@ -3,14 +3,20 @@
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 
+from hand_over import hand_over
+
+
+def replace_in(module):
+    import profiler_double
+
+    module.profile = profiler_double.profile
+    module.tensorboard_trace_handler = profiler_double.tensorboard_trace_handler
+
 
 class Replacing(SourceFileLoader):
     def exec_module(self, module):
         super().exec_module(module)
-        import profiler_double
-
-        module.profile = profiler_double.profile
-        module.tensorboard_trace_handler = profiler_double.tensorboard_trace_handler
+        replace_in(module)
 
 
 class Finder:
@@ -23,4 +29,8 @@ class Finder:
         return spec
 
 
-sys.meta_path.insert(0, Finder)
+hand_over()
+if "torch_npu.profiler" in sys.modules:
+    replace_in(sys.modules["torch_npu.profiler"])
+else:
+    sys.meta_path.insert(0, Finder)

@@ -14,6 +14,8 @@ from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
+from hand_over import hand_over
+
 SLEEPS = {"stuck": 600, "pause": 1, "late": 0.01}
 
 
@@ -82,6 +84,7 @@ def install(kind, victim, nbytes):
             setattr(dist, name, wrap(getattr(dist, name)))
 
 
+hand_over()
 if "FAULT" in os.environ and "hccl_bench.worker.main" in sys.orig_argv:
     name, _, value = os.environ.get("FAULT_WHEN", "").partition("=")
     for spec in os.environ["FAULT"].split(",") if not name or os.environ.get(name) == value else ():

@@ -1,0 +1,3 @@
+from hand_over import hand_over
+
+hand_over()
