@@ -1,0 +1,130 @@
+"""The guides: their commands give the verdicts that they show, and the Chinese pages have the same commands."""
+
+import re
+import shutil
+from dataclasses import dataclass, field
+
+import pytest
+
+from tests.support.guides import blocks, paste
+from tests.support.product import ROOT, fault
+
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+CHINESE = ROOT / "docs/zh/guides"
+PAIRS = [(ROOT / "README.md", ROOT / "README_zh.md"), *((page, CHINESE / page.name) for page in GUIDES)]
+
+
+def late_by(ms):
+    """Delays every call of rank 1. A busy machine alone can add 10 ms."""
+    return fault(",".join(["late:1:0"] * (ms // 10)))
+
+
+@dataclass(frozen=True)
+class Step:
+    """The next block that has this text ends with this code. Its real and its shown output both match the patterns."""
+
+    text: str
+    says: tuple[str, ...] = ()
+    code: int = 0
+    env: dict[str, str] = field(default_factory=dict)
+    writes: str = ""
+
+
+ON_THE_CPU = {
+    "database": [
+        Step("--dry-run", (r"\d+ planned", "Duration")),
+        Step("results/practice", ("filed 40 rows", "40 ok")),
+        Step("db check", ("allreduce +2 +1", r"\b0 errors")),
+        Step("db query", ("32K .* exact", "100K .* interpolated", "1G .* miss"), code=1),
+    ],
+    "acceptance": [
+        Step("cat > cluster.yaml"),
+        Step("accept cluster.yaml", (r"^PASS +\d", r"^FAIL +\d", r"^FAIL\..* 1 of 2"), 1, writes="acceptance.html"),
+        Step("--from", (r"^PASS\..* 2 of 2",), writes="limits.yaml"),
+    ],
+    "slow-rank": [Step("--devices 3", (r"[Rr]ank 1 .*\blate\b",), code=1, env=late_by(60))],
+    "nightly": [
+        Step("cat > nightly.yaml"),
+        # The good nights are delayed too, so that the machine's load hardly makes them drift.
+        Step("for night", ("^Inconclusive",), env=late_by(20), writes="history.html"),
+        Step("sh nightly.sh", ("^slower", "^Regression"), code=1, env=late_by(300), writes="junit.xml"),
+    ],
+    "tuning": [
+        Step("cat > step.yaml"),
+        Step("--dry-run", ("HCCL_OP_EXPANSION_MODE=AIV",)),
+        Step(
+            "own.env",
+            ("[Kk]eep the defaults", "^unset HCCL_BUFFSIZE"),
+            env=late_by(100) | {"FAULT_WHEN": "HCCL_BUFFSIZE=400"},
+        ),
+    ],
+    "model-cost": [
+        Step("mkdir", ("^attention +allreduce .* 64K +36",), writes="step.yaml"),
+        Step("run step.yaml", (r"\d us .*step|step.*\d us", "ok")),
+        Step("--scenario lacking.yaml", ("allreduce of 128K", "more than"), code=1, writes="lacking.yaml"),
+        Step("run lacking.yaml", (r"^the step +\d", "exact")),
+    ],
+    "python": [
+        Step("hccl_bench.run", ("^0 +allreduce +4096 .* ok", "^5 +allgather +1048576 .* ok")),
+        Step("pivot_table", ("monday", r"^1048576 +[\d.]+ +[\d.]+")),
+        Step("samples=True", (r"^allreduce +0 +\d", r"^ +1 +\d")),
+    ],
+}
+ON_THE_EMULATOR = {
+    "first-run": [
+        Step("run allreduce", ("ATLAS_800_A2_313T_64G", "ceiling", "8 cases: 8 ok")),
+        Step("report", writes="first.html"),
+    ],
+    "from-hccl-test": [
+        Step("--install-shims", ("11 programs",), writes="bin/all_reduce_test"),
+        Step("--out results/ours", (r"^8192 .* success", r"^8388608 .* success"), writes="results/ours/results.csv"),
+    ],
+}
+
+
+def follow(name, steps, folder, env):
+    remaining = blocks(ROOT / f"docs/guides/{name}.md")
+    for step in steps:
+        while step.text not in (block := remaining.pop(0)).code:
+            assert block.language == "console", f"no step runs this block:\n{block.code}"
+        done = paste(block, env | step.env)
+        assert done.returncode == step.code and "Traceback" not in done.stdout, block.code + done.stdout
+        for pattern in step.says:
+            assert re.search(pattern, done.stdout, re.MULTILINE), done.stdout
+            assert re.search(pattern, block.shown, re.MULTILINE), f"the page shows other output:\n{done.stdout}"
+        assert (folder / step.writes).exists()
+    assert [block.code for block in remaining if block.language != "console"] == []
+
+
+@pytest.mark.parametrize("name", ON_THE_CPU)
+def test_a_guide_gives_the_verdicts_that_it_shows(name, tmp_path):
+    follow(name, ON_THE_CPU[name], tmp_path, {})
+
+
+@pytest.mark.parametrize("name", ON_THE_EMULATOR)
+def test_a_guide_for_npus_works_on_the_emulator(name, tmp_path, npu):
+    if name == "from-hccl-test" and not shutil.which("mpirun"):
+        pytest.skip("needs mpirun")
+    follow(name, ON_THE_EMULATOR[name], tmp_path, npu)
+
+
+def test_every_guide_is_followed_translated_and_listed():
+    assert sorted(ON_THE_CPU | ON_THE_EMULATOR) == sorted(page.stem for page in GUIDES)
+    assert sorted(page.name for page in CHINESE.iterdir()) == [page.name for page in GUIDES]
+    for readme, pages in zip(PAIRS[0], zip(*PAIRS[1:], strict=True), strict=True):
+        assert [page for page in pages if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
+
+
+@pytest.mark.parametrize(("english", "chinese"), PAIRS, ids=[page.stem for page, _ in PAIRS])
+def test_both_languages_have_the_same_blocks_and_sections(english, chinese):
+    def outline(page):
+        return re.findall(r"^```.*?^```|^#+ ", page.read_text(), re.MULTILINE | re.DOTALL)
+
+    assert outline(english) == outline(chinese)
+    assert all(block.shown != "" for block in blocks(english))
+
+
+@pytest.mark.parametrize("page", [page for pair in PAIRS[1:] for page in pair], ids=lambda p: str(p.relative_to(ROOT)))
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\(([^)]+)\)", page.read_text())
+    assert links and [link for link in links if not (page.parent / link).is_file()] == []
