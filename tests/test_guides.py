@@ -46,8 +46,8 @@ ON_THE_CPU = {
     "nightly": [
         Step("cat > nightly.yaml"),
         # The good nights are delayed too, so that the machine's load hardly makes them drift.
-        Step("for night", ("^Inconclusive",), env=late_by(20), writes="history.html"),
-        Step("sh nightly.sh", ("^slower", "^Regression"), code=1, env=late_by(300), writes="junit.xml"),
+        Step("for night", ("^Inconclusive",), env=late_by(30), writes="history.html"),
+        Step("sh nightly.sh", ("^slower", "^Regression"), code=1, env=late_by(400), writes="junit.xml"),
     ],
     "tuning": [
         Step("cat > step.yaml"),
@@ -60,7 +60,7 @@ ON_THE_CPU = {
     ],
     "model-cost": [
         Step("mkdir", ("^attention +allreduce .* 64K +36",), writes="step.yaml"),
-        Step("run step.yaml", (r"\d us .*step|step.*\d us", "ok")),
+        Step("run step.yaml", (r"takes \d+ us a step",)),
         Step("--scenario lacking.yaml", ("allreduce of 128K", "more than"), code=1, writes="lacking.yaml"),
         Step("run lacking.yaml", (r"^the step +\d", "exact")),
     ],
