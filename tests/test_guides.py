@@ -61,7 +61,7 @@ ON_THE_CPU = {
     "model-cost": [
         Step("mkdir", ("^attention +allreduce .* 64K +36",), writes="step.yaml"),
         Step("run step.yaml", (r"takes \d+ us a step",)),
-        Step("--scenario lacking.yaml", ("allreduce of 128K", "more than"), code=1, writes="lacking.yaml"),
+        Step("--scenario lacking.yaml", ("allreduce of 128K", "is unknown"), code=1, writes="lacking.yaml"),
         Step("run lacking.yaml", (r"^the step +\d", "exact")),
     ],
     "python": [
