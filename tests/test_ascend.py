@@ -71,6 +71,7 @@ def test_a_profiler_that_swallows_its_error_fails_the_cases(a3):
     assert "the profiler wrote no kernels" in results()[0]["reason"]
 
 
+@pytest.mark.cold_start  # torch-npu reads CANN's version at import
 def test_a_sweep_over_settings_names_the_winners(a3):
     env = a3 | {"HCCL_BUFFSIZE": "1", "CANN_EMU_SPEED_WHEN": "HCCL_OP_EXPANSION_MODE=AIV:0.25:0.1"}
     env["CANN_EMU_VERSION"] = "\udcff\udcfe"  # what torch-npu finds when CANN's install files are not mounted
@@ -114,6 +115,7 @@ def test_zero_copy_reaches_hccl(a3):
     assert memory_of_calls("HcclAllGather") == {"zero_copy"}
 
 
+@pytest.mark.cold_start  # torch-npu reads CANN's version at import
 def test_the_950_names_itself_moves_fp8_as_it_is_and_has_its_modes(ascend_950):
     sweep = "allgather -d fp8 --sizes 1K,4M --devices 2 --memory plain,symmetric --accelerator default,aiv_only"
     env = ascend_950 | {"CANN_EMU_VERSION": "9.2.0", "CANN_EMU_TRACE": "trace"}

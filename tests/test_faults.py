@@ -36,6 +36,7 @@ def info():
     ("kind", "words"),
     [("kill", "was killed by SIGKILL"), ("stop", "stopped responding"), ("stuck", "is stuck"), ("raise", "injected")],
 )
+@pytest.mark.cold_start
 def test_a_bad_rank_is_named_and_finished_rows_are_kept(kind, words):
     process = start(f"{SWEEP} --timeout 3", env=fault(f"{kind}:1:2048"))
     wait_until(journal_has('"ok"'))
@@ -75,6 +76,7 @@ def test_a_crash_in_teardown_costs_nothing():
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 3), (signal.SIGKILL, -9)])
+@pytest.mark.cold_start
 def test_signals_leave_no_rank_and_lose_no_finished_case(number, code):
     process = start(ENDLESS)
     wait_until(journal_has('"ok"'))

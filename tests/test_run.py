@@ -137,6 +137,7 @@ def test_nothing_measured_is_not_success():
     assert column(results(), "status") == ["skipped"]
 
 
+@pytest.mark.cold_start
 def test_two_runs_at_once_listen_on_loopback_and_share_a_database():
     runs = [start(f"run allreduce --devices {n} --sizes 1K -n 20 --rounds 100 --out run{n}") for n in (2, 3)]
     wait_until(journal_has("round", "run2"))

@@ -238,4 +238,6 @@ def _differences(base: list[Dataset], new: list[Dataset]) -> dict[str, tuple[str
 
     old, fresh = described(base), described(new)
     pairs = {name: (old.get(name, "unset"), fresh.get(name, "unset")) for name in sorted(old.keys() | fresh.keys())}
+    if any(run.info.get("kind") == "import" for run in base + new):  # a log does not say what was set
+        pairs = {name: pair for name, pair in pairs.items() if "unset" not in pair}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

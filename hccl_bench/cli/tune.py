@@ -81,7 +81,7 @@ def _print_plan(request: "Request", output_format: str) -> int:
 
     if planned := plan_without_ranks(request):
         plan, assumption = planned
-        tell(f"dry run, {assumption}")
+        tell(f"dry run, assuming {assumption}")
         for note in plan.step.notes:
             tell(f"warning: {note}")
         _print(plan_document(plan), output_format)

@@ -93,6 +93,8 @@ class Step:
     def check(self, now: float) -> None:
         waited = now - self.progress_at
         if self.errors and waited > _ERROR_GRACE_SECONDS:
+            if all(self.error_kinds):  # a refusal of the call, after which torch-npu can leave another rank waiting
+                self.result()
             raise RankFault(self._first_error())
         quiet = _SILENT_BEATS * beat_seconds(self.timeout, len(self.hosts))
         if waited <= self.timeout and now - min(self.heard.values(), default=now) <= self.timeout + quiet:

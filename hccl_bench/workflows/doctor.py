@@ -112,7 +112,7 @@ def _find_backend(checklist: Checklist, wanted: str) -> tuple[str, Facts]:
                 memory = f"{format_size(facts['memory'])} of {format_size(facts['total_memory'])} free"
                 checklist.say("ok", "devices", f"{facts['device_count']} x {facts['chip']}, {memory}")
                 return backend, facts
-            checklist.say("FAIL", backend, facts["problem"])
+            checklist.say("FAIL", backend, f"{facts['problem']}. The checks below therefore run on the CPU")
         elif wanted == "auto" and BACKENDS[backend].ascend:
             checklist.say("note", "hccl", "no NPU and no torch-npu here, so CANN and the driver are not checked")
     return CPU_BACKEND, _survey(CPU_BACKEND)

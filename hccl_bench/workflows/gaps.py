@@ -55,7 +55,10 @@ def _matrix(database: Database) -> list[Result]:
     request = resolve_request(_MATRIX, {"backend": backend, "timing": "isolated", "dry_run": True})
     inventory, _ = assumed_inventory(request.options, database.device)
     plan = make_plan(request, inventory, replace(topology, device=None))
-    return [row for row in plan.rows if COLLECTIVES[row.collective].simulator_op]
+    # The simulator ignores the dtype, and a further one would only disturb its interpolation.
+    filed = {point.dtype for table in database.tables.values() for point in table.points}
+    dtypes = {row.dtype for row in plan.rows if DTYPES[row.dtype].database_name in filed} or {"bf16"}
+    return [row for row in plan.rows if COLLECTIVES[row.collective].simulator_op and row.dtype in dtypes]
 
 
 def _lacking(database: Database, matrix: list[Result]) -> list[Result]:

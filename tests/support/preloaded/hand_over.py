@@ -1,6 +1,6 @@
 """Lets a worker skip its import of torch, which would otherwise be most of the suite's time.
 
-The process that the product starts hands its arguments, environment and open files to a server that has done the import.
+The process that the product starts hands its arguments, environment and files to a server that has done the import.
 The server forks the real worker, which ends when this process ends, and this process ends as that worker does.
 Tests that examine the processes themselves are marked `cold_start`, and go without this.
 """
