@@ -44,7 +44,9 @@ def main() -> None:
         seconds[tool] = median(each for each, _ in results)
         spread[tool] = median((max(times) - min(times)) / median(times) for times in cases)
         print(f"{tool.__name__}: {seconds[tool]:.1f} s, spread {spread[tool]:.0%}")
-    state("times faster", seconds[collector] / seconds[ours], at_least=8)
+    ratios = sorted(theirs / own for (theirs, _), (own, _) in zip(runs[collector], runs[ours], strict=True))
+    print(f"times faster, turn by turn: {ratios[0]:.1f} to {ratios[-1]:.1f}")
+    state("times faster", seconds[collector] / seconds[ours], at_least=9)
     state("spread over the collector's", spread[ours] / max(spread[collector], 1e-9), at_most=0.67)
 
 

@@ -8,6 +8,7 @@ import tempfile
 from common import PRODUCT, state, timed
 
 from tests.support import rig
+from tests.support.preloading import FOLDER, preloading
 
 SETTING = {"HCCL_OP_EXPANSION_MODE": "AIV"}  # the one that the vendor documents for a single A3
 TUNE = [*PRODUCT, "tune", "allreduce", "--devices", "2", "--sizes", "4K,256K", "--format", "json"]
@@ -23,7 +24,10 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--repeats", type=int, default=10)
 repeats = parser.parse_args().repeats
 os.environ |= rig.environment() | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_DEVICES": "2"}
-found = [answer["settings"] == SETTING for answer in answers(f"HCCL_OP_EXPANSION_MODE=AIV:0.9:{1 / 0.9}", repeats)]
-state("share of runs that find a planted gain of 10%", sum(found) / repeats, at_least=0.9)
-kept = [answer["keep_defaults"] for answer in answers("", repeats)]
-state("share of runs that keep the defaults when there is no gain", sum(kept) / repeats, at_least=0.9)
+os.environ["PYTHONPATH"] += f"{os.pathsep}{FOLDER}"
+with preloading("hccl", ["torch_npu"], {}) as variable:  # this counts and does not time, so workers may start sooner
+    os.environ |= variable
+    found = [answer["settings"] == SETTING for answer in answers(f"HCCL_OP_EXPANSION_MODE=AIV:0.9:{1 / 0.9}", repeats)]
+    state("share of runs that find a planted gain of 10%", sum(found) / repeats, at_least=0.9)
+    kept = [answer["keep_defaults"] for answer in answers("", repeats)]
+    state("share of runs that keep the defaults when there is no gain", sum(kept) / repeats, at_least=0.9)

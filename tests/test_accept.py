@@ -219,7 +219,7 @@ def test_local_ranks_between_the_required_ones_are_examined_too(measuring):
 
 def test_an_unknown_nominal_bandwidth_is_refused_before_measuring(measuring):
     with pytest.raises(UserError, match="--config"):
-        measuring(requirements(f"{CASE}, min_of_nominal: 50%"), "aa", inventory=A3)
+        measuring(requirements(f"{CASE}, min_of_nominal: 50%"), "aa", inventory=replace(A3, chip="Ascend310B1"))
     assert not Path("run").exists()
 
 

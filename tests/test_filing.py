@@ -43,7 +43,7 @@ def durations():
 def test_a_truer_curve_replaces_a_worse_one_and_never_the_reverse():
     sweep("a", 90, "pipelined", "1K,2K")
     before = TABLE.read_text()
-    assert "less true timing" in sweep("b", 12, "device") and durations() == ["12.0"]
+    assert "less accurate timing" in sweep("b", 12, "device") and durations() == ["12.0"]
     assert [path.read_text() for path in FOLDER.glob(f"{TABLE.name}.*.bak")] == [before]
     sweep("c", 10, "kernel")
     assert "1 left out" in sweep("d", 12, "device") and "1 left out" in sweep("e", 90, "pipelined")

@@ -47,7 +47,7 @@ ON_THE_CPU = {
         Step("cat > nightly.yaml"),
         # The good nights are delayed too, so that the machine's load hardly makes them drift.
         Step("for night", ("^Inconclusive",), env=late_by(30), writes="history.html"),
-        Step("sh nightly.sh", ("^slower", "^Regression"), code=1, env=late_by(400), writes="junit.xml"),
+        Step("sh nightly.sh", (r" slower +\+", "^Regression"), code=1, env=late_by(400), writes="junit.xml"),
     ],
     "tuning": [
         Step("cat > step.yaml"),
@@ -62,7 +62,7 @@ ON_THE_CPU = {
         Step("mkdir", ("^attention +allreduce .* 64K +36",), writes="step.yaml"),
         Step("run step.yaml", (r"takes \d+ us a step",)),
         Step("--scenario lacking.yaml", ("allreduce of 128K", "is unknown"), code=1, writes="lacking.yaml"),
-        Step("run lacking.yaml", (r"^the step +\d", "exact")),
+        Step("run lacking.yaml", (r"^the whole step +\d", "exact")),
     ],
     "python": [
         Step("hccl_bench.run", ("^0 +allreduce +4096 .* ok", "^5 +allgather +1048576 .* ok")),

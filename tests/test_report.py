@@ -108,7 +108,10 @@ def test_a_databases_page_has_its_coverage_and_error_and_no_bands():
     bench("db add a")
     (curve,) = json.loads(bench("db check results/db --format json").out)["curves"]
     text = bench("report results/db --format markdown").out
-    assert f"| allreduce | 2 | 1 | 4 | 1K | 1M | {curve['mean_percent']}% | {curve['worst_percent']}% |" in text
+    assert (
+        f"| allreduce | 2 | 1 (intra_host) | 4 | 1K | 1M | {curve['mean_percent']}% | {curve['worst_percent']}% |"
+        in text
+    )
     assert "also reads allgather, reducescatter, alltoallv" in text and "| curve | peak bus bandwidth (GB/s) |" in text
     database, run = (bench(f"report {name} --format html").out for name in ("results/db", "a"))
     assert ("bands" in database, "Coverage" in database, "bands" in run, "Coverage" in run) == (

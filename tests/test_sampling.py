@@ -11,8 +11,8 @@ import pytest
 from hccl_bench.analysis.lookup import LookupTable
 from hccl_bench.analysis.refine import Refiner
 from hccl_bench.measure.loop import Loop, case_sets
-from hccl_bench.measure.trial import ENOUGH_ROUNDS
 from hccl_bench.timing.estimate import estimate
+from hccl_bench.timing.modes import ENOUGH_ROUNDS
 from tests.support.made_up import ClockedRanks, Deaf, measure, plan_for
 from tests.support.product import SHARED, needs_shared
 

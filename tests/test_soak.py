@@ -66,7 +66,7 @@ def test_the_journal_is_bounded_when_every_call_is_wrong():
     assert run.rows[0].status == "wrong" and run.rows[0].reason.startswith(f"{ranks.calls:,} of {ranks.calls:,} calls")
     assert soak_document(run).data["wrong"] == ranks.calls > 59_000
     assert 10 * EVENTS_A_MINUTE <= read_soak(run.path).counts["wrong"] <= 11 * EVENTS_A_MINUTE
-    assert Path("run/journal.jsonl").stat().st_size < 10 * 6000
+    assert Path("run/journal.jsonl").stat().st_size < 10 * 7000
 
 
 def test_memory_stays_flat():

@@ -1,5 +1,7 @@
 """Closed streams, an early Ctrl-C, and what starting must not import."""
 
+import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -39,7 +41,8 @@ def test_ctrl_c_during_an_import_is_quiet(module):
         "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\n"
         "except KeyboardInterrupt as error:\n    raise ImportError from error\n"
     )
-    assert bench("run --dry-run", code=130).err.strip() == ""
+    in_foreground = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores Ctrl-C
+    assert bench("run --dry-run", code=130, preexec_fn=in_foreground).err.strip() == ""
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from hccl_bench.cli.common import emit
 from hccl_bench.cli.messages import Messages
-from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Measurement, Result
 from hccl_bench.plan.plan import Plan
@@ -19,8 +18,6 @@ class HcclTestTable(Messages):
 
     def started(self, plan: Plan, cases: Sequence[Case]) -> None:
         planned, options = self._planned, self._planned.plan.options
-        if runs_on_cpu(planned.plan.backend):  # so that a saved table can never pass for an NPU's
-            emit(f"backend {planned.plan.backend} on the CPU\n")
         emit(
             f"the minbytes is {planned.first_value}, maxbytes is {planned.last_value}, "
             f"iters is {options.iters}, warmup_iters is {options.warmup_iters}\n{_HEADER}"

@@ -9,7 +9,7 @@ from hccl_bench.hardware.expectations import usable_gb_s
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.measure.loop import case_sets
 from hccl_bench.measure.sampling import KERNEL_ROUNDS, kernel_batch_length
-from hccl_bench.measure.trial import ENOUGH_ROUNDS, FEWEST_ROUNDS, FIXED_ROUNDS, MOST_ROUNDS, CaseSet
+from hccl_bench.measure.trial import FEWEST_ROUNDS, FIXED_ROUNDS, MOST_ROUNDS, CaseSet
 from hccl_bench.model.case import Case, CaseKey
 from hccl_bench.operations.registry import OPERATIONS, operation_of
 from hccl_bench.plan.hccl_modes import worker_settings
@@ -28,7 +28,7 @@ class Speeds:
 
 # The CPU's are those of gloo over loopback. The accelerator's are guesses from published figures.
 CPU = Speeds(start_seconds=3, group_seconds=0.05, latency_seconds=3e-4, bus_gb_s=0.7, rounds=30)
-ACCELERATOR = Speeds(start_seconds=8, group_seconds=1, latency_seconds=5e-5, bus_gb_s=20, rounds=ENOUGH_ROUNDS)
+ACCELERATOR = Speeds(start_seconds=8, group_seconds=1, latency_seconds=5e-5, bus_gb_s=20, rounds=6)
 SHARE_OF_NOMINAL = 0.6  # what large messages reach
 CHECK_GB_S = 0.6  # the host fills and compares the buffers
 COMMAND_SECONDS = 1e-3  # from the lead to the ranks and back
@@ -136,6 +136,6 @@ class DurationModel:
     def _adaptive_rounds(self, within_budget: float) -> int:
         options = self._plan.options
         # An interval narrows with the square root of the rounds.
-        precise = max(self._speeds.rounds * min(_USUAL_PRECISION / options.precision, 100) ** 2, ENOUGH_ROUNDS)
+        precise = max(self._speeds.rounds * min(_USUAL_PRECISION / options.precision, 100) ** 2, limits.enough_rounds)
         fewest = min(max(10 * within_budget, 3), FEWEST_ROUNDS)
         return round(min(max(within_budget, fewest), precise, MOST_ROUNDS))

@@ -15,7 +15,6 @@ from hccl_bench.timing.modes import TIMINGS, RoundLimits, TimingMode
 from hccl_bench.timing.rounds import Round
 
 FIXED_ROUNDS = 7  # when only -n is given
-ENOUGH_ROUNDS = 9  # before an interval is believed
 FEWEST_ROUNDS = 5  # when the budget is spent; 3, when it is spent ten times over
 MOST_ROUNDS = 200
 _CLOCK_STEP = 1e-9
@@ -81,7 +80,7 @@ class Trial:
         if self.spent >= 10 * self.budget and count >= 3:
             return True
         precise = (estimate(_samples(row, self.rounds)).error * 100 <= self.options.precision for row in self.case_set)
-        return count >= ENOUGH_ROUNDS and all(precise)
+        return count >= self.limits.enough_rounds and all(precise)
 
     def results(self) -> list[Measurement]:
         lone = estimate(_samples(self.case_set[0], self.lone_rounds)).value if self.lone_rounds else None

@@ -8,6 +8,8 @@ from hccl_bench.model.case import NOT_TREES, Case
 from hccl_bench.model.result import Result
 from hccl_bench.operations.registry import operation_of
 
+ENOUGH_ROUNDS = 9  # before an interval is believed
+
 
 @dataclass(frozen=True)
 class RoundLimits:
@@ -17,13 +19,15 @@ class RoundLimits:
     budget_seconds: float
     least_calls: int
     most_calls: int = 1000
+    enough_rounds: int = ENOUGH_ROUNDS
 
 
 _CPU_LIMITS = RoundLimits(round_seconds=0.003, budget_seconds=0.06, least_calls=1)
 # A round's first call waits for the host to launch it; more calls thin that out.
 _QUEUED_LIMITS = RoundLimits(round_seconds=0.02, budget_seconds=1.0, least_calls=4)
-# Behind a gate there is no such wait, so short rounds are as true as long ones.
-_GATED_LIMITS = RoundLimits(round_seconds=0.001, budget_seconds=1.0, least_calls=2, most_calls=40)
+# Behind a gate there is no such wait, so short rounds are as true as long ones. Nor can the host disturb a round,
+# so six are enough: the fewest for which order statistics give a 95% interval.
+_GATED_LIMITS = RoundLimits(round_seconds=0.001, budget_seconds=1.0, least_calls=2, most_calls=40, enough_rounds=6)
 
 # From a case, its chip's family and its settings, to why a mode cannot time it, or ''.
 Obstacle = Callable[[Case, str, Mapping[str, str]], str]
