@@ -131,11 +131,12 @@ class DurationModel:
             return replace(step, rounds=options.rounds or FIXED_ROUNDS)
         budget = options.time_budget or limits.budget_seconds
         # The budget counts only the timed calls, and the lead sees whole rounds.
-        return replace(step, rounds=self._adaptive_rounds(budget / timed), budget=budget * each_round / timed)
+        rounds = self._adaptive_rounds(budget / timed, limits.enough_rounds)
+        return replace(step, rounds=rounds, budget=budget * each_round / timed)
 
-    def _adaptive_rounds(self, within_budget: float) -> int:
+    def _adaptive_rounds(self, within_budget: float, enough: int) -> int:
         options = self._plan.options
         # An interval narrows with the square root of the rounds.
-        precise = max(self._speeds.rounds * min(_USUAL_PRECISION / options.precision, 100) ** 2, limits.enough_rounds)
+        precise = max(self._speeds.rounds * min(_USUAL_PRECISION / options.precision, 100) ** 2, enough)
         fewest = min(max(10 * within_budget, 3), FEWEST_ROUNDS)
         return round(min(max(within_budget, fewest), precise, MOST_ROUNDS))
