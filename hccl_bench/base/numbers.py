@@ -58,6 +58,8 @@ class NumberFormat:
 def _value(cell: str, mark: str, whole: bool) -> float | None:
     if len(cell) < 30 and cell.isascii() and cell.isdigit():
         return int(cell)
+    if not whole and mark == "." and len(cell) < 30 and cell.isascii() and cell.replace(".", "", 1).isdigit():
+        return float(cell)
     if len(cell) > _LONGEST or not (match := _PATTERNS[mark].fullmatch(cell)):
         return None
     plain = cell.replace(match["thousands"] or " ", "").replace(mark, ".")

@@ -135,6 +135,11 @@ def result_from(data: Mapping[str, Any]) -> Result:
         for name, value in data.items()
         if name in _KNOWN_COLUMNS
     }
+    return result_of(values)
+
+
+def result_of(values: dict[str, Any]) -> Result:
+    """From fields that have their right types."""
     if values.get("time_us") is None:
         return Result(**values)
     if values.get("algbw_gb_s") is None:

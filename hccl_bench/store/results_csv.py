@@ -9,7 +9,7 @@ from typing import Any
 from hccl_bench.base.csv_table import Line, format_csv, read_table
 from hccl_bench.base.errors import UserError, unknown
 from hccl_bench.model.case import NOT_TREES
-from hccl_bench.model.result import COLUMNS, STATUSES, Result, column_values, result_from
+from hccl_bench.model.result import COLUMNS, STATUSES, Result, column_values, result_of
 from hccl_bench.operations.collective import Collective
 from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.operations.registry import find_operation
@@ -56,12 +56,21 @@ def read_results(path: Path) -> list[Result]:
     sheet = read_table(path, _COLUMNS, _REQUIRED)
     if not sheet.lines:
         raise UserError(f"{path}:{sheet.header_line + 1}: no rows under the header")
-    return [_row(line) for line in sheet.lines]
+    # Most cells repeat one above them, so each column remembers what it has read.
+    columns: list[tuple[str, int, dict[str, Any]]] = [(name, place, {}) for name, place in sheet.places.items()]
+    results = []
+    for line in sheet.lines:
+        line.check_width()
+        values = {
+            name: seen[cell] if cell in seen else seen.setdefault(cell, _READERS[name](line, name))
+            for name, place, seen in columns
+            if (cell := line.cells[place])
+        }
+        results.append(_result(line, values))
+    return results
 
 
-def _row(line: Line) -> Result:
-    line.check_width()
-    values = {name: _READERS[name](line, name) for name, place in line.sheet.places.items() if line.cells[place]}
+def _result(line: Line, values: dict[str, Any]) -> Result:
     values |= {name: values[name].lower() for name in _LOWER_CASE if name in values}
     for name, usual in (("algorithm", NOT_TREES), ("skew", ("even",))):  # other values may be names of files
         if values.get(name, "").lower() in usual:
@@ -83,4 +92,4 @@ def _row(line: Line) -> Result:
     if "message_bytes" not in values:
         size, n = values["size_bytes"], values["num_devices"]
         values["message_bytes"] = collective.message_bytes(size, n) if isinstance(collective, Collective) else size
-    return result_from(values)
+    return result_of(values)
