@@ -46,8 +46,8 @@ ON_THE_CPU = {
     "nightly": [
         Step("cat > nightly.yaml"),
         # The good nights are delayed too, so that the machine's load hardly makes them drift.
-        Step("for night", ("^Inconclusive",), env=late_by(30), writes="history.html"),
-        Step("sh nightly.sh", (r" slower +\+", "^Regression"), code=1, env=late_by(400), writes="junit.xml"),
+        Step("for night", ("^Inconclusive",), env=late_by(50), writes="history.html"),
+        Step("sh nightly.sh", (r" slower +\+", "^Regression"), code=1, env=late_by(600), writes="junit.xml"),
     ],
     "tuning": [
         Step("cat > step.yaml"),

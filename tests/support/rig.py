@@ -123,7 +123,7 @@ def wheel_has(name):
 def with_profiler(npu):
     """That environment with the double of the profiler, which `--timing kernel` needs."""
     return npu | {
-        "PYTHONPATH": f"{DOUBLE}{os.pathsep}{npu['PYTHONPATH']}",
+        "PYTHONPATH": os.pathsep.join([str(DOUBLE), npu["PYTHONPATH"], str(DOUBLE.with_name("preloaded"))]),
         "PATH": f"{DOUBLE / 'bin'}{os.pathsep}{os.environ['PATH']}",
     }
 
