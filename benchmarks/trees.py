@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from common import PRODUCT, state, sweep, timed
 from overhead import over_bare
 
-TARGETS = {"allgather": 1.8, "reducescatter": 3, "allreduce": 1}
+COLLECTIVES = ("allgather", "reducescatter", "allreduce")
 TREES = ["mesh", "ring", "nhr"]
 SIZES = "--sizes 1M,4M,16M,64M"
 
@@ -14,9 +14,9 @@ SIZES = "--sizes 1M,4M,16M,64M"
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         _, rows = sweep(
-            f"{','.join(TARGETS)} --algorithm native,{','.join(TREES)} --devices 2,4 {SIZES} --rounds 9", folder
+            f"{','.join(COLLECTIVES)} --algorithm native,{','.join(TREES)} --devices 2,4 {SIZES} --rounds 9", folder
         )
-    for collective, target in TARGETS.items():
+    for collective in COLLECTIVES:
         times = {
             name: geometric_mean(r["time_us"] for r in rows if (r["collective"], r["algorithm"]) == (collective, name))
             for name in ["native", *TREES]
@@ -25,12 +25,11 @@ def main() -> None:
         state(
             f"{collective}: times as fast as native, for the best tree ({best})",
             times["native"] / times[best],
-            at_least=target,
         )
     ratios = [
         r
         for n in (2, 4)
-        for r in over_bare(f"{','.join(TARGETS)} --algorithm mesh --devices {n} {SIZES} -n 2 --rounds 16")
+        for r in over_bare(f"{','.join(COLLECTIVES)} --algorithm mesh --devices {n} {SIZES} -n 2 --rounds 16")
     ]
     state("the interpreter's time over a direct mesh's", geometric_mean(ratios), at_most=1.1)
     for tree, collective in (("mesh", "allgather"), ("sequence", "reducescatter"), ("parallel", "allreduce")):

@@ -132,6 +132,7 @@ def test_the_950_names_itself_moves_fp8_as_it_is_and_has_its_modes(ascend_950):
     assert found == {(False, "plain"), (True, "plain"), (False, "symmetric")}
 
 
+@pytest.mark.cold_start  # some wheels warn only at import
 def test_trees_run_under_a_launcher_and_the_tier_comes_from_the_physical_devices(a3):
     ranks = by_hand(
         f"run allreduce,allgather --algorithm native,parallel,ring --sizes 1000 {ONCE} --timeout 60 --out run",

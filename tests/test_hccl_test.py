@@ -55,7 +55,7 @@ def test_shims_run_under_mpirun():
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert len(lines) == 3 and re.fullmatch(ROW + "NULL", lines[2])
     Path("bin/scatter_test").write_bytes(b"\x7fELF")
-    assert "is not a shim" in refused("hccl-test --install-shims bin")
+    assert "was not written by --install-shims" in refused("hccl-test --install-shims bin")
 
 
 @pytest.mark.parametrize("flag", ["-z 1", "-m 1", "-s 1", "-t 1", "-a aiv_only"])
