@@ -13,6 +13,7 @@ from hccl_bench.hardware import host
 from hccl_bench.measure import duration
 from hccl_bench.measure.duration import DurationModel
 from hccl_bench.measure.forecast import Forecast
+from hccl_bench.measure.gating import gate_seconds
 from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.scenario import resolve_request
@@ -146,13 +147,13 @@ class SimulatedRanks(ClockedRanks, Deaf):
             )
         return answers
 
-    def tell(self, method, case):
-        method(case, self.now - self.heard)
+    def tell(self, method, case, *more):
+        method(case, self.now - self.heard, *more)
         self.heard = self.now
         self.readings.append((self.now, self.forecast.seconds_left()))
 
     def sampled(self, case_set, taken):
-        self.tell(self.forecast.sampled, case_set[0])
+        self.tell(self.forecast.sampled, case_set[0], taken.elapsed)
 
     def finished(self, results):
         self.tell(self.forecast.finished, results[0])
@@ -173,13 +174,28 @@ def test_the_time_left_corrects_itself(slowness, iters):
     assert run.readings[-1][1] == pytest.approx(0, abs=1e-6)
 
 
+def test_a_gated_round_is_expected_to_last_as_long_as_its_gate():
+    plan = plan_for("allreduce", A3, sizes="1K", iters="30", no_db=True)
+    _, case = DurationModel(plan, None).steps(plan.cases)
+    assert case.rounds.seconds == pytest.approx(gate_seconds(30, duration.LAUNCH_SECONDS), rel=0.2)
+
+
+def test_a_case_that_outlasts_its_usual_rounds_has_time_left_until_its_budget_ends():
+    plan = plan_for("allreduce", A3, sizes="1K", time_budget="1", no_db=True)
+    forecast, left = Forecast(DurationModel(plan, None), plan.cases), []
+    for _ in range(100):
+        forecast.sampled(plan.cases[0], 0.01, 0.01)
+        left.append(forecast.seconds_left())
+    assert left[19] == pytest.approx(0.2) and left[69] == pytest.approx(0.3) and left[99] == pytest.approx(0, abs=1e-9)
+
+
 def test_a_profiled_batch_is_over_at_its_first_news_and_lost_cases_cost_nothing():
     plan = plan_for("allreduce", A3, timing="kernel", no_db=True, minbytes="1K", maxbytes="96K", stepbytes="1K")
     model = DurationModel(plan, None)
     forecast, batch = Forecast(model, plan.cases), model.seconds() / 2
-    forecast.sampled(plan.cases[0], 3 * batch)
+    forecast.sampled(plan.cases[0], 3 * batch, 0)
     for case in plan.cases[:48]:
-        forecast.sampled(case, 1e-6)
+        forecast.sampled(case, 1e-6, 0)
         forecast.finished(case, 1e-6)
     assert forecast.seconds_left() == pytest.approx(3 * batch, rel=0.01)
     for case in plan.cases[48:]:

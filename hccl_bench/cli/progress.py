@@ -15,6 +15,7 @@ from hccl_bench.measure.forecast import Forecast
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Measurement, Result
 from hccl_bench.plan.plan import Plan
+from hccl_bench.timing.rounds import Round
 
 _REDRAW_SECONDS = 0.25
 _LINE_SECONDS = 5.0
@@ -91,8 +92,8 @@ class MessagesAndProgress(Messages):
         self._forecast.drop(old[0])
         self._forecast.add(new)
 
-    def sampled(self, case: Case) -> None:
-        self._forecast.sampled(case, self._lap())
+    def sampled(self, case: Case, taken: Round) -> None:
+        self._forecast.sampled(case, self._lap(), taken.elapsed)
         self._progress.at(case)
 
     def finished(self, results: Sequence[Result]) -> None:

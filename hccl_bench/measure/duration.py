@@ -2,19 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from hccl_bench.hardware.expectations import usable_gb_s
 from hccl_bench.hardware.traits import BACKENDS
-from hccl_bench.measure.loop import case_sets
+from hccl_bench.measure.gating import gate_seconds
+from hccl_bench.measure.loop import case_sets, sessions
 from hccl_bench.measure.sampling import KERNEL_ROUNDS, kernel_batch_length
 from hccl_bench.measure.trial import FEWEST_ROUNDS, FIXED_ROUNDS, MOST_ROUNDS, CaseSet
 from hccl_bench.model.case import Case, CaseKey
 from hccl_bench.operations.registry import OPERATIONS, operation_of
 from hccl_bench.plan.hccl_modes import worker_settings
 from hccl_bench.plan.plan import Plan
-from hccl_bench.timing.modes import TIMINGS
+from hccl_bench.timing.modes import TIMINGS, TimingMode
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,37 @@ class Speeds:
     group_seconds: float  # to build a communicator and its links
     latency_seconds: float  # of a small call
     bus_gb_s: float  # where the topology has no figure
-    rounds: int  # until the interval is within 5%
 
 
 # The CPU's are those of gloo over loopback. The accelerator's are guesses from published figures.
-CPU = Speeds(start_seconds=3, group_seconds=0.05, latency_seconds=3e-4, bus_gb_s=0.7, rounds=30)
-ACCELERATOR = Speeds(start_seconds=8, group_seconds=1, latency_seconds=5e-5, bus_gb_s=20, rounds=6)
+CPU = Speeds(start_seconds=3, group_seconds=0.05, latency_seconds=3e-4, bus_gb_s=0.7)
+ACCELERATOR = Speeds(start_seconds=8, group_seconds=1, latency_seconds=2e-5, bus_gb_s=20)
 SHARE_OF_NOMINAL = 0.6  # what large messages reach
 CHECK_GB_S = 0.6  # the host fills and compares the buffers
 COMMAND_SECONDS = 1e-3  # from the lead to the ranks and back
-GATE_SECONDS_PER_CALL = 3e-4  # a gate outlasts the host's launches
+LAUNCH_SECONDS = 2e-4  # in which Python and torch-npu issue one call
+_LAUNCH_THREADS = 2  # Python's, and that of torch-npu's task queue
 PARSE_SECONDS = 30  # of one profiler window
 _USUAL_PRECISION = 5.0
+_UNGATED_ROUNDS = 30  # until that precision is reached, where the host's noise is in every round
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """The rounds of one case."""
+
+    seconds: float  # of each, as the lead sees it
+    timed: float  # the part of that which counts towards the budget
+    usual: float  # how many, unless the budget ends them
+    budget: float | None = None  # None if their number is fixed
+
+    def count(self, timed: float, taken: int = 0) -> int:
+        if self.budget is None:
+            return round(self.usual)
+        within_budget = self.budget / max(timed, 1e-9)
+        fewest = min(max(10 * within_budget, 3), FEWEST_ROUNDS)
+        precise = self.usual if taken <= self.usual else 2 * taken  # a noisy case goes on for as long again
+        return round(min(max(within_budget, fewest), precise, MOST_ROUNDS))
 
 
 @dataclass(frozen=True)
@@ -44,18 +63,11 @@ class Step:
     kind: str | int  # for a case, the order of magnitude of its size
     keys: tuple[CaseKey, ...]  # the first word of any of these cases shows that `once` has been spent
     once: float
-    each_round: float = 0.0
-    rounds: int = 0
-    budget: float | None = None  # where slow rounds are fewer
+    rounds: Rounds | None = None
 
     @property
     def seconds(self) -> float:
-        return self.once + self.rounds * self.each_round
-
-    def worth(self, round_seconds: float) -> float:
-        """How much of the expected time is behind us after a round that really took this long."""
-        share = min(round_seconds / self.budget, 1 / FEWEST_ROUNDS) if self.budget else 0
-        return max(share * self.rounds, 1) * self.each_round
+        return self.once + (self.rounds.seconds * self.rounds.count(self.rounds.timed) if self.rounds else 0)
 
 
 class DurationModel:
@@ -71,22 +83,18 @@ class DurationModel:
         return sum(step.seconds for step in self.steps(self._plan.cases)) + (self._plan.options.soak or 0)
 
     def steps(self, cases: Iterable[Case], with_starts: bool = True) -> Iterator[Step]:
-        sessions: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
-        for case_set in case_sets(cases):
-            groups = tuple(case.ranks for case in case_set)
-            sessions.setdefault(worker_settings(case_set[0]), {}).setdefault(groups, []).append(case_set)
         # CPU ranks are forked after one import.
         start = self._speeds.start_seconds * (1 if self._on_cpu else self._crowding(self._per_machine))
-        for by_groups in sessions.values():
-            for index, sets in enumerate(by_groups.values()):
-                group = self._speeds.group_seconds
-                if TIMINGS[sets[0][0].timing].profiled:
-                    yield from self._batches(sets, start + group + PARSE_SECONDS)
-                    continue
-                if with_starts:
-                    keys = tuple(case_set[0].key for case_set in sets)
-                    yield Step("group", keys, group) if index else Step("start", keys, start + group)
-                yield from map(self._case, sets)
+        group, running = self._speeds.group_seconds, None
+        for sets in sessions(case_sets(cases)):
+            if TIMINGS[sets[0][0].timing].profiled:
+                yield from self._batches(sets, start + group + PARSE_SECONDS)
+                continue
+            if with_starts:
+                keys, settings = tuple(case_set[0].key for case_set in sets), worker_settings(sets[0][0])
+                yield Step("group", keys, group) if settings == running else Step("start", keys, start + group)
+                running = settings
+            yield from map(self._case, sets)
 
     def _batches(self, sets: list[CaseSet], overhead: float) -> Iterator[Step]:
         while sets:
@@ -95,8 +103,8 @@ class DurationModel:
             keys = tuple(key for step in batch for key in step.keys)
             yield Step("batch", keys, overhead + sum(step.seconds for step in batch))
 
-    def _crowding(self, ranks: int) -> float:
-        return max(min(ranks, self._per_machine) / self._cores, 1) if self._cores else 1
+    def _crowding(self, ranks: int, threads: int = 1) -> float:
+        return max(min(ranks, self._per_machine) * threads / self._cores, 1) if self._cores else 1
 
     def _call_seconds(self, case: Case) -> float:
         speeds, tier = self._speeds, case.topology_tier
@@ -107,12 +115,16 @@ class DurationModel:
 
     def _case(self, case_set: CaseSet) -> Step:
         case, options = case_set[0], self._plan.options
-        mode, crowding = TIMINGS[case.timing], self._crowding(case.num_devices * len(case_set))
-        limits = mode.limits(self._on_cpu)
-        call = self._call_seconds(case) * (crowding if self._on_cpu else 1)
+        mode, ranks = TIMINGS[case.timing], case.num_devices * len(case_set)
+        limits, crowding = mode.limits(self._on_cpu), self._crowding(ranks)
+        call, launch = self._call_seconds(case), LAUNCH_SECONDS * self._crowding(ranks, _LAUNCH_THREADS)
+        if self._on_cpu:
+            call *= crowding
+        elif not mode.gated:  # the device waits for the host
+            call = max(call, launch)
         fitting = min(max(round(limits.round_seconds / call), limits.least_calls), limits.most_calls)
         calls = options.iters or fitting
-        timed = calls * (call + (GATE_SECONDS_PER_CALL * crowding if mode.gated else 0))
+        timed = calls * call + (gate_seconds(calls, launch) if mode.gated else 0)
         each_round = timed + call * (calls > limits.least_calls) + COMMAND_SECONDS * crowding
         # The operation's parts also run alone, and so does the first of several groups.
         each_round *= len(operation_of(case).parts) + min(len(case_set), 2)
@@ -121,22 +133,19 @@ class DurationModel:
             warmup = min(options.iters, 10) if options.iters else 1
         once = warmup * call + 2 * COMMAND_SECONDS * crowding
         if not options.iters:  # one call, and then a round, find the calls that fill a round
-            once += COMMAND_SECONDS * crowding + (each_round if calls > limits.least_calls and not mode.gated else call)
+            once += COMMAND_SECONDS * crowding + call + (gate_seconds(1, launch) if mode.gated else 0)
+            once += each_round if calls > limits.least_calls and not mode.gated else 0
         if options.check:
             once += call + case.size_bytes / CHECK_GB_S / 1e9 * crowding
-        step = Step(case.size_bytes.bit_length() // 2, (case.key,), once, each_round)
-        if mode.profiled:
-            return replace(step, rounds=options.rounds or KERNEL_ROUNDS)
-        if options.rounds or options.iters:
-            return replace(step, rounds=options.rounds or FIXED_ROUNDS)
-        budget = options.time_budget or limits.budget_seconds
-        # The budget counts only the timed calls, and the lead sees whole rounds.
-        rounds = self._adaptive_rounds(budget / timed, limits.enough_rounds)
-        return replace(step, rounds=rounds, budget=budget * each_round / timed)
+        rounds = Rounds(each_round, timed, *self._usual_rounds_and_budget(mode))
+        return Step(case.size_bytes.bit_length() // 2, (case.key,), once, rounds)
 
-    def _adaptive_rounds(self, within_budget: float, enough: int) -> int:
-        options = self._plan.options
-        # An interval narrows with the square root of the rounds.
-        precise = max(self._speeds.rounds * min(_USUAL_PRECISION / options.precision, 100) ** 2, enough)
-        fewest = min(max(10 * within_budget, 3), FEWEST_ROUNDS)
-        return round(min(max(within_budget, fewest), precise, MOST_ROUNDS))
+    def _usual_rounds_and_budget(self, mode: TimingMode) -> tuple[float, float | None]:
+        options, limits = self._plan.options, mode.limits(self._on_cpu)
+        if mode.profiled:
+            return options.rounds or KERNEL_ROUNDS, None
+        if options.rounds or options.iters:
+            return options.rounds or FIXED_ROUNDS, None
+        usual: float = limits.enough_rounds if mode.gated else _UNGATED_ROUNDS
+        usual *= min(_USUAL_PRECISION / options.precision, 100) ** 2  # an interval narrows with their square root
+        return max(usual, limits.enough_rounds), options.time_budget or limits.budget_seconds

@@ -14,20 +14,41 @@ _TRUST_SECONDS = 0.05  # the model weighs as much as this much of what was seen
 class _Account:
     """Of the steps of one kind, in seconds."""
 
-    ahead: float = 0.0  # as expected
-    behind: float = 0.0  # as expected
-    spent: float = 0.0  # really
+    ahead: float = 0.0  # expected of those that have not begun
+    begun: float = 0.0  # expected of the others
+    spent: float = 0.0  # on those, really
+    to_finish: float = 0.0  # those, going by their own rounds
 
     @property
     def correction(self) -> float:
-        return (self.spent + _TRUST_SECONDS) / (self.behind + _TRUST_SECONDS)
+        return (self.spent + self.to_finish + _TRUST_SECONDS) / (self.begun + _TRUST_SECONDS)
 
 
 @dataclass
 class _Pending:
     step: Step
-    left: float
-    begun: bool = False
+    account: _Account
+    taken: int = 0
+    timed: float = 0.0
+    after_first: float = 0.0  # the wait for the first round also holds the check
+    to_finish: float = 0.0
+
+    def heard(self, seconds: float, timed: float) -> None:
+        if self.taken:
+            self.after_first += seconds
+        else:
+            self.account.ahead -= self.step.seconds
+            self.account.begun += self.step.seconds
+        self.account.spent += seconds
+        self.taken += 1
+        self.timed += timed
+        if rounds := self.step.rounds:
+            each = self.after_first / (self.taken - 1) if self.taken > 1 else timed + rounds.seconds - rounds.timed
+            self.expect(each * max(rounds.count(self.timed / self.taken, self.taken) - self.taken, 0))
+
+    def expect(self, seconds: float) -> None:
+        self.account.to_finish += seconds - self.to_finish
+        self.to_finish = seconds
 
 
 class Forecast:
@@ -41,41 +62,34 @@ class Forecast:
 
     def add(self, cases: Sequence[Case]) -> None:
         for step in self._model.steps(cases, with_starts=not self._accounts):
-            pending = _Pending(step, step.seconds)
-            self._accounts[step.kind].ahead += step.seconds
+            pending = _Pending(step, self._accounts[step.kind])
+            pending.account.ahead += step.seconds
             for key in step.keys:
                 self._pending[key].append(pending)
 
-    def sampled(self, case: Case, seconds: float) -> None:
+    def sampled(self, case: Case, seconds: float, timed: float) -> None:
+        """`timed` is the round's own time, as it counts towards the case's budget."""
         for pending in self._pending.get(case.key, ()):
-            if pending.begun and not pending.step.rounds:
-                continue
-            expected = pending.step.worth(seconds) if pending.begun else pending.step.once + pending.step.each_round
-            self._settle(pending, min(expected, pending.left), seconds)
-            seconds = 0  # a start comes first in the list, and takes nearly all of the wait
+            if pending.step.rounds or not pending.taken:
+                pending.heard(seconds, timed)
+                seconds = 0  # a start comes first in the list, and takes nearly all of the wait
 
     def finished(self, case: Case, seconds: float) -> None:
-        for pending in self._pending.pop(case.key, ()):
+        for pending in self._pending.get(case.key, ()):
             if pending.step.rounds:
-                self._settle(pending, pending.left, seconds)
+                pending.account.spent += seconds
+        self.drop(case)
 
     def drop(self, case: Case) -> None:
-        """The case was not measured, so its time says nothing about the others."""
+        """Nothing more will be heard of the case."""
         for pending in self._pending.pop(case.key, ()):
-            if not any(key in self._pending for key in pending.step.keys):
-                self._accounts[pending.step.kind].ahead -= pending.left
-
-    def _settle(self, pending: _Pending, expected: float, seconds: float) -> None:
-        account = self._accounts[pending.step.kind]
-        pending.begun = True
-        pending.left -= expected
-        account.ahead -= expected
-        if seconds:
-            account.behind += expected
-            account.spent += seconds
+            pending.expect(0)
+            if not pending.taken and not any(key in self._pending for key in pending.step.keys):
+                pending.account.ahead -= pending.step.seconds
 
     def seconds_left(self) -> float:
-        return max(sum(account.ahead * self._correction(kind) for kind, account in self._accounts.items()), 0)
+        accounts = self._accounts.items()
+        return max(sum(each.ahead * self._correction(kind) + each.to_finish for kind, each in accounts), 0)
 
     def _correction(self, kind: str | int) -> float:
         """A size that has not been seen goes by the nearest that has."""

@@ -22,6 +22,11 @@ class NotGated(Exception):
     """These calls cannot be queued behind a gate. The message says why."""
 
 
+def gate_seconds(calls: int, launch_seconds: float) -> float:
+    """How long a gate must last for a host that queues one call in `launch_seconds`."""
+    return _HEADROOM * launch_seconds * (calls + _SET_UP_CALLS)
+
+
 @dataclass
 class Gating:
     """What is known about queueing one kind of call."""
@@ -31,7 +36,7 @@ class Gating:
     _queueing: deque[float] = field(default_factory=lambda: deque([_FIRST_LAUNCH_SECONDS], maxlen=9))  # for a call
 
     def gate_seconds(self, calls: int) -> float:
-        return _HEADROOM * median(self._queueing) * (calls + _SET_UP_CALLS)
+        return gate_seconds(calls, median(self._queueing))
 
     def take_round(self, calls: int, warmup: int, ask: Callable[[int, int, float], Reports]) -> Round:
         """`ask` takes the calls, the warm-up calls and the gate's seconds of one burst."""

@@ -62,7 +62,7 @@ class _Recording(Recording):
 
     def sampled(self, case_set: Sequence[Case], taken: Round) -> None:
         if self.probing:
-            self._observer.sampled(case_set[0])
+            self._observer.sampled(case_set[0], taken)
         else:
             super().sampled(case_set, taken)
 

@@ -6,6 +6,7 @@ from hccl_bench.base.errors import Stop
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Result
 from hccl_bench.plan.plan import Plan
+from hccl_bench.timing.rounds import Round
 
 
 class Observer:
@@ -25,7 +26,7 @@ class Observer:
 
     def replaced(self, old: Sequence[Case], new: Sequence[Case]) -> None: ...
 
-    def sampled(self, case: Case) -> None: ...
+    def sampled(self, case: Case, taken: Round) -> None: ...
 
     def finished(self, results: Sequence[Result]) -> None: ...
 

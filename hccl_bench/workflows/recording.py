@@ -69,7 +69,7 @@ class Recording:
 
     def sampled(self, case_set: Sequence[Case], taken: Round) -> None:
         self.writer.sampled(case_set, taken)
-        self._observer.sampled(case_set[0])
+        self._observer.sampled(case_set[0], taken)
 
     def finished(self, results: Sequence[Result]) -> None:
         self.writer.record(results)
