@@ -151,8 +151,10 @@ class Cluster(ClockedRanks):
 def measuring(monkeypatch):
     monkeypatch.setattr(recording, "ignore_signals", lambda: None)
 
-    def measure(file, hosts, clock=lambda case, rank: 100, inventory=CPU, **options):
+    def measure(file, hosts, clock=lambda case, rank: 100, inventory=CPU, pods="", **options):
         locations = tuple(RankLocation(rank, host, host) for rank, host in enumerate(hosts))
+        if pods:
+            locations = tuple(replace(each, physical=each.rank % 2, pod=pods[each.rank]) for each in locations)
         request, ranks = file.request({"out": "run"}), SimpleNamespace(pool=Cluster(clock), launcher=None)
         inventory = replace(inventory, locations=locations or None, launched=bool(locations))
         job = Job(ranks, request, requested_topology(request), inventory, Secrets(), Observer())
@@ -208,6 +210,20 @@ def test_a_rank_that_dies_in_the_diagnosis_is_no_pass(measuring):
     outcome, _ = measuring(requirements(f"{CASE}, max_time_us: 150"), "ab", clock)
     assert outcome.exit_code == 3 and outcomes(outcome.acceptance) == ["met"] and not outcome.acceptance.passed
     assert "did not finish: rank 1 died" in said(outcome.acceptance)
+
+
+def test_roce_links_between_super_pods_are_not_blamed_for_being_slower_than_hccs(measuring):
+    pods = "xxxxxxyy"
+
+    def clock(case, rank):
+        return 800 if len({pods[each] for each in case["ranks"]}) > 1 else 100
+
+    file = requirements(f"{CASE}, max_time_us: 150")
+    acceptance = measuring(file, "aabbccdd", clock, A3, pods, strict=True)[0].acceptance
+    assert acceptance.passed and not acceptance.findings
+    links = acceptance_document(acceptance).data["diagnoses"][0]["links"]
+    assert [link["tier_name"] for link in links if link["tier"] == 0].count("RoCE") == 12
+    assert "0 (RoCE) 12" in said(acceptance) and "0 (inter_pod) 12" in said(acceptance)
 
 
 def test_local_ranks_between_the_required_ones_are_examined_too(measuring):

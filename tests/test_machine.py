@@ -85,6 +85,12 @@ def test_groups_stay_in_one_super_pod_and_those_that_cannot_stay_out_of_the_data
     assert "tier 0 (RoCE)" in across.title() and "RoCE" in exclusion(across)
 
 
+def test_a_swept_setting_can_put_a_group_on_roce():
+    swept = {"sizes": "1K", "devices": "8", "env": ["HCCL_INTER_HCCS_DISABLE=FALSE,TRUE"]}
+    rows = plan_for("allreduce", machine(ids=[(0, 0), (0, 1)]), **swept).rows
+    assert [row.tier_name for row in rows] == ["inter_pod", "RoCE"]
+
+
 def test_containers_on_one_server_are_one_server():
     locations = [RankLocation(rank, f"container{rank}", "machine", 0, 2 * rank) for rank in range(2)]
     inventory = replace(A3, locations=with_servers(locations, {0: (0, 3), 1: (0, 3)}, {}))

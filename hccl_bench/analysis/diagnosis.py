@@ -1,11 +1,11 @@
 """From the times of pairs, to who is to blame."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import median, median_high
 
 from hccl_bench.analysis.pairings import Link
-from hccl_bench.hardware.topology import Topology
+from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.model.result import Result
 
 _MOST_OF = 0.7  # of a rank's or host's links must be slow before it is blamed for them
@@ -30,23 +30,22 @@ class Finding:
 class Diagnosis:
     findings: list[Finding]
     ratios: dict[Link, float]
-    tiers: dict[Link, int]
+    tiers: dict[Link, NamedTier]
     bandwidths: dict[Link, float]  # GB/s in each direction: the best of the link's measurements
     size_bytes: int  # what each end of a link sent
     wrong: list[Result]  # exchanges that delivered wrong data
     left_out: list[int]  # stalling ranks, whose links were not measured
-    topology: Topology = field(default_factory=lambda: Topology(()))  # for the names of the tiers
 
 
 @dataclass(frozen=True)
 class Network:
     hosts: Mapping[int, str]
-    tiers: Mapping[Link, int]
+    tiers: Mapping[Link, NamedTier]
     threshold: float  # the ratio from which a link is slow
 
-    def by_tier(self, times: Mapping[Link, float]) -> dict[int, list[Link]]:
+    def by_tier(self, times: Mapping[Link, float]) -> dict[NamedTier, list[Link]]:
         """Each tier's links, fastest first."""
-        found: dict[int, list[Link]] = {}
+        found: dict[NamedTier, list[Link]] = {}
         for link in sorted(times, key=times.__getitem__):
             found.setdefault(self.tiers[link], []).append(link)
         return found
@@ -73,7 +72,7 @@ class Network:
         ]
 
     def _worst(self, kind: str, owner: Callable[[int], object], ratios: Mapping[Link, float]) -> Finding | None:
-        bundles: dict[tuple[object, int | None], list[Link]] = {}  # an owner's links: all, and those of each tier
+        bundles: dict[tuple[object, NamedTier | None], list[Link]] = {}  # an owner's links: all, and those of each tier
         for link in ratios:
             if owner(link[0]) != owner(link[1]):
                 for end in link:

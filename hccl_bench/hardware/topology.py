@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from math import prod
+from typing import NamedTuple
 
 from hccl_bench.model.case import tier_title
 
@@ -18,6 +19,18 @@ class Tier:
     bandwidth_gbps: float | None = None
     latency_us: float | None = None
     type: str = "CLOS"
+
+
+class NamedTier(NamedTuple):
+    """One number can have two names: tier 0 of an A3 is HCCS inside a super-pod, and RoCE between two."""
+
+    number: int
+    name: str
+
+    @property
+    def cell(self) -> str:
+        """'1 (intra_node)', under a heading that says 'tier'."""
+        return f"{self.number} ({self.name})" if self.name else str(self.number)
 
 
 @dataclass(frozen=True)
@@ -40,8 +53,7 @@ class Topology:
         return "" if name == f"tier_{tier}" else name
 
     def tier_cell(self, tier: int) -> str:
-        """'1 (intra_node)', under a heading that says 'tier'."""
-        return f"{tier} ({name})" if (name := self.tier_name(tier)) else str(tier)
+        return NamedTier(tier, self.tier_name(tier)).cell
 
     def tier_title(self, tier: int) -> str:
         return tier_title(tier, self.tier_name(tier))

@@ -1,13 +1,16 @@
 """The plan: every case of a run, with all that is needed to measure it. Plain data."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from hccl_bench.hardware.devices import is_roce_name
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.hardware.servers import crosses_roce
 from hccl_bench.hardware.support import in_doubt, travels_as_bytes
 from hccl_bench.hardware.topology import Tier, Topology, shape_of
-from hccl_bench.model.case import CURVE_FIELDS, Case, Curve
+from hccl_bench.model.case import CURVE_FIELDS, OVER_ROCE, Case, Curve
 from hccl_bench.model.result import Result, result_from
 from hccl_bench.operations.layout import Matrix
 from hccl_bench.operations.registry import OPERATIONS
@@ -53,6 +56,11 @@ class Plan:
             ccl_bytes=self.options.ccl_buffer or DEFAULT_CCL_BYTES,
             evict_bytes=2 * self.cache_bytes if case.cache == "cold" else 0,
         )
+
+    def tier_name(self, tier: int | None, group: Sequence[RankLocation], settings: Mapping[str, str]) -> str:
+        """The grid's name for the tier, unless the group leaves the super-pod that the grid describes."""
+        hccs_grid = self.family == "A3" and not is_roce_name(self.device)
+        return OVER_ROCE if hccs_grid and crosses_roce(group, settings) else self.topology.tier_name(tier)
 
     def in_grid_order(self, ranks: tuple[int, ...]) -> list[int]:
         return sorted(ranks, key=lambda rank: self.location_of[rank].place)

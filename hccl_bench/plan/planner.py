@@ -7,9 +7,8 @@ from math import prod
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size, plural
-from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS, is_roce_name
+from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS
 from hccl_bench.hardware.inventory import Inventory
-from hccl_bench.hardware.servers import crosses_roce
 from hccl_bench.hardware.setting_advice import advice
 from hccl_bench.hardware.settings import format_settings, hazards
 from hccl_bench.hardware.support import COPIES_INCLUDED, copies_shares, travels_as_bytes
@@ -169,12 +168,6 @@ class _Planner:
         if any(row.status == "planned" and copies_shares(self.plan.family, row) for row in self.plan.rows):
             self.note(f"for scatter, {COPIES_INCLUDED}")
 
-    def tier_name(self, tier: int | None, group: Group) -> str:
-        hccs_grid = self.plan.family == "A3" and not is_roce_name(self.plan.device)
-        if hccs_grid and crosses_roce([self.placement.locations[rank] for rank in group], self.inventory.settings):
-            return OVER_ROCE
-        return self.placement.topology.tier_name(tier)
-
     def check_axes_apply(self, sweeps: list[Sweep]) -> None:
         takers = {axis: [name for name, each in OPERATIONS.items() if varies_along(each, axis)] for axis in AXES}
         for axis, names in (takers | {"algorithm": list(TREE_COLLECTIVES)}).items():
@@ -276,8 +269,9 @@ class _Planner:
                     "HCCL runs the sends of a batch one after another, so a mesh or a parallel node uses one link "
                     "at a time; such trees look slower here than they would be inside HCCL"
                 )
-        tier_names = [self.tier_name(choice.tier, group) for group in choice.groups]
         members = [[self.placement.locations[rank] for rank in group] for group in choice.groups]
+        settings = self.inventory.settings | env_values(curve.env)
+        tier_names = [self.plan.tier_name(choice.tier, group, settings) for group in members]
         shared = curve.case_fields()
         for size in operation.sizes(replace(request, matrix=matrix), DTYPES[curve.dtype].itemsize, n):
             fields, reason = shared | size._asdict(), obstacle

@@ -7,6 +7,7 @@ from hccl_bench.analysis.diagnosis import Diagnosis
 from hccl_bench.analysis.stored_diagnosis import read_diagnosis
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.report import findings
 from hccl_bench.report.document import Block, Bullets, Check, Details, Document, Heading, Paragraph, Plot, Table
 from hccl_bench.report.findings import Locations
@@ -33,7 +34,8 @@ def diagnosis_data(run: Dataset) -> dict[str, Any]:
         {
             "ranks": link,
             "hosts": [locations[rank].host for rank in link],
-            "tier": diagnosis.tiers[link],
+            "tier": diagnosis.tiers[link].number,
+            "tier_name": diagnosis.tiers[link].name,
             "gb_s": diagnosis.bandwidths[link],
             "ratio": ratio,
         }
@@ -81,12 +83,12 @@ def _checks(diagnosis: Diagnosis, locations: Locations) -> list[Check]:
 
 
 def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
-    by_tier: dict[int, list[float]] = {}
+    by_tier: dict[NamedTier, list[float]] = {}
     for link, tier in diagnosis.tiers.items():
         by_tier.setdefault(tier, []).append(diagnosis.bandwidths[link])
     tiers = [
         [
-            diagnosis.topology.tier_cell(tier),
+            tier.cell,
             f"{len(rates):,}",
             *map(format_number, (min(rates), median(rates), max(rates))),
         ]
@@ -99,7 +101,7 @@ def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
         [
             [
                 *(_end(locations[rank]) for rank in link),
-                diagnosis.topology.tier_cell(diagnosis.tiers[link]),
+                diagnosis.tiers[link].cell,
                 format_number(diagnosis.bandwidths[link]),
                 f"{diagnosis.ratios[link]:.2f}",
             ]

@@ -32,10 +32,7 @@ def verdict(diagnosis: Diagnosis, locations: Locations) -> list[str]:
 def notes(diagnosis: Diagnosis, locations: Locations) -> list[str]:
     """What this diagnosis could not see."""
     found = [
-        tr(
-            "tier {tier} has a single link, so there is nothing to compare it to",
-            tier=diagnosis.topology.tier_cell(tier),
-        )
+        tr("tier {tier} has a single link, so there is nothing to compare it to", tier=tier.cell)
         for tier, links in Counter(diagnosis.tiers.values()).items()
         if links == 1
     ]

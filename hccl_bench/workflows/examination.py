@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from hccl_bench.analysis.diagnosis import Diagnosis, Finding, Network, diagnose_links, diagnose_stalls, late_ranks
 from hccl_bench.analysis.pairings import Link, machine_turns, pair_rounds
 from hccl_bench.base.errors import Fault
-from hccl_bench.hardware.topology import tier_of
+from hccl_bench.hardware.topology import NamedTier, tier_of
 from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.measure.loop import Loop
 from hccl_bench.model.case import Case
@@ -56,7 +56,6 @@ class Examination:
             bandwidths=self._bandwidths,
             size_bytes=self.template.size_bytes,
             wrong=self._wrong,
-            topology=self.loop.plan.topology,
             left_out=sorted(stalling) if paired != self.template.ranks else [],
         )
 
@@ -69,11 +68,7 @@ class Examination:
     def _late_ranks(self, ranks: tuple[int, ...], least_us: float) -> list[Finding]:
         """Those that are late in two measurements running."""
         case = replace(
-            self.template,
-            ranks=ranks,
-            num_devices=len(ranks),
-            topology_tier=self._tier(ranks),
-            tier_name=self.loop.plan.topology.tier_name(self._tier(ranks)),
+            self._case(ranks, self.template.groups),
             collective="allreduce",
             reduce_op="sum",
             timing="arrival",
@@ -96,7 +91,7 @@ class Examination:
     def _times(self, sets: list[list[Case]]) -> dict[Link, float]:
         """A late rank's delay is taken off its links, down to the fastest link's time."""
         times = {(row.ranks[0], row.ranks[1]): row.time_us for row in self._measure(sets)}
-        fastest: dict[int, float] = {}
+        fastest: dict[NamedTier, float] = {}
         for link, time in times.items():
             rate = bandwidth_gb_s(self.template.size_bytes, time)
             self._bandwidths[link] = max(rate, self._bandwidths.get(link, 0))
@@ -114,11 +109,14 @@ class Examination:
         self._wrong += [row for row in rows if row.status == "wrong"]
         return timed(rows)
 
-    def _tier(self, ranks: tuple[int, ...]) -> int:
+    def _tier(self, ranks: tuple[int, ...]) -> NamedTier:
         plan = self.loop.plan
-        return tier_of(plan.topology.grid, [plan.location_of[rank].place for rank in ranks]) or 0
+        group = [plan.location_of[rank] for rank in ranks]
+        number = tier_of(plan.topology.grid, [location.place for location in group]) or 0
+        return NamedTier(number, plan.tier_name(number, group, self.loop.sampler.settings))
 
-    def _case(self, link: Link, groups: str) -> Case:
-        tier = self._tier(link)
-        name = self.loop.plan.topology.tier_name(tier)
-        return replace(self.template, num_devices=2, ranks=link, topology_tier=tier, tier_name=name, groups=groups)
+    def _case(self, ranks: tuple[int, ...], groups: str) -> Case:
+        tier, name = self._tier(ranks)
+        return replace(
+            self.template, num_devices=len(ranks), ranks=ranks, topology_tier=tier, tier_name=name, groups=groups
+        )

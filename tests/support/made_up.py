@@ -67,9 +67,13 @@ class ClockedRanks:
         if command != "time":
             return dict.fromkeys(ranks)
         case = self.prepared[arguments["case"]]
-        each, calls = 1 if case["timer"] == "pipelined" else arguments["calls"], arguments["calls"]
-        samples = {rank: [self.clock(case["workload"]["case"], rank) / 1e6 for _ in range(each)] for rank in ranks}
-        return {rank: {"samples": times, "elapsed": sum(times) / each * calls} for rank, times in samples.items()}
+        each, calls = 1 if case["timer"] in ("pipelined", "device") else arguments["calls"], arguments["calls"]
+        own = {rank: case["workload"]["case"] | {"ranks": group} for group in groups for rank in group}
+        samples = {rank: [self.clock(own[rank], rank) / 1e6 for _ in range(each)] for rank in ranks}
+        gated = {"queueing": 0, "in_time": True}
+        return {
+            rank: gated | {"samples": times, "elapsed": sum(times) / each * calls} for rank, times in samples.items()
+        }
 
 
 class Deaf:
