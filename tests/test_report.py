@@ -9,10 +9,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from hccl_bench.analysis.acceptance import nominal_gb_s
 from hccl_bench.analysis.summary import summarise
 from hccl_bench.hardware.expectations import ceiling_gb_s, published_for
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.topology import Topology
+from hccl_bench.model.case import Case
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.report.terminal import results_table
 from hccl_bench.store.datasets import open_dataset
@@ -41,6 +43,11 @@ A2 = Inventory("hccl", "Ascend910B3", 64 << 30, 192 << 20, versions={"cann": "8.
 A2_NAME, A3_NAME = "ATLAS_800_A2_313T_64G", "ATLAS_800_A3_752T_128G_DIE"
 
 
+def case_on(device, collective, n, tier):
+    sizes = {"size_bytes": 1, "message_bytes": 1}
+    return Case(collective=collective, dtype="bf16", num_devices=n, topology_tier=tier, device=device, **sizes)
+
+
 @pytest.mark.parametrize(
     ("device", "collective", "n", "tier", "ceiling", "published"),
     [
@@ -62,16 +69,27 @@ A2_NAME, A3_NAME = "ATLAS_800_A2_313T_64G", "ATLAS_800_A3_752T_128G_DIE"
     ],
 )
 def test_ceilings_and_published_figures(device, collective, n, tier, ceiling, published):
-    assert ceiling_gb_s(device, tier, n, COLLECTIVES[collective]) == pytest.approx(ceiling)
-    found = published_for(device, collective, n, tier)
+    case = case_on(device, collective, n, tier)
+    assert ceiling_gb_s(case) == pytest.approx(ceiling)
+    found = published_for(case)
     assert (found and found.busbw_gb_s[n]) == published
+
+
+def test_a_group_that_crosses_roce_is_not_held_against_hccs():
+    across = replace(case_on(A3_NAME, "allreduce", 32, 0), tier_name="RoCE")
+    assert published_for(across) is None and ceiling_gb_s(replace(across, num_devices=2)) == 24.5
+    run = open_dataset(write_run("run", inventory=A3, config=A3_NAME))
+    run = replace(run, rows=[replace(row, topology_tier=0, tier_name="RoCE") for row in run.rows])
+    (summary,) = summarise(run)
+    assert summary.share_of_nominal == pytest.approx(summary.peak.busbw_gb_s / 24.5)
+    assert nominal_gb_s(run, summary.peak) == 24.5
 
 
 @needs_shared
 def test_the_published_a2_figures_are_those_of_the_public_curves():
     for collective in ("allreduce", "alltoall"):
         rows = table((SHARED / f"curves/{collective}_910b.csv").read_text())
-        figures = published_for(A2_NAME, collective, 8, 1)
+        figures = published_for(case_on(A2_NAME, collective, 8, 1))
         for n, figure in figures.busbw_gb_s.items():
             own = [(int(row["size_bytes"]), float(row["time_us"])) for row in rows if int(row["num_devices"]) == n]
             size, us = min(own, key=lambda point: abs(point[0] - figures.size_bytes))

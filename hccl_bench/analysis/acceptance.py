@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from hccl_bench.analysis.diagnosis import Diagnosis
 from hccl_bench.analysis.required_rows import Evidence, Gap, Source
 from hccl_bench.analysis.stored_diagnosis import read_diagnosis
+from hccl_bench.hardware.expectations import links_of
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Measurement, Result, significant
 from hccl_bench.plan.requirements import Requirement, RequirementsFile
@@ -152,5 +153,6 @@ def _value(key: str, row: Measurement, run: Dataset) -> float | Gap:
 def nominal_gb_s(run: Dataset, case: Case) -> float | Gap:
     if run.on_cpu:  # a grid is only rehearsed there, so its nominal figures describe other hardware
         return Gap("nominal_on_cpu")
-    tier = run.topology.tiers.get(case.topology_tier) if run.topology and case.topology_tier is not None else None
+    tiers = links_of(case, run.topology).tiers if run.topology else {}
+    tier = None if case.topology_tier is None else tiers.get(case.topology_tier)
     return tier.bandwidth_gbps if tier and tier.bandwidth_gbps else Gap("no_nominal")

@@ -25,12 +25,11 @@ def hints(rows: Sequence[Result], topology: Topology | None) -> Iterator[Hint]:
     ascend = [row for row in timed_and_right(rows) if is_ascend_name(row.device) and row.busbw_gb_s]
     for curve in by_curve([row for row in ascend if row.collective in COLLECTIVES]):
         peak = max(curve, key=lambda row: row.algbw_gb_s)
-        nominal, tier, n = nominal_topology(peak.device), peak.topology_tier, peak.num_devices
+        nominal = nominal_topology(peak.device)
         ceiling = published = None
         # Another grid numbers its tiers otherwise, and uneven splits load some links more than others.
-        if nominal and tier is not None and _same_tiers(topology, nominal) and peak.skew == "even":
-            ceiling = ceiling_gb_s(peak.device, tier, n, COLLECTIVES[peak.collective])
-            published = published_for(peak.device, peak.collective, n, tier)
+        if nominal and _same_tiers(topology, nominal) and peak.skew == "even":
+            ceiling, published = ceiling_gb_s(peak), published_for(peak)
         yield Hint(peak, ceiling, published, _still_rising(curve))
 
 

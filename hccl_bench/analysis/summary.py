@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from hccl_bench.hardware.expectations import usable_gb_s
+from hccl_bench.hardware.expectations import links_of, usable_gb_s
 from hccl_bench.model.result import Measurement, by_curve, timed_and_right
 from hccl_bench.store.run_folder import Dataset
 
@@ -46,5 +46,5 @@ def _share_of_nominal(dataset: Dataset, peak: Measurement) -> float | None:
     # On the CPU a grid is only rehearsed, so its nominal figures describe other hardware.
     if dataset.on_cpu or not dataset.topology or peak.topology_tier is None:
         return None
-    nominal = usable_gb_s(dataset.topology, peak.topology_tier, peak.num_devices)
+    nominal = usable_gb_s(links_of(peak, dataset.topology), peak.topology_tier, peak.num_devices)
     return peak.busbw_gb_s / nominal if nominal and peak.busbw_gb_s else None

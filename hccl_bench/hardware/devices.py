@@ -27,7 +27,8 @@ _A2 = (128, 8), (Tier("inter_node", 25, 1.5), Tier("intra_node", 196, 0.5, "FULL
 _A2_PCIE = (8,), (Tier("pcie", 64, 0.2),)
 _A3_INNER = Tier("intra_pod", 196, 0.5), Tier("die_level", 224, 0.2, "SIO")
 _A3 = (48, 8, 2), (Tier("inter_pod", 196, 5.5), *_A3_INNER)
-_A3_ROCE = (2, 8, 2), (Tier("inter_pod", 24.5, 5.5), *_A3_INNER)
+A3_ROCE_TIER = Tier("inter_pod", 24.5, 5.5)
+_A3_ROCE = (2, 8, 2), (A3_ROCE_TIER, *_A3_INNER)
 _350 = (2, 2, 4), (Tier("inter_cpu", 24, 4.5), Tier("pcie_switch", 32, 3), Tier("ub", 159, 1.5, "FULL_MESH"))
 _B4 = "Ascend910B4(-1)?"
 

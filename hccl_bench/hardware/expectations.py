@@ -1,11 +1,12 @@
 """What Ascend links allow, and what others have published. Neither is a pass mark."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 
-from hccl_bench.hardware.devices import DEVICES, chip_family
+from hccl_bench.hardware.devices import A3_ROCE_TIER, DEVICES, chip_family
 from hccl_bench.hardware.topology import Topology
-from hccl_bench.operations.collective import Collective
+from hccl_bench.model.case import OVER_ROCE, Case
+from hccl_bench.operations.collectives import COLLECTIVES
 
 
 def family_of(device: str) -> str:
@@ -20,6 +21,11 @@ def nominal_topology(device: str) -> Topology | None:
     return found.topology if found else None
 
 
+def links_of(case: Case, topology: Topology) -> Topology:
+    """With RoCE's figures for a group that leaves the super-pod which the grid describes."""
+    return replace(topology, tiers={**topology.tiers, 0: A3_ROCE_TIER}) if case.tier_name == OVER_ROCE else topology
+
+
 def usable_gb_s(topology: Topology, tier: int, n: int) -> float | None:
     """One device's nominal bandwidth at this tier. On a mesh, n ranks use only n - 1 of its links."""
     links = topology.tiers.get(tier)
@@ -31,12 +37,13 @@ def usable_gb_s(topology: Topology, tier: int, n: int) -> float | None:
     return links.bandwidth_gbps * min(n - 1, peers) / peers
 
 
-def ceiling_gb_s(device: str, tier: int, n: int, collective: Collective) -> float | None:
-    """The bus bandwidth that the links allow a group, if it fills as few hosts as it can."""
-    topology = nominal_topology(device)
+def ceiling_gb_s(case: Case) -> float | None:
+    """The bus bandwidth that the links allow a collective's group, if it fills as few hosts as it can."""
+    nominal, tier, n = nominal_topology(case.device), case.topology_tier, case.num_devices
     # How the 950's outer tiers share their links is not known.
-    if not topology or (family_of(device) == "950" and tier < len(topology.grid) - 1):
+    if not nominal or tier is None or (family_of(case.device) == "950" and tier < len(nominal.grid) - 1):
         return None
+    topology, collective = links_of(case, nominal), COLLECTIVES[case.collective]
     if collective.name == "sendrecv":  # every rank has one peer
         n = 2
     link = usable_gb_s(topology, tier, n)
@@ -91,17 +98,14 @@ PUBLISHED = (
 )  # fmt: skip
 
 
-def published_for(device: str, collective: str, n: int, tier: int) -> Published | None:
+def published_for(case: Case) -> Published | None:
     """Only for a group on the same links as the published one."""
-    family = family_of(device)
-    own, usual = nominal_topology(device), next((each for each in DEVICES.values() if each.family == family), None)
-    if (
-        not own
-        or not usual
-        or len(own.grid) != len(usual.grid)
-        or own.tiers.get(tier) != usual.topology.tiers.get(tier)
-    ):
+    family, own, n = family_of(case.device), nominal_topology(case.device), case.num_devices
+    usual = next((each for each in DEVICES.values() if each.family == family), None)
+    if not own or not usual or len(own.grid) != len(usual.grid):
         return None
-    if tier != (0 if n > usual.per_host else 1):
+    tier = 0 if n > usual.per_host else 1
+    if case.topology_tier != tier or links_of(case, own).tiers[tier] != usual.tiers[tier]:
         return None
-    return next((p for p in PUBLISHED if (p.family, p.collective) == (family, collective) and n in p.busbw_gb_s), None)
+    alike = (each for each in PUBLISHED if (each.family, each.collective) == (family, case.collective))
+    return next((each for each in alike if n in each.busbw_gb_s), None)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from hccl_bench.hardware.expectations import usable_gb_s
+from hccl_bench.hardware.expectations import links_of, usable_gb_s
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.measure.gating import gate_seconds
 from hccl_bench.measure.loop import case_sets, sessions
@@ -107,8 +107,8 @@ class DurationModel:
         return max(min(ranks, self._per_machine) * threads / self._cores, 1) if self._cores else 1
 
     def _call_seconds(self, case: Case) -> float:
-        speeds, tier = self._speeds, case.topology_tier
-        nominal = None if self._on_cpu or tier is None else usable_gb_s(self._plan.topology, tier, case.num_devices)
+        speeds, tier, links = self._speeds, case.topology_tier, links_of(case, self._plan.topology)
+        nominal = None if self._on_cpu or tier is None else usable_gb_s(links, tier, case.num_devices)
         rate = nominal * SHARE_OF_NOMINAL if nominal else speeds.bus_gb_s
         hops = max(case.num_devices - 1, 1) if self._on_cpu else 1  # gloo goes round a ring
         return speeds.latency_seconds * hops + OPERATIONS[case.collective].bus_bytes(case) / rate / 1e9

@@ -51,7 +51,7 @@ def reasons(curve: list[Result]) -> Iterator[str]:
 
 def _title(row: Result) -> str:
     scattered = row.groups == "one" and row.ranks != tuple(range(len(row.ranks)))
-    return row.curve.title() + (f" (ranks {format_ranks(row.ranks, most=4)})" if scattered else "")
+    return row.curve.title() + (f", on ranks {format_ranks(row.ranks, most=4)}" if scattered else "")
 
 
 def results_table(rows: list[Result], topology: Topology | None = None) -> str:
