@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import signal
 import socket
 import subprocess
@@ -15,7 +14,7 @@ from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.launch.address import _first_slurm_host, find_lead
 from hccl_bench.launch.detection import detect
 from hccl_bench.launch.mpirun import choose_address
-from tests.support.launchers import by_hand, launcher_command
+from tests.support.launchers import by_hand, launcher_command, ssh_between
 from tests.support.product import (
     ONCE,
     TORCHRUN,
@@ -149,18 +148,6 @@ def test_which_of_rank_0s_addresses_a_host_takes():
     assert choose_address(["172.17.0.1", "198.51.100.1", "192.0.2.1"], own) == "192.0.2.1"
     assert choose_address(["172.17.0.1", "198.51.100.1"], own) == "198.51.100.1"
     assert choose_address(["172.17.0.1", "192.0.2.7"], own) == "127.0.0.1"
-
-
-def ssh_between(cluster):
-    """An `ssh` on PATH that enters the namespace with that address."""
-    entries = "".join(
-        f'{cluster.address(host)}) exec {shlex.join(cluster.on(host, ["sh", "-c"]))} "$*";;\n'
-        for host in range(len(cluster.names))
-    )
-    skip_options = 'while [ "${1#-}" != "$1" ]; do shift; done'
-    Path("bin/ssh").write_text(f"#!/bin/sh\n{skip_options}\nhost=$1; shift\ncase $host in\n{entries}esac\nexit 255\n")
-    Path("bin/ssh").chmod(0o755)
-    return {"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}"}
 
 
 @pytest.mark.parametrize(

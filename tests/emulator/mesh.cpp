@@ -16,9 +16,11 @@
 static std::map<std::string, Comm*> by_name;
 Comm* comm_named(const char* name) { return by_name.at(name); }
 
+// An abstract name leaves no file behind, but only a file is seen from another network namespace.
 static sockaddr_un address_of(const char* id, u32 rank) {
   sockaddr_un address{AF_UNIX};
-  snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "cann-emulator-%.16s-%u", id, rank);
+  char* name = address.sun_path + (*setting("SOCKETS") ? 0 : 1);
+  snprintf(name, sizeof address.sun_path - 1, "%scann-emulator-%.16s-%u", setting("SOCKETS"), id, rank);
   return address;
 }
 
@@ -62,8 +64,9 @@ struct Config {
 };
 
 API int HcclCommInitRootInfoConfig(u32 size, const char* id, u32 rank, const Config* config, Comm** made) {
-  trace("HcclCommInit ranks=%u rank=%u device=%d buffer=%d mode=%d table=%d", size, rank, current_device(),
-        config ? config->buffer_mb : -1, config ? config->expansion_mode : -1, bool(getenv("RANK_TABLE_FILE")));
+  trace("HcclCommInit ranks=%u rank=%u device=%d buffer=%d mode=%d table=%d ip=%s", size, rank, current_device(),
+        config ? config->buffer_mb : -1, config ? config->expansion_mode : -1, bool(getenv("RANK_TABLE_FILE")),
+        getenv("HCCL_IF_IP") ?: "");
   // A device that its last process has only just left. The first process to ask removes the file.
   if (*setting("BUSY_ONCE") && !unlink((setting("BUSY_ONCE") + std::to_string(current_device())).c_str()))
     return fail(HCCL_E_INTERNAL, "EJ0001: Failed to initialize the HCCP process. Maybe the last training process is running.");

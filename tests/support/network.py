@@ -55,13 +55,15 @@ class Hosts:
         named = ["unshare", "--uts", "sh", "-c", f'hostname host{host} && exec "$@"', "sh"]
         return ["ip", "netns", "exec", self.names[host], *named, *command]
 
-    def launch(self, command, cwd, per_host=1, env=None):
+    def launch(self, command, cwd, per_host=1, env=None, extra=lambda rank: {}):
         """Starts one process a rank, with plain RANK and WORLD_SIZE, and waits for all."""
         world = len(self.names) * per_host
         common = {**os.environ, "WORLD_SIZE": str(world), "MASTER_ADDR": self.address(0), **(env or {})}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": cwd}
         ranks = [
-            subprocess.Popen(self.on(rank // per_host, command), env=common | {"RANK": str(rank)}, **pipes)
+            subprocess.Popen(
+                self.on(rank // per_host, command), env=common | {"RANK": str(rank)} | extra(rank), **pipes
+            )
             for rank in range(world)
         ]
         outputs = [rank.communicate() for rank in ranks]
