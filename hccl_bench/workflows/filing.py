@@ -20,6 +20,7 @@ from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
+from hccl_bench.store.database.op_mapping import reference_to
 from hccl_bench.store.database.update import merge_into, require_writable
 from hccl_bench.store.run_folder import Dataset, read_plan, read_run
 from hccl_bench.store.soak_log import SOAK_KIND
@@ -169,7 +170,7 @@ def file_sweep(
 def _say_reference(folder: Path, device: str, observer: Observer) -> None:
     """msmodeling's own mappings name other folders, such as v8.5 for CANN 8.5.0."""
     if is_ascend_name(device):
-        observer.say(f"msmodeling reads these rows once its op_mapping.yaml says {data_reference(folder)}")
+        observer.say(f"msmodeling reads these rows once its op_mapping.yaml says {reference_to(folder)}")
 
 
 def add_runs(runs: Sequence[Path], options: AddOptions, observer: Observer) -> list[Filed]:
@@ -248,10 +249,3 @@ def _stored_contributions(folder: Path, options: AddOptions, observer: Observer)
     if doubtful := sum(map(host_bound, plain)):
         observer.warn(f"{folder} has {plural(doubtful, 'row')} bound by the host, whose times are too high")
     return _contributions(plan, plain, str(folder.resolve()), settings, version or "unknown")
-
-
-def data_reference(folder: Path) -> str:
-    """The line for msmodeling's op_mapping.yaml, which lives in {device}/{engine}/{versions}/."""
-    folder = folder.resolve()
-    path = Path("../..", *folder.parts[-2:]) if folder.parent.name == "hccl" else folder
-    return f'communication_data_ref: "{path}/"'
