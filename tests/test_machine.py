@@ -255,6 +255,9 @@ def test_a_parser_that_works_is_progress_and_one_that_waits_is_not():
         ("HCCL_BUFSIZE=200", "did you mean HCCL_BUFFSIZE?"),
         ("hccl_algo=ring", "did you mean HCCL_ALGO?"),
         ("HCCL_OP_EXPANSION_MODE=AI_CPU,AIVV", "no value 'AIVV'; did you mean AIV?"),
+        ("HCCL_OP_EXPANSION_MODE=aiv", "no value 'aiv'; did you mean AIV?"),
+        ("HCCL_OP_EXPANSION_MODE=HOST_TS", "not for the A3"),
+        ("HCCL_ALGO=level0:NA;level1:ring", "between servers"),
         ("HCCL_BUFFSIZE=200M", "without a unit"),
         ("NCCL_ALGO=Ring", "no effect on hccl"),
         ("HCCL_FROBNICATE=1", "may have no effect"),
@@ -265,8 +268,28 @@ def test_a_setting_that_will_not_work_gets_a_warning(setting, words):
     assert words in note
 
 
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("level0:NA; level1:H-D_R", ""),
+        ("allreduce=level0:NA;level1:ring/allgather=level0:NA;level1:NHR;level2:NB", ""),
+        ("ring", "write it like level0:NA;level1:ring"),
+        ("level0:NA;level1:ring;", "write it like"),
+        ("level0:NA;level1:nhr", "did you mean 'NHR'?"),
+        ("level0:NA;levl1:ring", "did you mean 'level1'?"),
+        ("level1:ring;level1:NB", "level1 only once"),
+        ("all_reduce=level0:NA;level1:ring", "did you mean 'allreduce'?"),
+        ("allreduce=level1:ring/level1:NB", "start each part with its operator"),
+    ],
+)
+def test_hccl_algo_is_read_as_hccl_reads_it(value, words):
+    notes = plan_for("allreduce", machine(ids=[(0, 0), (0, 1)]), sizes="1K", env=[f"HCCL_ALGO={value}"]).notes
+    assert len(notes) == bool(words) and words in "".join(notes)
+
+
 def test_right_settings_get_no_warning_and_exported_slips_do():
-    assert not plan_for("allreduce", A3, sizes="1K", env=["HCCL_BUFFSIZE=200,", "OMP_NUM_THREADS=1"]).notes
+    assert not plan_for("allreduce", A3, sizes="1K", env=["HCCL_BUFFSIZE=200,", "HCCL_DETERMINISTIC=True"]).notes
+    assert not plan_for("allreduce", A3, sizes="1K", env=["OMP_NUM_THREADS=1"]).notes
     exported = replace(A3, settings={"HCCL_BUFSIZE": "<hidden>", "NCCL_ALGO": "Ring"})
     (note,) = plan_for("allreduce", exported, sizes="1K").notes
     assert "did you mean HCCL_BUFFSIZE?" in note

@@ -83,25 +83,25 @@ KNOWN_SETTINGS = {
     )
 }
 
+EXPANSION_MODE, BUFFER_SIZE = "HCCL_OP_EXPANSION_MODE", "HCCL_BUFFSIZE"
+# By family. Given another chip's mode, an A2 or A3 uses its default in silence.
+EXPANSION_MODES = {
+    "A2": ("HOST", "HOST_TS", "AI_CPU", "AIV"),
+    "A3": ("AI_CPU", "AICPU_TS", "AICPU_CacheDisable", "AIV"),
+    "950": ("AICPU_TS", "AI_CPU", "AICPU_CacheDisable", "AIV", "CCU_MS", "CCU_SCHED"),
+}
+
 # The documented values of the settings that are most often swept, on any chip.
 WORDS = {
-    "HCCL_OP_EXPANSION_MODE": (
-        "AI_CPU",
-        "AICPU_TS",
-        "AICPU_CacheDisable",
-        "AIV",
-        "HOST",
-        "HOST_TS",
-        "CCU_MS",
-        "CCU_SCHED",
-    ),
+    EXPANSION_MODE: tuple(sorted({mode for modes in EXPANSION_MODES.values() for mode in modes})),
     "HCCL_DETERMINISTIC": ("false", "true", "strict"),
     "HCCL_INTER_HCCS_DISABLE": ("TRUE", "FALSE"),
     "TASK_QUEUE_ENABLE": ("0", "1", "2"),
     **dict.fromkeys(("HCCL_INTRA_PCIE_ENABLE", "HCCL_INTRA_ROCE_ENABLE", "TORCH_HCCL_ZERO_COPY"), ("0", "1")),
 }
+ANY_LETTER_CASE = ("HCCL_DETERMINISTIC", "HCCL_INTER_HCCS_DISABLE")
 NUMBERS = {
-    "HCCL_BUFFSIZE": (range(1, 1 << 32), "a whole number of MB, without a unit"),
+    BUFFER_SIZE: (range(1, 1 << 32), "a whole number of MB, without a unit"),
     "HCCL_RDMA_TC": (range(0, 256, 4), "a multiple of 4 from 0 to 252"),
     "HCCL_RDMA_SL": (range(8), "a whole number from 0 to 7"),
     "HCCL_RDMA_QPS_PER_CONNECTION": (range(1, 33), "a whole number from 1 to 32"),

@@ -3,14 +3,24 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
-from hccl_bench.hardware.known_settings import KNOWN_SETTINGS, NUMBERS, WORDS
+from hccl_bench.hardware.hccl_algo import algo_mistake
+from hccl_bench.hardware.known_settings import (
+    ANY_LETTER_CASE,
+    EXPANSION_MODE,
+    EXPANSION_MODES,
+    KNOWN_SETTINGS,
+    NUMBERS,
+    WORDS,
+)
 from hccl_bench.hardware.secrets import suggests_secret
 from hccl_bench.hardware.settings import is_related
 
 _ALIKE = 0.85  # of two names, above which one is taken for a slip of the other
 
 
-def advice(swept: Iterable[Mapping[str, Sequence[str]]], exported: Mapping[str, str], backend: str) -> list[str]:
+def advice(
+    swept: Iterable[Mapping[str, Sequence[str]]], exported: Mapping[str, str], backend: str, family: str
+) -> list[str]:
     """A shell often holds settings for other programs, so what is exported draws fewer warnings than what is swept."""
     found: list[str] = []
     for name, values in (setting for settings in swept for setting in settings.items()):
@@ -20,12 +30,12 @@ def advice(swept: Iterable[Mapping[str, Sequence[str]]], exported: Mapping[str, 
             elif is_related(name) and not suggests_secret(name):
                 found.append(f"{name} is not a setting that hccl-bench knows, so it may have no effect")
             continue
-        found += _wrong_values(name, values)
+        found += _wrong_values(name, values, family)
         if (owner := KNOWN_SETTINGS[name].backend) != backend:
             found.append(f"{name} is a setting of {owner}, so it has no effect on {backend}")
     for name, value in exported.items():
         if name in KNOWN_SETTINGS:
-            found += _wrong_values(name, [value]) if KNOWN_SETTINGS[name].backend == backend else ()
+            found += _wrong_values(name, [value], family) if KNOWN_SETTINGS[name].backend == backend else ()
         elif (nearest := _nearest_name(name)) and KNOWN_SETTINGS[nearest].backend == backend:
             found.append(_misspelt(name, nearest))
     return list(dict.fromkeys(found))
@@ -39,11 +49,23 @@ def _misspelt(name: str, nearest: str) -> str:
     return f"{name} is not a known setting, so it may have no effect; did you mean {nearest}?"
 
 
-def _wrong_values(name: str, values: Sequence[str]) -> Iterator[str]:
-    for value in (value[:60] for value in values if value):
-        if name in WORDS and value.upper() not in (words := {word.upper(): word for word in WORDS[name]}):
-            nearest = get_close_matches(value.upper(), words, n=1)
-            hint = f"did you mean {words[nearest[0]]}?" if nearest else f"choose from {', '.join(WORDS[name])}"
-            yield f"{name} has no value {value!r}; {hint}"
-        elif name in NUMBERS and not (value.isascii() and value.isdecimal() and int(value) in NUMBERS[name][0]):
-            yield f"{name} has no value {value!r}; it takes {NUMBERS[name][1]}"
+def _wrong_values(name: str, values: Sequence[str], family: str) -> Iterator[str]:
+    for value in filter(None, values):
+        if mistake := _mistake(name, value):
+            yield f"{name} has no value {value[:60]!r}; {mistake}"
+        elif name == EXPANSION_MODE and value not in (modes := EXPANSION_MODES.get(family, WORDS[name])):
+            yield f"{name}={value} is for other chips, and not for the {family}; choose from {', '.join(modes)}"
+
+
+def _mistake(name: str, value: str) -> str:
+    if name == "HCCL_ALGO":
+        return algo_mistake(value)
+    if name in NUMBERS:
+        allowed, described = NUMBERS[name]
+        right = value.isascii() and value.isdecimal() and len(value) < 30 and int(value) in allowed
+        return "" if right else f"it takes {described}"
+    words = {word.upper(): word for word in WORDS.get(name, ())}
+    if not words or value in words.values() or (name in ANY_LETTER_CASE and value.upper() in words):
+        return ""
+    nearest = get_close_matches(value.upper()[:100], words, n=1)
+    return f"did you mean {words[nearest[0]]}?" if nearest else f"choose from {', '.join(WORDS[name])}"

@@ -5,9 +5,9 @@ Each costs a restart of the workers, so those that cannot matter for the traffic
 
 from dataclasses import dataclass
 
+from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE
 from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB
 
-EXPANSION_MODE, BUFFER_SIZE = "HCCL_OP_EXPANSION_MODE", "HCCL_BUFFSIZE"
 _EXPANSION_MODES = {"A2": ("AIV", "HOST_TS"), "A3": ("AIV",), "950": ("AIV", "CCU_SCHED")}  # besides the default
 _ALGORITHMS_BETWEEN_HOSTS = {"A2": ("ring", "H-D_R", "NHR", "pipeline"), "A3": ("ring", "NHR", "NB")}
 _QUEUE_PAIRS = "4"  # the middle of the range that the vendor advises

@@ -9,6 +9,7 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size, plural
 from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS
 from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.hardware.servers import by_server
 from hccl_bench.hardware.setting_advice import advice
 from hccl_bench.hardware.settings import format_settings, hazards
 from hccl_bench.hardware.support import COPIES_INCLUDED, copies_shares, travels_as_bytes
@@ -17,7 +18,7 @@ from hccl_bench.model.case import AXES, NOT_TREES, OVER_ROCE, Case, CaseKey
 from hccl_bench.model.result import Result
 from hccl_bench.operations import skew
 from hccl_bench.operations.dtypes import DTYPES
-from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB
+from hccl_bench.operations.experts.shape import buffsize_mb
 from hccl_bench.operations.operation import SizeRequest
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.operations.trees.ownership import fit
@@ -139,7 +140,7 @@ class _Planner:
             raise _too_many_ranks(len(used))
         if any(row.memory == "zero_copy" and row.status == "planned" for row in plan.rows):
             hccl_modes.require_ranks(plan.locations)
-        plan.notes += advice((axes.env for axes in sweeps), self.inventory.settings, self.inventory.backend)
+        plan.notes += advice((axes.env for axes in sweeps), self.inventory.settings, plan.backend, plan.family)
         if self.inventory.traits.ascend:
             self.note_ascend_caveats(sweeps)
         self.note_buffer_size()
@@ -160,6 +161,8 @@ class _Planner:
             hccl_modes.ZERO_COPY in s.env for s in sweeps
         ):
             self.note(f"{hccl_modes.ZERO_COPY} alone does not show whether a row had zero copy; use --memory zero_copy")
+        if any("HCCL_ALGO" in axes.env for axes in sweeps) and len(by_server(self.plan.locations)) == 1:
+            self.note("HCCL_ALGO chooses the algorithm between servers, so it has no effect on these groups in one")
         if any(row.status == "planned" and row.tier_name == OVER_ROCE for row in self.plan.rows):
             self.note(
                 "rows that cross RoCE stay out of the database, because tier 0 of an A3 is HCCS; "
@@ -310,11 +313,9 @@ class _Planner:
                 largest[row.env] = max(largest.get(row.env, 0), row.size_bytes)
         exceeded = {}
         for env, size in largest.items():
-            setting = (self.inventory.settings | env_values(env)).get("HCCL_BUFFSIZE", "")[:30]
-            megabytes = (
-                int(setting) if setting.isdecimal() else DEFAULT_BUFFSIZE_MB if self.inventory.traits.ascend else None
-            )
-            if megabytes is not None and size > megabytes << 20:
+            settings = self.inventory.settings | env_values(env)
+            megabytes = buffsize_mb(settings)
+            if (self.inventory.traits.ascend or settings.get("HCCL_BUFFSIZE")) and size > megabytes << 20:
                 exceeded[megabytes] = size
         self.plan.notes += [
             f"sizes up to {format_size(size)} exceed HCCL_BUFFSIZE={megabytes} (MB), where HCCL may slow down"

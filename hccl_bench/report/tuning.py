@@ -6,7 +6,7 @@ from typing import Any
 
 from hccl_bench.analysis.tuning import FEWEST_PAIRS, LEAST_GAIN, MOST_PAIRS, Confirmation, Entry, Tuner
 from hccl_bench.base.units import format_number, format_size
-from hccl_bench.hardware.tunables import BUFFER_SIZE, EXPANSION_MODE
+from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE
 from hccl_bench.model.case import CaseKey
 from hccl_bench.model.result import significant
 from hccl_bench.plan.env_axis import is_placeholder

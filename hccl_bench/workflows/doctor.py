@@ -12,6 +12,7 @@ from typing import Any
 from hccl_bench.base.errors import Stop, UserError
 from hccl_bench.base.units import format_size
 from hccl_bench.hardware import host, settings
+from hccl_bench.hardware.devices import chip_family
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.setting_advice import advice
 from hccl_bench.hardware.survey import Facts, might_work, survey
@@ -87,7 +88,7 @@ def check_host(flags: dict[str, Any], on_check: Callable[[Check], None], observe
     backend, facts = _find_backend(checklist, wanted)
     if BACKENDS[backend].ascend:
         _check_ascend(checklist, facts, recorded)
-    for warning in advice((), recorded, backend):
+    for warning in advice((), recorded, backend, chip_family(facts.get("chip", ""))):
         checklist.say("note", "settings", warning)
     if "problem" not in facts:
         _trial(checklist, flags | {"backend": backend}, facts, observer)
