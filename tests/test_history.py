@@ -2,6 +2,7 @@ import json
 import math
 import random
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,6 +14,7 @@ from hccl_bench.analysis.steps import find_steps, judge_newest
 from hccl_bench.base.errors import UserError
 from hccl_bench.model.result import unmeasured
 from hccl_bench.report.history_page import history_document
+from hccl_bench.report.trend_plot import HEIGHT, WIDTH, trend_svg
 from hccl_bench.store import past_runs
 from hccl_bench.store.past_runs import read_past_runs
 from hccl_bench.store.run_folder import read_run
@@ -72,6 +74,22 @@ def nightly(day, slow=lambda row: 1, cann="8.2", chip="A", **more):
 
 def checked():
     return follow(*read_past_runs(Path("runs"), {}), 0.1, check=True)
+
+
+@pytest.mark.parametrize("apart", [timedelta(0), timedelta(seconds=20), timedelta(hours=5), timedelta(days=400)])
+def test_a_plot_has_dates_and_rises_at_its_step(apart):
+    for day in range(1, 9):
+        nightly(day, lambda row, day=day: 2 if day > 4 else 1)
+    trend = checked().trends[0]
+    about = replace(trend.runs[0].about, label="<b>&")
+    trend.runs = [
+        replace(run, about=about, started=trend.runs[0].started + n * apart) for n, run in enumerate(trend.runs)
+    ]
+    plot = ElementTree.fromstring(trend_svg(trend))
+    points = [tuple(map(float, point.split(","))) for point in plot.find("polyline").get("points").split()]
+    assert all(0 < x < WIDTH and 0 < y < HEIGHT for x, y in points) and points[4][1] < points[3][1] - HEIGHT / 2
+    assert plot.find("path[@stroke-dasharray]").get("d").startswith(f"M{points[4][0]} ")
+    assert 2 <= sum("-" in text.text for text in plot.iter("text")) <= 9 and plot.find("circle/title").text == "<b>&"
 
 
 def test_the_command_names_the_step_and_what_changed():

@@ -172,7 +172,7 @@ def _case_table(curve: CurveVerdict) -> Table:
 
 
 def _ratio_plot(curves: list[CurveVerdict], threshold: float) -> str:
-    from hccl_bench.report.ratio_plots import ratio_svg
+    from hccl_bench.report.ratio_plot import ratio_svg
 
     ratios = [{case.row.size_bytes: case.new_us / case.base_us for case in curve.cases} for curve in curves]
     return ratio_svg(ratios, threshold / 100)

@@ -20,6 +20,7 @@ from hccl_bench.report.document import (
     Paragraph,
     Table,
 )
+from hccl_bench.report.templating import filled
 from hccl_bench.report.text import columns, paragraphs, wrap
 
 _FEWEST_LINKS = 3
@@ -79,14 +80,7 @@ def _markdown_blocks(blocks: Sequence[Block]) -> Iterator[list[str]]:
 
 
 def as_html(document: Document) -> str:
-    from jinja2 import Environment, PackageLoader
-
-    loader = PackageLoader("hccl_bench.report")
-    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("document.html").render(
-        document=document, language=language.current(), sections=_sections(document)
-    )
+    return filled("document.html", document=document, language=language.current(), sections=_sections(document))
 
 
 def _sections(document: Document) -> dict[int, str]:

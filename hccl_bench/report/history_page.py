@@ -17,6 +17,7 @@ from hccl_bench.report.language import comma_list, prose, tr
 from hccl_bench.report.panels import COLOURS
 from hccl_bench.report.run_blocks import on_cpu_paragraph
 from hccl_bench.report.titles import curve_title
+from hccl_bench.report.trend_plot import trend_svg
 from hccl_bench.report.wording import OUTCOME_TONES, change_word, headline, size_span, status_word, stored_value
 from hccl_bench.store.past_runs import PastRun
 
@@ -205,17 +206,11 @@ def _plots(history: History) -> Iterator[Block]:
         ]
         caption = tr("A dashed line marks the first run after a lasting change.") if trend.steps else ""
         legend = list(zip(labels, COLOURS, strict=False))
-        plots += [Heading(_title(history, trend), 3), Plot(partial(_plot, trend), caption, legend)]
+        plots += [Heading(_title(history, trend), 3), Plot(partial(trend_svg, trend), caption, legend)]
     if len(trends) > MAX_PLOTS:
         plots.append(Paragraph(tr("{count:,} more curves are not plotted.", count=len(trends) - MAX_PLOTS), quiet=True))
     if plots:
         yield Figures(tr("Curves over time"), plots)
-
-
-def _plot(trend: Trend) -> str:
-    from hccl_bench.report.ratio_plots import trend_svg
-
-    return trend_svg([run.started for run in trend.runs], trend.levels, [step.place for step in trend.steps])
 
 
 def _checks(history: History, strict: bool) -> Iterator[Check]:
