@@ -54,7 +54,7 @@ def trial(seed: int, shared: bool) -> dict[str, bool]:
     stepped[at:, 0] *= STEP
     newest_slow[-1, 0] *= STEP
     quiet, steps = followed(times, check=True), followed(stepped).trends[0].steps
-    # No method beats this one, which is told both levels and only has to choose the run.
+    # From this curve alone, no method beats one that is told both levels and only has to choose the run.
     slower = np.log(stepped[:, 0] / (20 + SIZES / 1e4)).mean(axis=1) - np.log(STEP) / 2
     newest = followed(newest_slow, check=True).newest.outcome
     return {
@@ -79,7 +79,7 @@ def rates(seeds: range) -> None:
         state("  % of steady histories that --check fails", rate["check alarm"], at_most=2)
         state("  % of steps found", rate["found"])
         state("  % of steps dated to the right run, by the times alone", rate["dated"], at_least=95)
-        state("  % that a method which knows both levels dates rightly", rate["ideal"])
+        state("  % dated rightly from that curve alone by a method that knows both levels", rate["ideal"])
         state("  % of steps within the stated range of runs", rate["in range"])
         state("  % of steps dated to the right run, where a version changed", rate["with upgrade"], at_least=95)
         state("  % of 20% slower newest runs that --check fails", rate["check fails"])

@@ -1,6 +1,7 @@
 import json
 import math
 import random
+from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -43,6 +44,18 @@ def test_a_step_is_within_its_range_and_a_known_change_dates_it_better():
         within += any(step.earliest <= at <= step.latest for step in steps)
         with_change += [step.place for step in find_steps(levels, 0.1, 3, np.arange(30) == at)] == [at]
     assert 88 <= dated < with_change and within >= 95
+
+
+def test_the_drift_that_steady_curves_share_is_taken_out_to_date_a_step():
+    dated = Counter()
+    for seed in range(100):
+        levels, at = drifting(seed), 6 + seed % 19
+        alike = levels.mean(axis=1) + np.random.default_rng([seed, 1]).normal(0, 0.01, 30)
+        levels[at:] += math.log(1.2)
+        others = {"none": None, "alike": alike, "unrelated": drifting(seed + 100)[:, 0], "stepped": levels[:, 0]}
+        for name, steady in others.items():
+            dated[name] += [step.place for step in find_steps(levels, 0.1, 3, steady=steady)] == [at]
+    assert dated["alike"] >= 98 > dated["none"] and min(dated.values()) >= dated["none"] - 1
 
 
 def test_several_steps_a_spike_and_gaps():

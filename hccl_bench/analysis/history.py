@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -89,10 +90,27 @@ def follow(runs: list[PastRun], damaged: list[DamagedRun], threshold: float, che
     trends = _trends(measuring)
     tests = sum(len(trend.bands) for trend in trends)
     conditions = {id(run): _conditions(run, tags=False) for run in measuring}
-    for trend in trends:
+
+    def steps(trend: Trend, steady: Levels | None = None) -> list[Step]:
         changed = [False, *(conditions[id(a)] != conditions[id(b)] for a, b in pairwise(trend.runs))]
-        trend.steps = find_steps(trend.levels, threshold, tests, changed)
+        return find_steps(trend.levels, threshold, tests, changed, steady)
+
+    for trend in trends:
+        trend.steps = steps(trend)
+    shared = _mean_levels([trend for trend in trends if not trend.steps])
+    for trend in trends:
+        if trend.steps and shared:
+            trend.steps = steps(trend, np.array([shared.get(id(run), np.nan) for run in trend.runs]))
     return History(runs, damaged, trends, threshold, _newest(measuring, damaged, trends, threshold) if check else None)
+
+
+def _mean_levels(trends: Sequence[Trend]) -> dict[int, float]:
+    """By each run's `id`."""
+    by_run: dict[int, list[float]] = {}
+    for trend in trends:
+        for run, level in zip(trend.runs, np.nanmean(trend.levels, axis=1).tolist(), strict=True):
+            by_run.setdefault(id(run), []).append(level)
+    return {run: fmean(levels) for run, levels in by_run.items()}
 
 
 def _hardware(run: PastRun) -> str:

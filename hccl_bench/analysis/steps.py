@@ -24,6 +24,8 @@ _PROPOSAL_COST = 8.0  # low, since every proposed step is tested afterwards
 _SUSPICIOUS = 2.5  # standard errors
 _ODDS_AT_A_CHANGE = 10.0  # how much likelier a step is at a run whose versions, settings or hosts changed
 _SURE = 0.95
+_FEWEST_FOR_SHARED_DRIFT = 8  # runs
+_CLEARER = 1.25  # how much a step must gain against the noise, since a fit always gains a little by chance
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,13 @@ class NewestBand:
     verdict: str  # same, slower, faster or unsure
 
 
-def find_steps(levels: Levels, threshold: float, tests: int, changed: Sequence[bool] = ()) -> list[Step]:
-    """`threshold` is a fraction. `tests` counts the bands of all curves, since the margin grows with their number."""
+def find_steps(
+    levels: Levels, threshold: float, tests: int, changed: Sequence[bool] = (), steady: Levels | None = None
+) -> list[Step]:
+    """`threshold` is a fraction. `tests` counts the bands of all curves, since the margin grows with their number.
+
+    `steady` is each run's level in the curves that never stepped. It only helps to date a step.
+    """
     if len(levels) < 2 * _SHORTEST:
         return []
     clean, rough = _without_spikes(levels)
@@ -58,7 +65,10 @@ def find_steps(levels: Levels, threshold: float, tests: int, changed: Sequence[b
         sides = np.column_stack(
             [(clean[start:end, band] - _mean(clean[start:end, band])) * np.sign(by) for band, by in changes.items()]
         )
-        likelihood = _likelihood(_mean(sides.T), float(variance[list(changes)].mean()))
+        rise, noise = _mean(sides.T), float(variance[list(changes)].mean())
+        if steady is not None:
+            rise, noise = _without_shared_drift(rise, noise, steady[start:end])
+        likelihood = _likelihood(rise, noise)
         likeliest = np.argsort(-likelihood)
         plausible = likeliest[: np.searchsorted(np.cumsum(likelihood[likeliest]), _SURE) + 1]
         place = int(plausible[np.argmax((likelihood * odds[start:end])[plausible])])
@@ -160,6 +170,21 @@ def _confirmed(levels: Levels, cuts: list[int], limit: float, tests: int) -> dic
             }
         del cuts[weak[errors[weak].max(axis=1).argmin()]]
     return {}
+
+
+def _without_shared_drift(rise: Levels, variance: float, steady: Levels) -> tuple[Levels, float]:
+    """A run that is slow in every curve can look like the other level. Where curves drift alike, that is taken out."""
+    known = ~np.isnan(rise)
+    if known.sum() < _FEWEST_FOR_SHARED_DRIFT or np.isnan(steady[known]).any():
+        return rise, variance
+    after = (np.arange(len(rise)) >= _likelihood(rise, variance).argmax())[known]
+    terms = np.column_stack([np.ones(known.sum()), after, steady[known]])
+    fitted = np.linalg.lstsq(terms, rise[known], rcond=None)[0]
+    left = max(float(((rise[known] - terms @ fitted) ** 2).sum() / (known.sum() - len(fitted))), _LEAST_DRIFT**2)
+    plain = rise[known][after].mean() - rise[known][~after].mean()
+    if fitted[1] / math.sqrt(left) < _CLEARER * plain / math.sqrt(variance):
+        return rise, variance
+    return rise - fitted[2] * steady, left
 
 
 def _likelihood(values: Levels, variance: float) -> Levels:
