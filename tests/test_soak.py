@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import signal
 import tracemalloc
 from pathlib import Path
@@ -14,6 +15,7 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.measure.ranks import RankFault
 from hccl_bench.measure.soak import Soak
+from hccl_bench.measure.soak_tally import CaseTally
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
@@ -27,8 +29,9 @@ from hccl_bench.timing.soak import SoakReport, StallFinder
 from hccl_bench.workflows.observer import Observer
 from hccl_bench.workflows.resume import stored_request
 from hccl_bench.workflows.soak_diary import EVENTS_A_MINUTE, SoakDiary
-from tests.support.made_up import CPU, ClockedRanks, write_run
+from tests.support.made_up import A3, CPU, ClockedRanks, plan_for, write_run
 from tests.support.product import bench, column, fault, finish, refused, results, start, wait_until
+from tests.support.rig import true_us
 
 
 class SoakedRanks(ClockedRanks):
@@ -181,3 +184,48 @@ def test_from_python_every_collective_can_be_soaked_and_none_is_filed(monkeypatc
     assert {"allreduce"} <= set(frame.index[frame["status"] == "wrong"]) <= {"allreduce", "allgather"}
     assert json.loads(Path("run/run.json").read_text())["exit_code"] == 1
     assert not Path("results").exists()
+
+
+def test_on_an_accelerator_the_times_are_the_devices_and_wrong_data_is_caught(npu):
+    env = npu | {"CANN_EMU_CORRUPT_BYTES": "8192", "CANN_EMU_DEVICES": "2"}
+    done = bench("run allreduce --sizes 4K,8K,1M --soak 1s --out run", code=1, env=env)
+    assert column(results(), "status") == ["ok", "wrong", "ok"] and "host-bound" not in done.out
+    for row in results():
+        assert row["timing"] == "isolated_device"
+        assert float(row["p99_us"]) == pytest.approx(true_us(row["size_bytes"]), rel=0.01)
+
+
+def test_behind_a_gate_a_stall_still_names_the_late_rank(npu):
+    late = fault("pause:1:4096") | {"FAULT_EVERY": "20", "CANN_EMU_DEVICES": "2"}
+    late["PYTHONPATH"] += os.pathsep + npu["PYTHONPATH"]
+    bench("run allreduce --sizes 4K -n 25 --soak 0.1s --out run", env=npu | late)
+    assert ("stall", "1") in {(event.kind, event.ranks) for event in read_soak(Path("run")).events}
+
+
+def test_without_a_gate_a_soak_says_so_and_keeps_what_it_has_found(npu):
+    env = npu | {"CANN_EMU_CORRUPT_BYTES": "8192", "CANN_EMU_DEVICES": "2", "CANN_EMU_NO_MATMUL": "1"}
+    done = bench("run allreduce --sizes 8K,4K --soak 0.1s --out run", code=1, env=env)
+    assert done.err.count("gets isolated timing") == 1
+    rows = read_run(Path("run")).rows
+    assert {(row.size_bytes, row.timing, row.status) for row in rows} == {
+        (4096, "isolated", "ok"),
+        (8192, "isolated", "wrong"),
+    }
+
+
+def test_a_call_that_missed_its_gate_on_any_rank_has_no_time():
+    tally = CaseTally(plan_for("allreduce", sizes="1K").cases[0])
+    tally.add_times({0: SoakReport([1, 9, 9], missed=[1]), 1: SoakReport([2, 9, 9], missed=[2])})
+    tally.add_times({0: SoakReport([9]), 1: SoakReport([9], missed=[0])})
+    row = tally.result(5)
+    assert row.p99_us == pytest.approx(2e6, rel=0.003) and row.rank_times_us == (1e6, 2e6) and row.rounds == 1
+
+
+@pytest.mark.parametrize(
+    ("inventory", "flags", "timing"),
+    [(CPU, {}, "isolated"), (A3, {}, "isolated_device"), (A3, {"timing": "isolated"}, "isolated")],
+)
+def test_a_soaks_timing(inventory, flags, timing):
+    request = adapt_to_soak(resolve_request("allreduce", {"sizes": "1K", "soak": "1s"} | flags))
+    plan = make_plan(request, inventory, None)
+    assert plan.rows[0].timing == timing and not plan.notes

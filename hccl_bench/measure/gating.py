@@ -38,6 +38,10 @@ class Gating:
     def gate_seconds(self, calls: int) -> float:
         return gate_seconds(calls, median(self._queueing))
 
+    def learn(self, queueing: float, calls: int) -> None:
+        """The slowest host took this long to queue so many calls."""
+        self._queueing.append(queueing / (calls + _SET_UP_CALLS))
+
     def take_round(self, calls: int, warmup: int, ask: Callable[[int, int, float], Reports]) -> Round:
         """`ask` takes the calls, the warm-up calls and the gate's seconds of one burst."""
         bursts: list[tuple[int, Round]] = []
@@ -61,7 +65,7 @@ class Gating:
             reports = ask(calls, warmup, seconds)
             queueing = max(report["queueing"] for report in reports.values())
             if all(report["in_time"] for report in reports.values()):
-                self._queueing.append(queueing / (calls + _SET_UP_CALLS))
+                self.learn(queueing, calls)
                 return calls, Round.of(reports, calls)
             misses, warmup = misses + 1, min(warmup, 1)
             if misses >= _MISSES_BEFORE_FEWER_CALLS and calls > 1:

@@ -162,11 +162,15 @@ class Loop:
             self._end(alike, queue, "skipped", f"{case.timing} timing needs a gate, but {problem}")
             self._close()  # which also ends the prepared case
             return
-        self._note_once(f"{problem}, so {case.collective} gets {fallback} timing, which includes the host's launches")
+        self.note_fallback(problem, case)
         for case_set in alike:
             queue.remove(case_set)
             queue.append([replace(row, timing=fallback) for row in case_set])
             self.listener.replaced(list(case_set), list(queue[-1]))
+
+    def note_fallback(self, problem: str, case: Case) -> None:
+        fallback = TIMINGS[case.timing].fallback
+        self._note_once(f"{problem}, so {case.collective} gets {fallback} timing, which includes the host's launches")
 
     def _blame(self, fault: RankFault, queue: deque[CaseSet]) -> bool:
         """Ends the cases that the fault concerns. True if it was the backend's way of saying that it lacks them."""

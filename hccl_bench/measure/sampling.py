@@ -125,7 +125,7 @@ class Sampler:
             if problem:
                 self.finish([unmeasured(row, "failed", problem) for row in trial.case_set])
                 continue
-            if (ungated := self._gating(trial).problem) and operation_of(trial.case_set[0]).rooted:
+            if (ungated := self._gating(trial.case_set).problem) and operation_of(trial.case_set[0]).rooted:
                 reason = f"without a gate its kernel's time would include the wait for late ranks, and {ungated}"
                 self.finish([unmeasured(row, "skipped", reason) for row in trial.case_set])
                 continue
@@ -138,7 +138,7 @@ class Sampler:
 
     def _profile(self, trial: Trial) -> list[bool]:
         """Takes the case's bursts, and says which of them count. One that missed its gate is taken again."""
-        options, gating = self.plan.options, self._gating(trial)
+        options, gating = self.plan.options, self._gating(trial.case_set)
         warmup = min(KERNEL_WARMUP, trial.calls) if options.warmup_iters is None else options.warmup_iters
         seconds = _PROFILER_SLOWDOWN * gating.gate_seconds(trial.calls)
         self._ask(trial, "profile", calls=warmup, gate_seconds=0)
@@ -187,8 +187,8 @@ class Sampler:
                 self.working_curves.add(case.curve)
         return trial
 
-    def _gating(self, trial: Trial, part: str = "") -> Gating:
-        case = trial.case_set[0]
+    def _gating(self, case_set: CaseSet, part: str = "") -> Gating:
+        case = case_set[0]
         return self._gatings[case.env, case.num_devices, case.collective, case.algorithm, case.overlap, part]
 
     def _gated_round(self, trial: Trial, calls: int, warmup: int, lone: bool, part: str = "") -> Round:
@@ -197,20 +197,23 @@ class Sampler:
                 trial, "time", lone, calls=calls, warmup=warmup, alone=lone, part=part, gate_seconds=seconds
             )
 
-        gating = self._gating(trial, part)
-        env = trial.case_set[0].env
+        return self._ready_gating(trial.case_set, part).take_round(calls, warmup, ask)
+
+    def _ready_gating(self, case_set: CaseSet, part: str = "") -> Gating:
+        """Builds the ranks' gates, unless the answer has a `problem`."""
+        gating, env = self._gating(case_set, part), case_set[0].env
         if blocking := blocks_host({**self.settings, **env_values(env)}):
             self._no_gate[env] = f"with {blocking} the host waits for each call"
         gating.problem = gating.problem or self._no_gate.get(env, "")
         if not self._gate_built and not gating.problem:
-            self._build_gate(trial)
-        return gating.take_round(calls, warmup, ask)
+            self._build_gate(case_set)
+        return gating
 
-    def _build_gate(self, trial: Trial) -> None:
+    def _build_gate(self, case_set: CaseSet) -> None:
         try:
-            self.ranks.ask([row.ranks for row in trial.case_set], "building the gate", "build_gate")
+            self.ranks.ask([row.ranks for row in case_set], "building the gate", "build_gate")
         except CallError as error:
-            self._no_gate[trial.case_set[0].env] = f"the gate's matmul cannot run ({error})"
+            self._no_gate[case_set[0].env] = f"the gate's matmul cannot run ({error})"
             raise NeedsFreshWorkers from None  # a failed operator breaks torch-npu's task queue
         self._gate_built = True
 

@@ -4,14 +4,17 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
-from typing import Protocol
+from typing import Any, Protocol
 
+from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.loop import Loop, sessions
 from hccl_bench.measure.sampling import Sampler
 from hccl_bench.measure.trial import CaseSet
 from hccl_bench.model.case import CaseKey
 from hccl_bench.model.result import Result
+from hccl_bench.timing.modes import TIMINGS
 from hccl_bench.timing.soak import SoakReport
 
 _ROUND_SECONDS = 0.25
@@ -28,6 +31,9 @@ class SoakListener(Protocol):
 
     def checked(self, case_set: CaseSet, reports: Reports, warmup: bool) -> None: ...
 
+    def retimed(self, old: CaseSet, new: CaseSet) -> None:
+        """From now on these cases have another timing."""
+
 
 class Soak(Sampler):
     """Takes the place of the loop's sampler."""
@@ -36,7 +42,7 @@ class Soak(Sampler):
         self, loop: Loop, seconds: float, soak_listener: SoakListener, clock: Callable[[], float] = time.monotonic
     ) -> None:
         super().__init__(loop.plan, loop.ranks, loop.listener, loop.sampler.finish)
-        loop.sampler = self
+        self.settings, loop.sampler = loop.sampler.settings, self
         self._loop, self._seconds, self._soak_listener, self._clock = loop, seconds, soak_listener, clock
         self._deadline = self._turn_seconds = math.inf
         self._round_seconds = _ROUND_SECONDS
@@ -47,6 +53,7 @@ class Soak(Sampler):
         self._given_up: set[CaseKey] = set()
         self._turn_cut_short = False
         self._variants_used = 0
+        self._retimed: dict[CaseKey, CaseSet] = {}  # by the key that was planned
 
     def run(self, sets: Sequence[CaseSet]) -> None:
         """Until the time is over, and every case has had a round."""
@@ -54,10 +61,10 @@ class Soak(Sampler):
         if len(turns) > 1:
             self._turn_seconds = min(self._seconds / len(turns), _TURN_SECONDS)
         self._round_seconds = min(self._seconds / max(len(sets), 1) / _LEAST_LAPS, _ROUND_SECONDS)
-        while any(map(self._due, sets)):
+        while any(map(self._due, map(self._current, sets))):
             for turn in turns:
                 self._turn_cut_short = False
-                self._loop.measure(filter(self._due, turn))
+                self._loop.measure(filter(self._due, map(self._current, turn)))
 
     def ended(self, rows: Sequence[Result]) -> None:
         """The loop has ended these cases after a fault. One that had been working comes back in the next turn."""
@@ -70,6 +77,7 @@ class Soak(Sampler):
         self._failed.add(key)
 
     def forget_group(self) -> None:
+        super().forget_group()
         self._warm.clear()
 
     def window(self, queue: deque[CaseSet]) -> None:
@@ -79,11 +87,16 @@ class Soak(Sampler):
             self._soak_listener.begin()
         end = min(self._clock() + self._turn_seconds, self._deadline)
         while self._clock() < end and not self._turn_cut_short:
-            self._take_round(queue[0])
-            queue.rotate(-1)
-        for case_set in filter(self._untried, queue):
-            self._take_round(case_set)
+            self._take_round(queue)
+        for _ in range(len(queue)):
+            if self._untried(queue[0]):
+                self._take_round(queue)
+            else:
+                queue.rotate(-1)
         queue.clear()
+
+    def _current(self, planned: CaseSet) -> CaseSet:
+        return self._retimed.get(planned[0].key, planned)
 
     def _untried(self, case_set: CaseSet) -> bool:
         return case_set[0].key not in self._timed and case_set[0].key not in self._failed
@@ -91,24 +104,56 @@ class Soak(Sampler):
     def _due(self, case_set: CaseSet) -> bool:
         return self._untried(case_set) or (self._clock() < self._deadline and case_set[0].key not in self._given_up)
 
-    def _take_round(self, case_set: CaseSet) -> None:
-        case = case_set[0]
-        if case.key not in self._warm:  # a first call sets up links, which is no stall
-            self._soak_listener.checked(case_set, self._ask_for(case_set, 1), warmup=True)
-            self._warm.add(case.key)
-            self.working_curves.add(case.curve)
+    def _take_round(self, queue: deque[CaseSet]) -> None:
+        """Of the first case set, which then goes to the back."""
+        if queue[0][0].key not in self._warm:
+            try:
+                self._warm_up(queue[0])
+            except NotGated as problem:
+                queue[0] = self._fall_back(queue[0], str(problem))
+            self._warm.add(queue[0][0].key)
+        case_set, case = queue[0], queue[0][0]
+        gating = self._gating(case_set) if TIMINGS[case.timing].gated else None
         checks = self.plan.options.iters or self._checks[case.key]
-        reports = self._ask_for(case_set, checks)
+        reports = self._ask_for(case_set, checks, gating.gate_seconds(1) if gating else 0)
         self._soak_listener.checked(case_set, reports, warmup=False)
         self._timed.add(case.key)
+        if gating:
+            gating.learn(max(median(report.queueings) for report in reports.values()), calls=1)
         cycles = reports[case.ranks[0]].cycles
         seconds_a_check = max(median(cycles) * len(cycles) / checks, 1e-9)
         self._checks[case.key] = min(max(round(self._round_seconds / seconds_a_check), 1), _MOST_CHECKS)
+        queue.rotate(-1)
 
-    def _ask_for(self, case_set: CaseSet, checks: int) -> Reports:
+    def _warm_up(self, case_set: CaseSet) -> None:
+        """A first call sets up links, which is no stall. Further ones find a gate that is long enough."""
+        self._soak_listener.checked(case_set, self._ask_for(case_set, 1, 0), warmup=True)
+        self.working_curves.add(case_set[0].curve)
+
+        def ask(calls: int, warmup: int, gate_seconds: float) -> dict[int, dict[str, Any]]:
+            reports = self._ask_for(case_set, calls, gate_seconds)
+            # The call that is in time counts, so that every case has a time.
+            self._soak_listener.checked(case_set, reports, warmup=any(each.missed for each in reports.values()))
+            return {
+                rank: {"samples": each.times, "elapsed": 0, "queueing": max(each.queueings), "in_time": not each.missed}
+                for rank, each in reports.items()
+            }
+
+        if TIMINGS[case_set[0].timing].gated:
+            self._ready_gating(case_set).take_round(1, 0, ask)
+
+    def _fall_back(self, case_set: CaseSet, problem: str) -> CaseSet:
+        case, timing = case_set[0], TIMINGS[case_set[0].timing].fallback
+        self._loop.note_fallback(problem, case)
+        self._retimed[case.key] = retimed = [replace(each, timing=timing) for each in case_set]
+        self.listener.replaced(case_set, retimed)
+        self._soak_listener.retimed(case_set, retimed)
+        return retimed
+
+    def _ask_for(self, case_set: CaseSet, checks: int, gate_seconds: float) -> Reports:
         self.in_progress = [case_set]
         groups, workload = [case.ranks for case in case_set], self.plan.workload(case_set[0]).as_data()
         order = {"workload": workload, "checks": checks, "first_variant": self._variants_used}
         self._variants_used += checks
-        answers = self.ranks.ask(groups, case_set[0].title(), "soak", **order)
+        answers = self.ranks.ask(groups, case_set[0].title(), "soak", **order, gate_seconds=gate_seconds)
         return {rank: SoakReport(**answer) for rank, answer in answers.items()}

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from hccl_bench.model.result import Result, significant, unmeasured
 from hccl_bench.operations.registry import measured
 from hccl_bench.store.soak_log import CasePeriod
 from hccl_bench.timing.estimate import estimate
-from hccl_bench.timing.soak import Histogram, SoakReport, slowest
+from hccl_bench.timing.soak import Histogram, SoakReport, slowest, timed_calls
 
 _ROUNDS_KEPT = 64
 
@@ -49,6 +49,9 @@ class CaseTally:
 
     def add_times(self, reports: Mapping[int, SoakReport]) -> None:
         own = [reports[rank] for rank in self.case.ranks]
+        if not (calls := timed_calls(own)):
+            return
+        own = [replace(report, times=[report.times[call] for call in calls]) for report in own]
         times = slowest(own)
         if self._rounds % self._stride == 0:
             launch = max((median(report.launches) for report in own if report.launches), default=None)
@@ -58,6 +61,12 @@ class CaseTally:
         self._rounds, self._calls_a_round = self._rounds + 1, len(times)
         for counts in (self.total, self._period):
             counts.times.add(times)
+
+    def retime(self, case: Case) -> None:
+        """The counts go on, but times of another kind do not mix."""
+        self.case, self._kept = case, []
+        self._rounds, self._stride = 0, 1
+        self.total.times, self._period.times = Histogram(), Histogram()
 
     def end_period(self) -> CasePeriod | None:
         """None if the case has made no call since the last period ended."""

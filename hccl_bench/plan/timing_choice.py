@@ -5,11 +5,15 @@ from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.scenario import Request
 from hccl_bench.timing.modes import TIMINGS
+from hccl_bench.timing.soak import SOAK_TIMING
 
 
 def choose_timing(request: Request, inventory: Inventory, notes: list[str]) -> str:
     """Adds to `notes` where the mode is not the one that was asked for."""
     options, traits = request.options, BACKENDS[inventory.backend]
+    if options.soak and options.timing == "auto":
+        mode = TIMINGS[SOAK_TIMING]
+        return mode.name if mode.needs in traits.features else mode.fallback
     name = traits.default_timing if options.timing == "auto" else options.timing
     if options.onlydevicetime and options.timing not in ("kernel", "device"):
         if "timing" in request.flagged and options.timing != "auto":

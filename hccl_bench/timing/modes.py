@@ -122,6 +122,15 @@ TIMINGS = {
             obstacle=_kernel_obstacle,
         ),
         TimingMode(
+            name="isolated_device",
+            summary="one call at a time, each behind a gate, as a soak makes them on an accelerator",
+            needs="streams",
+            fallback="isolated",
+            selectable=False,
+            per_call=True,
+            gated=True,
+        ),
+        TimingMode(
             name="arrival",
             summary="each rank's wait inside a call, which shows the rank that comes late",
             selectable=False,

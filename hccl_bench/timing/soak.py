@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-SOAK_TIMING = "isolated"  # a call can be checked only if it is made alone
+SOAK_TIMING = "isolated_device"  # or its fallback; a call can be checked only if it is made alone
 STALL_FACTOR, STALL_SECONDS = 10, 0.1  # a stall takes this many times the usual, and at least this much longer
 _CALLS_FOR_A_USUAL = 5
 _BIN = math.log(1.005)
@@ -20,6 +20,8 @@ class SoakReport:
     launches: list[float] = field(default_factory=list)  # none where the host and the device are one
     cycles: list[float] = field(default_factory=list)  # since the call before, so with the filling and comparing
     waits: list[float] = field(default_factory=list)  # the part of the cycle spent waiting for other ranks
+    queueings: list[float] = field(default_factory=list)  # behind a gate, the host's time to queue the call
+    missed: list[int] = field(default_factory=list)  # the calls that were queued after their gate had ended
     wrong: list[tuple[int, str]] = field(default_factory=list)  # the index of a call, and what was wrong
 
 
@@ -46,6 +48,12 @@ class Histogram:
 def slowest(reports: Iterable[SoakReport]) -> list[float]:
     """A call's time is that of its slowest rank."""
     return [max(times) for times in zip(*(report.times for report in reports), strict=True)]
+
+
+def timed_calls(reports: Iterable[SoakReport]) -> list[int]:
+    """Those whose times count. One that missed its gate on any rank includes the wait for that host."""
+    first, *others = reports
+    return sorted(set(range(len(first.times))).difference(first.missed, *(report.missed for report in others)))
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,8 @@ class Commands:
     def release(self, case: int) -> None:
         self._prepared.pop(case).release()
 
-    def soak(self, workload: dict[str, Any], checks: int, first_variant: int) -> dict[str, Any]:
-        return vars(SoakRound(self.member, Workload.from_data(workload)).soak(checks, first_variant))
+    def soak(self, workload: dict[str, Any], checks: int, first_variant: int, gate_seconds: float) -> dict[str, Any]:
+        return vars(SoakRound(self.member, Workload.from_data(workload)).soak(checks, first_variant, gate_seconds))
 
     def time_stalls(self, seconds: float) -> float:
         return stalled_share(seconds)

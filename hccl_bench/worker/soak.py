@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from time import perf_counter
 
+from hccl_bench.operations.calls import Call
 from hccl_bench.operations.workload import Workload
 from hccl_bench.timing.soak import SoakReport
+from hccl_bench.worker.backends.base import Timed
 from hccl_bench.worker.member import Member
-from hccl_bench.worker.timers import Timer
+from hccl_bench.worker.timers import Device, RoundOrder
 
 _TICK_SECONDS = 0.02
 
 
-class SoakRound(Timer):
+class SoakRound(Device):
     def __init__(self, member: Member, workload: Workload) -> None:
         super().__init__(member, workload)
         self._report = SoakReport()
@@ -22,13 +24,14 @@ class SoakRound(Timer):
         self._waited = 0.0
         self._cycle_start = perf_counter()
 
-    def soak(self, checks: int, first_variant: int) -> SoakReport:
+    def soak(self, checks: int, first_variant: int, gate_seconds: float) -> SoakReport:
+        """With 0 seconds there is no gate."""
         bound, report = self.member.bind(self.workload), self._report
 
         def timed_call() -> None:
             self._meet()
             with self._communicating():
-                timed = self.backend.time([bound.call])
+                timed = self._time_gated(bound.call, gate_seconds) if gate_seconds else self.backend.time([bound.call])
             report.times.append(timed.seconds)
             report.launches += [] if timed.launch is None else [timed.launch]
             cycle, waited = self._end_cycle()
@@ -46,6 +49,17 @@ class SoakRound(Timer):
         report.waits[-1] += waited
         self.release()
         return report
+
+    def _time_gated(self, call: Call, gate_seconds: float) -> Timed:
+        def issue() -> None:
+            self._issued_before = self._issued()  # the gate's barrier is not what this rank waits for
+            call()
+
+        taken = self._behind_gate(RoundOrder(calls=1, warmup=0, gate_seconds=gate_seconds), [], issue)
+        self._report.queueings.append(taken.queueing)
+        if not taken.in_time:
+            self._report.missed.append(len(self._report.times))
+        return Timed(taken.samples[0], taken.launch)
 
     def _meet(self) -> None:
         with self._communicating():

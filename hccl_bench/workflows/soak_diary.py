@@ -55,6 +55,12 @@ class SoakDiary:
             self._note_stalls(case_set, reports)
         self._write_what_is_due()
 
+    def retimed(self, old: CaseSet, new: CaseSet) -> None:
+        for before, case in zip(old, new, strict=True):
+            self._tallies[case.key] = self._tallies.pop(before.key)
+            self._tallies[case.key].retime(case)
+            self._finders[case.key] = StallFinder()
+
     def ended(self, rows: Sequence[Result]) -> None:
         """The loop has ended these cases after a fault."""
         if rows[0].status != "failed":
