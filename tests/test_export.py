@@ -125,5 +125,6 @@ def test_add_gives_the_reference_unless_a_mapping_leads_there():
     run = write_run("a", inventory=A3, device_name=NAME)
     assert f'ref: "{Path.cwd()}/results/db/{NAME}/hccl/v8.3.RC1/"' in bench(f"db add {run}").out
     beside = ["db", "add", run, "--db", "check out/data"]
-    assert 'ref: "../../hccl/v8.3.RC1/"' in bench(beside).out
+    added = bench(beside)
+    assert 'ref: "../../hccl/v8.3.RC1/"' in added.out and "communication_data_ref" not in added.err
     assert "communication_data_ref" not in bench([*beside, "--cann-version", "8.5"]).out

@@ -20,7 +20,7 @@ from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.store.database.folder import Origin, folder_for, open_database
 from hccl_bench.store.database.merge import Contribution, Merge, conflicts, describe_conflicts, require_same_kind
-from hccl_bench.store.database.op_mapping import reference_to
+from hccl_bench.store.database.op_mapping import needed_reference
 from hccl_bench.store.database.update import merge_into, require_writable
 from hccl_bench.store.run_folder import Dataset, read_plan, read_run
 from hccl_bench.store.soak_log import SOAK_KIND
@@ -157,20 +157,15 @@ def file_sweep(
         f"filed {plural(count, 'row')} in {folder}"
         + (f"; {len(plain) - count} left out" if filed.merge.refused else "")
     )
-    if count:
-        _say_reference(folder, plan.device, observer)
+    # msmodeling's own mappings name other folders, such as v8.5 for CANN 8.5.0.
+    if count and is_ascend_name(plan.device) and (reference := needed_reference(folder)):
+        observer.say(f"msmodeling reads these rows once its op_mapping.yaml says {reference}")
     if filed.merge.superseded:
         observer.say(
             f"they replace {plural(len(filed.merge.superseded), 'curve')} that had a less accurate timing; "
             "the *.bak files keep the old ones"
         )
     return filed
-
-
-def _say_reference(folder: Path, device: str, observer: Observer) -> None:
-    """msmodeling's own mappings name other folders, such as v8.5 for CANN 8.5.0."""
-    if is_ascend_name(device):
-        observer.say(f"msmodeling reads these rows once its op_mapping.yaml says {reference_to(folder)}")
 
 
 def add_runs(runs: Sequence[Path], options: AddOptions, observer: Observer) -> list[Filed]:
@@ -183,8 +178,6 @@ def add_runs(runs: Sequence[Path], options: AddOptions, observer: Observer) -> l
     filed = []
     for folder, offered in folders.items():
         filed.append(Filed(folder, *merge_into(folder, offered, options.replace, bool(options.into), options.dry_run)))
-        if filed[-1].merge.touched and not (options.into or options.dry_run):
-            _say_reference(folder, offered[0].device, observer)
     return filed
 
 
