@@ -110,6 +110,8 @@ def test_is_this_normal():
         assert "aiconfigurator-npu" in shown and "N - 1 links" in shown and "not that the speed is good" in shown
     run = open_dataset(Path("long"))
     assert "28 (50%)" in results_table(run.rows) and max(map(len, results_table(run.rows).splitlines())) <= 80
+    launch_bound = [replace(row, timing="pipelined", launch_us=row.time_us) for row in run.rows]
+    assert "about the links" in results_table(launch_bound) and "about the links" not in results_table(run.rows)
     assert "ceiling" not in results_table(run.rows, Topology((4, 2, 4)))
     assert "normal" not in results_table(open_dataset(write_run("cpu", config=A2_NAME)).rows)
 

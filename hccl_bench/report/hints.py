@@ -7,6 +7,7 @@ from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.expectations import Published, family_of
 from hccl_bench.report.document import Block, Bullets, Heading, Paragraph, Table
 from hccl_bench.report.language import prose, tr
+from hccl_bench.timing.modes import host_bound
 
 
 def meaning_of_ok() -> str:
@@ -77,6 +78,8 @@ def _notes(found: list[Hint]) -> list[str]:
         notes.append(tr("On an A3, traffic between the two dies of a module does not count against HCCS's ceiling."))
     if any(hint.ceiling_gb_s and (hint.peak.busbw_gb_s or 0) > hint.ceiling_gb_s for hint in found):
         notes.append(tr("A share above 100% can mean that these hosts are not wired like the named device."))
+    if any(host_bound(hint.peak) for hint in found):
+        notes.append(tr("A peak that is bound by the host says nothing about the links; use --timing device."))
     if any(hint.rising for hint in found):
         notes.append(tr("Where bandwidth was still rising at the last size, larger sizes (-e) give a higher peak."))
     return notes

@@ -34,6 +34,7 @@
   "只有整个置信区间都满足限值，验收项才算通过。"
 "A row that has no interval is judged by its measured value.":
   "没有置信区间的行按实测值判定。"
+"A peak that is bound by the host says nothing about the links; use --timing device.": "受主机下发速度限制的峰值不能反映链路性能；请使用 --timing device。"
 "A share above 100% can mean that these hosts are not wired like the named device.":
   "比例超过 100%，可能说明这些主机的组网与所指定的设备型号不同。"
 "A stall is a call, or a pause between two calls, that takes over {factor} times as long as usual, and at least {seconds} s longer.":
