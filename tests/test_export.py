@@ -114,7 +114,8 @@ def test_check_and_query_say_what_the_simulated_device_will_miss():
     assert [(each["num_devices"], each["topology_tier"], each["other_tiers"]) for each in found] == [
         (2, 2, [1]), (8, 1, []), (16, 1, []), (32, 0, []), (64, 0, []),
     ]  # fmt: skip
-    assert "asked tier" in bench(f"db check results/db --device-name {NAME}").out
+    shown = " ".join(bench(f"db check results/db --device-name {NAME}").out.split())
+    assert "asked tier rows at tier lacking 2 2 (die_level) 1 (intra_host) " in shown
     query = f"db query results/db --collective allreduce --sizes 1K --device-name {NAME} --devices"
     assert "exact hit" in bench(f"{query} 4").out
     said = " ".join(bench(f"{query} 2", code=1).out.split())

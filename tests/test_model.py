@@ -200,6 +200,7 @@ def test_a_miss_has_no_price_and_its_scenario_fills_it():
     command = f"model {write_config('qwen3-30b')} --tp 4 --ep 16 --tokens 24 --db results/db"
     shown = " ".join(bench(f"{command} --scenario s.yaml --output step.json", code=1).out.split())
     assert "no alltoallv rows for 16 devices at tier 1" in shown and "takes more than" in shown
+    assert "on 16 devices at tier 1 (intra_pod): " in shown
     assert json.loads(Path("step.json").read_text())["steps"][0]["step_us"] is None
     plan = plan_for("s.yaml", A3)
     assert [(row.collective, row.num_devices, row.message_bytes) for row in plan.rows] == [("alltoallv", 16, 192 * K)]

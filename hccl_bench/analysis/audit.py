@@ -67,7 +67,7 @@ def audit(folder: Path) -> Audit:
             mean, worst = (round(fmean(errors), 1), round(max(errors), 1)) if errors else (None, None)
             sizes = len({point.message_bytes for point in points})
             result.curves.append(CurveError(name, devices, None if tier == ANY_TIER else tier, sizes, mean, worst))
-    result.warnings += _interpolation_warnings(result.curves)
+    result.warnings += _interpolation_warnings(result.curves, database.topology or Topology(()))
     result.warnings += _lost_rows(database)
     return result
 
@@ -131,7 +131,8 @@ def _impossible(point: Point, topology: Topology) -> str:
     if point.num_devices < 2:
         return "one device spans no tier"
     if point.tier and (grid[point.tier] == 1 or point.num_devices > tier_capacity(grid, point.tier)):
-        return f"{point.num_devices} devices cannot form a group at tier {point.tier} of the grid {format_grid(grid)}"
+        where = f"{topology.tier_title(point.tier)} of the grid {format_grid(grid)}"
+        return f"{point.num_devices} devices cannot form a group at {where}"
     return ""
 
 
@@ -190,10 +191,10 @@ def _lines(points: list[Point]) -> str:
     return f"{'line' if len(lines) == 1 else 'lines'} {', '.join(map(str, lines[:_LINES_SHOWN]))}{more}"
 
 
-def _interpolation_warnings(curves: list[CurveError]) -> Iterator[str]:
+def _interpolation_warnings(curves: list[CurveError], topology: Topology) -> Iterator[str]:
     if poor := [curve for curve in curves if (curve.worst_percent or 0) > _LARGE_ERROR_PERCENT]:
         worst = max(poor, key=lambda curve: curve.worst_percent or 0)
-        tier = "" if worst.topology_tier is None else f", tier {worst.topology_tier}"
+        tier = "" if worst.topology_tier is None else f", {topology.tier_title(worst.topology_tier)}"
         yield (
             f"the leave-one-out error is over {_LARGE_ERROR_PERCENT}% in {plural(len(poor), 'curve')}, and reaches "
             f"{worst.worst_percent:.0f}% for {worst.table}, {worst.num_devices} devices{tier}; "

@@ -5,7 +5,7 @@ from math import prod
 
 from hccl_bench.base.errors import unknown
 from hccl_bench.hardware.devices import DEVICES
-from hccl_bench.hardware.topology import Grid, tier_of
+from hccl_bench.hardware.topology import Grid, Topology, tier_of
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.folder import Database
 
@@ -26,6 +26,10 @@ def find_simulated(spelling: str) -> str:
     if (name := spelling.strip().upper()) not in SIMULATED_GRIDS:
         raise unknown("msmodeling device", spelling, SIMULATED_GRIDS)
     return name
+
+
+def simulated_topology(name: str) -> Topology:
+    return DEVICES[name].topology if name in DEVICES else Topology(SIMULATED_GRIDS[name])
 
 
 def asked_tier(grid: Grid, devices: int) -> int:

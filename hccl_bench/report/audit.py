@@ -30,20 +30,20 @@ def _gap_cells(gaps: list[Result], tier_cell: Callable[[int | None], str]) -> li
     ]
 
 
-def coverage_lines(device: str, uncovered: Sequence[Uncovered]) -> list[str]:
+def coverage_lines(device: str, uncovered: Sequence[Uncovered], simulated: Topology, measured: Topology) -> list[str]:
     if not uncovered:
         return wrap(f"The tables have every usual group that msmodeling asks for on {device}.", hang="")
     cells = [
         [
             each.num_devices,
-            each.topology_tier,
-            ", ".join(map(str, each.other_tiers)) or "-",
+            simulated.tier_cell(each.topology_tier),
+            ", ".join(map(measured.tier_cell, each.other_tiers)) or "-",
             ", ".join(each.collectives),
         ]
         for each in uncovered
     ]
     title = f"On {device}, msmodeling asks for these groups. The tables lack them, so it will use a formula."
-    return wrap(title, hang="") + columns(["devices", "asked tier", "rows at tier", "lacking"], cells, ">>><", "  ")
+    return wrap(title, hang="") + columns(["devices", "asked tier", "rows at tier", "lacking"], cells, ">><<", "  ")
 
 
 def coverage_data(device: str, uncovered: Sequence[Uncovered]) -> dict[str, Any]:

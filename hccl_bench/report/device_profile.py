@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from hccl_bench.analysis.link_fit import LinkFit, NetworkFit
-from hccl_bench.hardware.topology import Grid
+from hccl_bench.hardware.topology import Grid, Topology
 
 PROFILE_MODULE = "fitted_device"
 
@@ -26,11 +26,15 @@ class FittedDevice:
     name: str
     base: str  # the simulator's device, whose compute and memory it keeps
     source: str  # the database
-    grid: Grid
-    tiers: Mapping[int, int]  # for each tier of that grid, the database's number for it
+    topology: Topology
+    tiers: Mapping[int, int]  # for each tier of its grid, the database's number for it
     full_mesh: Collection[int]  # by the database's numbers
     fit: NetworkFit
     base_tiers: int
+
+    @property
+    def grid(self) -> Grid:
+        return self.topology.grid
 
     def link(self, tier: int) -> LinkFit | None:
         return next((link for link in self.fit.links if link.tier == self.tiers[tier]), None)

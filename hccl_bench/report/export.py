@@ -19,7 +19,8 @@ def export_summary(
     command: str,
     in_checkout: bool,
 ) -> str:
-    blocks = [[printable(f"Wrote {folder}.")], *_fit_blocks(device), coverage_lines(device.name, uncovered)]
+    coverage = coverage_lines(device.name, uncovered, device.topology, device.topology)
+    blocks = [[printable(f"Wrote {folder}.")], *_fit_blocks(device), coverage]
     if reference:
         advice = "To use the database itself and not this copy, set this line in your own op_mapping.yaml:"
         blocks.append([*wrap(advice, hang=""), printable(reference)])
@@ -37,7 +38,7 @@ def _fit_blocks(device: FittedDevice) -> list[list[str]]:
     blocks = []
     cells = [
         [
-            tier,
+            device.topology.tier_cell(tier),
             link.rows,
             format_number(link.hop_latency_us),
             format_number(link.bandwidth_gbps),
@@ -55,8 +56,8 @@ def _fit_blocks(device: FittedDevice) -> list[list[str]]:
         header = ["tier", "rows", "time per hop (us)", "GB/s", "mean error", "worst error"]
         blocks.append(wrap(title, hang="") + columns(header, cells, ">>>>>>", "  "))
     unfitted = [
-        f"Tier {tier} has too few or too small sizes for a fit, so it keeps the nominal figures of "
-        f"tier {device.base_tier(tier)} of {device.base}."
+        f"Tier {device.topology.tier_cell(tier)} has too few or too small sizes for a fit, "
+        f"so it keeps the nominal figures of tier {device.base_tier(tier)} of {device.base}."
         for tier in device.tiers
         if not device.link(tier)
     ]

@@ -68,25 +68,25 @@ def _data(survey: Survey) -> dict[str, Any]:
 
 
 def model_document(survey: Survey) -> Document:
-    single, priced = len(survey.costs) == 1, survey.database is not None
+    single, priced, topology = len(survey.costs) == 1, survey.database is not None, survey.topology
     if single:
         cost = survey.costs[0]
         blocks: list[Block] = [
             Heading(f"{survey.name}: {_step_title(cost)}"),
-            *_step_blocks(cost, priced, survey.topology),
+            *_step_blocks(cost, priced, topology),
         ]
     else:
         blocks = list(_comparison_blocks(survey))
     misses = [line for cost in survey.costs for line in cost.misses]
     if misses:
-        blocks += [Heading(tr("Messages that the database lacks")), _shortened(_miss_notes(misses))]
+        blocks += [Heading(tr("Messages that the database lacks")), _shortened(_miss_notes(misses, topology))]
         blocks += [Paragraph(tr("--scenario writes the sweep that measures them."))]
     if survey.refused:
         reasons = [f"{layout.title()}: {reason}" for layout, reason in survey.refused.items()]
         blocks += [Heading(tr("Layouts that are left out")), _shortened(reasons)]
     blocks.append(Paragraph(prose(_basis(survey)), quiet=True))
     checks = [
-        Check(_step_title(cost), "failed" if cost.misses else "passed", "; ".join(_miss_notes(cost.misses)))
+        Check(_step_title(cost), "failed" if cost.misses else "passed", "; ".join(_miss_notes(cost.misses, topology)))
         for cost in survey.costs
         if priced
     ]
@@ -210,7 +210,7 @@ def _layout_tables(costs: Sequence[Cost], cells: Sequence[str]) -> Iterator[Tabl
         yield Table(header, rows, "<>" + ">" * len(shown))
 
 
-def _miss_notes(misses: Sequence[Line]) -> list[str]:
+def _miss_notes(misses: Sequence[Line], topology: Topology) -> list[str]:
     sizes: dict[tuple[str, int, int, str], set[int]] = {}
     for line in misses:
         message = line.message
@@ -223,7 +223,7 @@ def _miss_notes(misses: Sequence[Line]) -> list[str]:
             collective=collective,
             sizes=" - ".join(dict.fromkeys(map(format_size, (min(missed), max(missed))))),
             devices=devices,
-            tier=tier,
+            tier=topology.tier_cell(tier),
             reason=how.removeprefix("a miss: "),
         )
         for (collective, devices, tier, how), missed in sizes.items()

@@ -7,13 +7,19 @@ from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
-from hccl_bench.analysis.coverage import SIMULATED_GRIDS, Uncovered, asked_tier, find_simulated, uncovered_groups
+from hccl_bench.analysis.coverage import (
+    SIMULATED_GRIDS,
+    Uncovered,
+    asked_tier,
+    find_simulated,
+    simulated_topology,
+    uncovered_groups,
+)
 from hccl_bench.analysis.link_fit import fit_network
 from hccl_bench.analysis.lookup import consult
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import write_output
 from hccl_bench.base.units import plural
-from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.report.device_profile import LAUNCHER, PROFILE_MODULE, FittedDevice, profile_text
 from hccl_bench.store.database.folder import Database, find_folder, open_database
@@ -101,18 +107,19 @@ def _base_device(named: str | None, measured: str, mapped: str) -> str:
 
 def _fitted_device(database: Database, base: str) -> FittedDevice:
     """It has the grid on which the tables were measured, so the simulator asks for the tiers that they have."""
-    topology = database.topology or (DEVICES[base].topology if base in DEVICES else Topology(SIMULATED_GRIDS[base]))
+    topology = database.topology or simulated_topology(base)
     full_mesh = {index for index, tier in topology.tiers.items() if tier.type.upper() == "FULL_MESH"}
     outer, *inner = topology.grid
     least = 2 if 0 in full_mesh else max(2, _LEAST_PLACES // prod(inner))  # a mesh's size decides its bandwidth
     grid = (max(outer, least), *inner)
     kept = [tier for tier, size in enumerate(grid) if size > 1]  # the simulator takes no dimension of 1
+    named = {new: topology.tiers[old] for new, old in enumerate(kept) if topology.tier_name(old)}
     measured_on = "" if database.device == base else "_TO_" + re.sub(r"[^A-Z0-9]+", "_", database.device.upper())[:40]
     return FittedDevice(
         name=f"{base}_FITTED{measured_on}",
         base=base,
         source=str(database.folder.resolve()),
-        grid=tuple(grid[tier] for tier in kept),
+        topology=Topology(tuple(grid[tier] for tier in kept), named),
         tiers=dict(enumerate(kept)),
         full_mesh=full_mesh,
         fit=fit_network(database, grid, full_mesh),
