@@ -50,3 +50,8 @@ def test_ctrl_c_during_an_import_is_quiet(module):
 )
 def test_a_proof_past_the_limit_is_refused(arguments):
     assert "limit of 5,000,000 steps and transfers" in refused(f"algorithm {arguments}")
+
+
+def test_help_loads_no_operation():
+    imports = bench("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert "hccl_bench.timing.modes" in imports and "hccl_bench.operations.registry" not in imports

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from hccl_bench.hardware.devices import ASCEND_FAMILIES
 from hccl_bench.model.case import NOT_TREES, Case
 from hccl_bench.model.result import Result
-from hccl_bench.operations.registry import operation_of
 
 ENOUGH_ROUNDS = 9  # before an interval is believed
 
@@ -56,6 +55,8 @@ class TimingMode:
 
 
 def _kernel_obstacle(case: Case, family: str, settings: Mapping[str, str]) -> str:
+    from hccl_bench.operations.registry import operation_of  # here, because --help lists the modes
+
     if case.algorithm not in ("native", "bytes") or not operation_of(case).single_kernel:
         return "kernel timing needs a call that is one HCCL kernel; use --timing device"
     if case.groups == "all" or case.num_devices == 1:
