@@ -1,4 +1,7 @@
-"""How often `tune` finds a planted gain of 10% on the emulator, and how often it keeps the defaults without one."""
+"""How often `tune` finds a planted gain of 10%, and how often it keeps the defaults without one.
+
+The emulator's times are exact, so a simulation shows what noise does.
+"""
 
 import argparse
 import json
@@ -9,8 +12,10 @@ from common import PRODUCT, state, timed
 
 from tests.support import rig
 from tests.support.preloading import FOLDER, preloading
+from tests.support.simulated_tuning import GRID, winners
 
 SETTING = {"HCCL_OP_EXPANSION_MODE": "AIV"}  # the one that the vendor documents for a single A3
+SEEDS = range(1000, 2000)  # not those of the tests
 TUNE = [*PRODUCT, "tune", "allreduce", "--devices", "2", "--sizes", "4K,256K", "--format", "json"]
 
 
@@ -23,6 +28,12 @@ def answers(speed_when: str, repeats: int) -> list[dict]:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--repeats", type=int, default=10)
 repeats = parser.parse_args().repeats
+for noise in (0.01, 0.03, 0.05):
+    state(
+        f"simulated noise of {noise:.0%}: share that finds the gain",
+        winners(0.1, noise, seeds=SEEDS).count(GRID[1]) / len(SEEDS),
+    )
+    state("  share that keeps the defaults without one", winners(0, noise, seeds=SEEDS).count(None) / len(SEEDS))
 os.environ |= rig.environment() | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_DEVICES": "2"}
 os.environ["PYTHONPATH"] += f"{os.pathsep}{FOLDER}"
 with preloading("hccl", ["torch_npu"], {}) as variable:  # this counts and does not time, so workers may start sooner

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import random
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hccl_bench.analysis.tuning import RuledOut, Tuner
+from hccl_bench.analysis.tuning import RuledOut
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.launch.signals import raising_on_signals
@@ -29,32 +28,13 @@ from hccl_bench.workflows.settings_file import check_destinations, write_setting
 from hccl_bench.workflows.tune import tune
 from tests.support.made_up import A3, CPU, ClockedRanks
 from tests.support.product import bench
-
-GRID = [{"A": "1"}, {"A": "2"}, {"B": "1"}, {"B": "2"}]
-
-
-def decide(speed, noise=0.0, drift=0.0, seed=0, candidates=GRID, combine=False):
-    """Each start of workers is off by `noise`, and takes `drift` longer than the one before."""
-    rng, starts = random.Random(seed), []
-
-    def measure(candidate):
-        starts.append(candidate)
-        level = speed(candidate) * math.exp(rng.gauss(0, noise) + drift * len(starts))
-        return {size: size * level * math.exp(rng.gauss(0, noise)) for size in (1, 2, 3, 4)}
-
-    tuner = Tuner(dict.fromkeys((1, 2, 3, 4), 1), measure)
-    tuner.run(candidates, combine)
-    return tuner, starts
+from tests.support.simulated_tuning import GRID, decide, winners
 
 
 @pytest.mark.parametrize(("noise", "drift"), [(0.01, 0), (0.03, 0), (0.02, -0.01)])
 def test_a_planted_gain_is_found_and_none_is_made_up(noise, drift):
-    def winners(gain):
-        tuners = (decide(lambda c: 1 - gain * (c == GRID[1]), noise, drift, seed)[0] for seed in range(200))
-        return [tuner.winner and tuner.winner.candidate for tuner in tuners]
-
-    assert winners(0.1).count(GRID[1]) >= 180
-    assert winners(0).count(None) >= 180
+    assert winners(0.1, noise, drift).count(GRID[1]) >= 180
+    assert winners(0, noise, drift).count(None) >= 180
 
 
 def test_the_winner_takes_turns_with_the_defaults_and_a_fluke_does_not_hold():
