@@ -128,6 +128,15 @@ def test_the_command_names_the_step_and_what_changed():
     assert ElementTree.parse("h.xml").find("testsuite").get("failures") == "2"
 
 
+def test_a_curve_with_too_few_runs_is_not_called_steady():
+    for day in range(1, 4):
+        nightly(day, lambda row, day=day: day)
+    assert "No curve has the 4 runs" in bench("history runs").out
+    nightly(4)
+    nightly(5, chip="B")
+    assert "runs: 0 of 2. Curves with too few runs to tell: 2." in " ".join(bench("history runs").out.split())
+
+
 @pytest.mark.parametrize(
     ("newest", "verdict", "outcome"),
     [

@@ -18,6 +18,7 @@ FALSE_ALARMS = 0.01  # the chance, over all curves together, that drift alone gi
 _FALSE_DOUBTS = 0.2  # at most, that drift alone makes the newest run unsure
 LEAST_EARLIER_RUNS = 4
 _SHORTEST = 2  # runs at one level; a single run is a spike
+LEAST_RUNS_FOR_A_STEP = 2 * _SHORTEST
 _LEAST_DRIFT = 0.005
 _SPIKE = 4.0  # standard deviations
 _PROPOSAL_COST = 8.0  # low, since every proposed step is tested afterwards
@@ -51,7 +52,7 @@ def find_steps(
 
     `steady` is each run's level in the curves that never stepped. It only helps to date a step.
     """
-    if len(levels) < 2 * _SHORTEST:
+    if len(levels) < LEAST_RUNS_FOR_A_STEP:
         return []
     clean, rough = _without_spikes(levels)
     confirmed = _confirmed(clean, _proposed(clean / rough), math.log1p(threshold), tests)

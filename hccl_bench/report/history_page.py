@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from hccl_bench.analysis.history import DOUBTS, REGRESSIONS, Differences, History, Newest, NewestCurve, Trend
-from hccl_bench.analysis.steps import LEAST_EARLIER_RUNS, Step
+from hccl_bench.analysis.steps import LEAST_EARLIER_RUNS, LEAST_RUNS_FOR_A_STEP, Step
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.devices import is_cpu_name
 from hccl_bench.model.case import CURVE_FIELDS, Curve
@@ -37,19 +37,32 @@ def history_document(history: History, strict: bool = False) -> Document:
     return Document(tr("History"), blocks, *_verdict(history), list(_checks(history, strict)), _data(history))
 
 
-def _verdict(history: History) -> tuple[str, Tone]:
-    stepped = sum(bool(trend.steps) for trend in history.trends)
+def _steps_summary(history: History) -> tuple[str, Tone]:
+    """It counts only the curves in which a step could have been found."""
+    followed = [trend for trend in history.trends if len(trend.runs) >= LEAST_RUNS_FOR_A_STEP]
+    if not followed:
+        return tr(
+            "No curve has the {count} runs that it takes to find a lasting change.", count=LEAST_RUNS_FOR_A_STEP
+        ), "unsure"
+    stepped = sum(bool(trend.steps) for trend in followed)
     summary = tr(
         "Curves with a lasting change of more than {threshold:g}% in these {runs:,} runs: {stepped} of {curves}.",
         runs=len(history.runs),
         threshold=history.threshold * 100,
         stepped=stepped,
-        curves=len(history.trends),
+        curves=len(followed),
     )
+    if short := len(history.trends) - len(followed):
+        summary = prose([summary, tr("Curves with too few runs to tell: {count}.", count=short)])
+    return summary, "unsure" if stepped else "good"
+
+
+def _verdict(history: History) -> tuple[str, Tone]:
+    summary, tone = _steps_summary(history)
     if history.damaged:
         summary = prose([summary, tr("Runs that could not be read: {count}.", count=len(history.damaged))])
     if (newest := history.newest) is None:
-        return summary, "unsure" if stepped or history.damaged else "good"
+        return summary, "unsure" if history.damaged else tone
     if all(curve.verdict == "new" for curve in newest.curves):
         detail = tr(
             "No curve of {run} can be judged, because a curve needs {count} earlier runs.",

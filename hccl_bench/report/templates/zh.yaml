@@ -113,6 +113,7 @@
 "Curves with a lasting change of more than {threshold:g}% in these {runs:,} runs: {stepped} of {curves}.":
   "在这 {runs:,} 次运行的 {curves} 条曲线中，有 {stepped} 条出现超过 {threshold:g}% 的跳变。"
 "Curves with noisy times ({count})": "耗时噪声大的曲线（{count}）"
+"Curves with too few runs to tell: {count}.": "运行次数太少、无法判断的曲线：{count} 条。"
 "data check": "数据校验"
 "device": "设备"
 "device {number}": "设备 {number}"
@@ -218,6 +219,8 @@
 "no": "否"
 "No call was checked.": "没有任何调用经过校验。"
 "No case is slower.": "没有用例变慢。"
+"No curve has the {count} runs that it takes to find a lasting change.":
+  "发现跳变至少需要 {count} 次运行，没有曲线达到这个次数。"
 "No curve of {run} can be judged, because a curve needs {count} earlier runs.":
   "{run} 的曲线都无法判定，因为每条曲线需要 {count} 次更早的运行。"
 "No diagnosis was run, so single links were not examined.":
