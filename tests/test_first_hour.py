@@ -33,7 +33,7 @@ def test_the_vendors_line_on_two_super_pods(npu, hosts):
     assert float(row["time_us"]) == pytest.approx(true_us(8192), rel=0.01)
     addresses = {call["rank"]: call["ip"] for calls in traced() for call in calls if call.function == "HcclCommInit"}
     assert addresses == {"0": pair.address(0), "1": pair.address(1)}
-    assert "RoCE" in bench(f"db add {run} --db db", code=None).err and not list(Path().glob("db/**/*.csv"))
+    assert "RoCE" in bench(f"db add {run} --db db", code=2).err and not list(Path().glob("db/**/*.csv"))
 
 
 def test_a_plain_run_asks_npu_smi_how_a_910b4_is_wired(npu):
