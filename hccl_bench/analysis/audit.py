@@ -67,7 +67,7 @@ def audit(folder: Path) -> Audit:
             mean, worst = (round(fmean(errors), 1), round(max(errors), 1)) if errors else (None, None)
             sizes = len({point.message_bytes for point in points})
             result.curves.append(CurveError(name, devices, None if tier == ANY_TIER else tier, sizes, mean, worst))
-    result.warnings += _interpolation_warnings(result.curves, database.topology or Topology(()))
+    result.warnings += _interpolation_warnings(result.curves, database.topology_or_blank)
     result.warnings += _lost_rows(database)
     return result
 

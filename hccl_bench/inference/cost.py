@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from hccl_bench.analysis.lookup import LookupTable, consult, explain
-from hccl_bench.hardware.topology import Grid, Topology, tier_of
+from hccl_bench.hardware.topology import Grid, tier_of
 from hccl_bench.inference.step import Message, Step
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.folder import Database
@@ -98,7 +98,7 @@ class Pricer:
         if (name, devices, tier) not in self._curves:
             self._curves[name, devices, tier] = consult(self.database, name, devices, tier)[1]
         if (curve := self._curves[name, devices, tier]) is None:
-            where = (self.database.topology or Topology(())).tier_title(tier)
+            where = self.database.topology_or_blank.tier_title(tier)
             return Line(message, tier, None, "miss", f"a miss: no {name} rows for {devices} devices at {where}")
         answer = curve.look_up(message.message_bytes)
         return Line(message, tier, answer.time_us, answer.how, explain(curve, answer))

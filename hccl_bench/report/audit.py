@@ -54,7 +54,7 @@ def audit_table(audit: Audit, matrix: list[Result], gaps: list[Result], coverage
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value:.1f}%"
 
-    topology = audit.database.topology or Topology(())
+    topology = audit.database.topology_or_blank
 
     def tier(index: int | None) -> str:
         return "any" if index is None else topology.tier_cell(index)

@@ -26,7 +26,6 @@ def check(folder: Path, scenario: Path | None, device_name: str | None, output_f
     from hccl_bench.analysis.audit import audit
     from hccl_bench.analysis.coverage import SIMULATED_GRIDS, simulated_topology, uncovered_groups
     from hccl_bench.base.files import write_output
-    from hccl_bench.hardware.topology import Topology
     from hccl_bench.report.audit import audit_data, audit_table, coverage_data, coverage_lines
     from hccl_bench.store.database.folder import find_folder
     from hccl_bench.workflows.gaps import find_gaps
@@ -38,7 +37,7 @@ def check(folder: Path, scenario: Path | None, device_name: str | None, output_f
         coverage = coverage_data(device_name, uncovered) if device_name else {}
         emit_json(audit_data(result, gaps.matrix, gaps.missing) | coverage)
     else:
-        measured = result.database.topology or Topology(())
+        measured = result.database.topology_or_blank
         lines = coverage_lines(device_name, uncovered, simulated_topology(device_name), measured) if device_name else []
         emit(audit_table(result, gaps.matrix, gaps.missing, lines))
     if scenario and gaps.missing:

@@ -50,7 +50,6 @@ def query(
     from hccl_bench.analysis.lookup import consult, explain
     from hccl_bench.base.parsers import listed, size, whole
     from hccl_bench.base.units import format_number, format_size
-    from hccl_bench.hardware.topology import Topology
     from hccl_bench.operations.collectives import find_collective
     from hccl_bench.plan.options import MAX_RANKS
     from hccl_bench.report.text import columns, paragraphs
@@ -70,7 +69,7 @@ def query(
         and any(p.num_devices == n for p in database.tables[name].points)
     ):
         raise UserError(f"{name} on {n} devices has rows at several tiers; pass --tier")
-    topology = database.topology or Topology(())
+    topology = database.topology_or_blank
     where = "" if at is None else f" at {topology.tier_title(at)}"
     if device_name:
         where += f", where msmodeling asks on {device_name}"

@@ -91,6 +91,11 @@ class Database:
             return DEVICES[self.device].topology
         return Topology(tuple(self.provenance.grid), by_host=self.provenance.by_host) if self.provenance.grid else None
 
+    @property
+    def topology_or_blank(self) -> Topology:
+        """For naming tiers: a blank one shows each by its number alone."""
+        return self.topology or Topology(())
+
     def as_dataset(self) -> Dataset:
         rows: dict[tuple[str, str], Result] = {}
         for table in self.tables.values():
