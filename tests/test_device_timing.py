@@ -1,11 +1,13 @@
 """Device and graph timing through the real torch-npu, on an emulated device whose true times are known."""
 
+import json
+import os
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from tests.support.product import bench, column, refused, results, table
+from tests.support.product import bench, column, fault, refused, results, table
 from tests.support.rig import traced, true_us
 
 pytestmark = pytest.mark.usefixtures("no_process_left")
@@ -91,6 +93,16 @@ def test_a_graph_reads_the_true_time_and_is_freed_before_its_group(npu):
 def test_the_diagnosis_uses_device_time(npu):
     done = bench("diagnose --devices 3 --size 1K --out run", code=1, env=npu | {"CANN_EMU_SLOW_DEVICE": "2"})
     assert "Rank 2" in done.out and "3.0 times" in " ".join(done.out.split())
+
+
+def test_a_late_rank_does_not_hide_its_slow_device(npu):
+    faulty = fault("late:2:0") | {"CANN_EMU_SLOW_DEVICE": "2"}
+    faulty["PYTHONPATH"] += os.pathsep + npu["PYTHONPATH"]
+    done = bench("diagnose --devices 3 --size 1K --format json --output d.md", code=1, env=npu | faulty)
+    found = json.loads(done.out)
+    assert [(each["kind"], each["ranks"]) for each in found["findings"]] == [("rank", [2]), ("late", [2])]
+    assert {tuple(link["ranks"]): link["ratio"] for link in found["links"]} == {(0, 1): 1, (0, 2): 3, (1, 2): 3}
+    assert "lowers the bandwidth" not in Path("d.md").read_text()
 
 
 def test_the_cpu_has_neither_mode():

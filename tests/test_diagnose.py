@@ -81,6 +81,7 @@ def test_a_delayed_rank_is_called_late_and_nothing_else():
     assert [(each["kind"], each["ranks"]) for each in json.loads(done.out)["findings"]] == [("late", [1])]
     bench("report run --output page.html")
     assert "Heat map" in Path("page.html").read_text() and "ms late" in Path("page.html").read_text()
+    assert "lowers the bandwidth" in Path("d.html").read_text()
 
 
 def test_a_slow_link_between_real_hosts(hosts):

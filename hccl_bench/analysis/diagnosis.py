@@ -35,6 +35,7 @@ class Diagnosis:
     size_bytes: int  # what each end of a link sent
     wrong: list[Result]  # exchanges that delivered wrong data
     left_out: list[int]  # stalling ranks, whose links were not measured
+    delay_subtracted: bool  # a late rank's delay is in the bandwidths, and was taken out of the ratios
 
 
 @dataclass(frozen=True)

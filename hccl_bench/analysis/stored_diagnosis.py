@@ -27,6 +27,7 @@ def evidence(diagnosis: Diagnosis) -> dict[str, Any]:
         "size_bytes": diagnosis.size_bytes,
         "wrong": [row.as_data() for row in diagnosis.wrong],
         "left_out": diagnosis.left_out,
+        "delay_subtracted": diagnosis.delay_subtracted,
     }
 
 
@@ -42,6 +43,7 @@ def read_diagnosis(run: Dataset) -> Diagnosis | None:
             return None
         locations = rank_locations(run)
         links = {(locations[each["ranks"][0]].rank, locations[each["ranks"][1]].rank): each for each in stored["links"]}
+        any_late = any(each["kind"] == "late" for each in stored["findings"])
         return Diagnosis(
             findings=[
                 Finding(**each | {"ranks": tuple(each["ranks"]), "links": tuple(map(tuple, each["links"]))})
@@ -53,6 +55,7 @@ def read_diagnosis(run: Dataset) -> Diagnosis | None:
             size_bytes=int(stored["size_bytes"]),
             wrong=[result_from(row) for row in stored["wrong"]],
             left_out=list(stored["left_out"]),
+            delay_subtracted=bool(stored.get("delay_subtracted", any_late)),
         )
     except (LookupError, TypeError, ValueError, AttributeError):
         raise UserError(f"{run.path / RUN_FILE}: the diagnosis is damaged; restore the file from a copy") from None

@@ -119,7 +119,7 @@ def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
         "The bandwidth is for one direction.",
         size=format_size(diagnosis.size_bytes),
     )
-    if any(finding.kind == "late" for finding in diagnosis.findings):
+    if diagnosis.delay_subtracted:
         late = tr("A late rank's delay lowers the bandwidth of its links. Their ratios do not include that delay.")
         method = prose([method, late])
     return [

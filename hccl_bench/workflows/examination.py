@@ -10,6 +10,7 @@ from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.measure.loop import Loop
 from hccl_bench.model.case import Case
 from hccl_bench.model.result import Measurement, Result, bandwidth_gb_s, timed
+from hccl_bench.timing.modes import TIMINGS
 
 # On the CPU and on accelerators. CPU ranks share cores, and so differ more when all is well.
 _SLOW_RATIO = {True: 2.0, False: 1.3}
@@ -31,6 +32,7 @@ class Examination:
         self.loop.sampler.compare_with_lone = False
         self._wrong: list[Result] = []
         self._bandwidths: dict[Link, float] = {}
+        self._delay_subtracted = False
         hosts = {location.rank: location.host for location in plan.locations}
         late = self._late_ranks(self.template.ranks, _LATE_US[on_cpu])  # this also starts the workers
         stalls = diagnose_stalls(hosts, _STALL_RATIO[on_cpu], self._stalled_shares)
@@ -57,6 +59,7 @@ class Examination:
             size_bytes=self.template.size_bytes,
             wrong=self._wrong,
             left_out=sorted(stalling) if paired != self.template.ranks else [],
+            delay_subtracted=self._delay_subtracted,
         )
 
     def _stalled_shares(self) -> dict[int, float]:
@@ -90,16 +93,20 @@ class Examination:
 
     def _times(self, sets: list[list[Case]]) -> dict[Link, float]:
         """A late rank's delay is taken off its links, down to the fastest link's time."""
-        times = {(row.ranks[0], row.ranks[1]): row.time_us for row in self._measure(sets)}
+        rows = self._measure(sets)
+        times = {(row.ranks[0], row.ranks[1]): row.time_us for row in rows}
+        delays = {(row.ranks[0], row.ranks[1]): self._delay_in(row) for row in rows}
+        self._delay_subtracted |= any(delays.values())
         fastest: dict[NamedTier, float] = {}
         for link, time in times.items():
             rate = bandwidth_gb_s(self.template.size_bytes, time)
             self._bandwidths[link] = max(rate, self._bandwidths.get(link, 0))
             fastest[self._tier(link)] = min(time, fastest.get(self._tier(link), time))
-        return {
-            link: max(time - max(self._delays.get(end, 0) for end in link), fastest[self._tier(link)])
-            for link, time in times.items()
-        }
+        return {link: max(time - delays[link], fastest[self._tier(link)]) for link, time in times.items()}
+
+    def _delay_in(self, row: Measurement) -> float:
+        """Behind a gate, the device runs the calls without waiting for a late host."""
+        return 0 if TIMINGS[row.timing].gated else max(self._delays.get(end, 0) for end in row.ranks)
 
     def _measure(self, sets: list[list[Case]]) -> list[Measurement]:
         self.loop.listener.added([case for case_set in sets for case in case_set])
