@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hccl_bench.analysis.diagnosis import Network, diagnose_links, late_ranks
+from hccl_bench.analysis.diagnosis import Network, diagnose_lateness, diagnose_links, late_ranks
 from hccl_bench.analysis.pairings import pair_rounds
 from tests.support.product import bench, command_for, fault
 
@@ -69,6 +69,16 @@ def test_the_rank_that_waits_least_is_late():
 def test_lateness_shows_where_the_collective_itself_is_slow():
     assert [each.ranks for each in late_ranks({0: 31_900, 1: 21_900, 2: 32_200}, 4000)] == [(1,)]
     assert late_ranks({0: 60_000, 1: 55_000, 2: 61_000}, 4000) == []
+
+
+@pytest.mark.parametrize(
+    ("last_in_each_probe", "late"),
+    [([0, 0, 0], [(0,)]), ([0, 0, None], []), ([0, 0, 1], []), ([0, 1], []), ([None], [])],
+)
+def test_a_rank_must_be_late_three_times_in_a_row(last_in_each_probe, late):
+    probes = ({rank: 1400 if rank == last else 2600 for rank in range(3)} for last in last_in_each_probe)
+    assert [finding.ranks for finding in diagnose_lateness(500, probes.__next__)] == late
+    assert list(probes) == []
 
 
 def test_a_delayed_rank_is_called_late_and_nothing_else():

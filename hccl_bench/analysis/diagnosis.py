@@ -11,7 +11,7 @@ from hccl_bench.model.result import Result
 _MOST_OF = 0.7  # of a rank's or host's links must be slow before it is blamed for them
 _REMEASURED = 8  # links of each suspect
 _REFERENCES = 2  # healthy links of each tier, measured alone beside the suspects
-_STALL_PROBES = 3
+_PROBES = 3  # in a row, since a busy host can make a rank seem late or stalled twice by chance
 _LEAST_RUNNING = 0.001  # a share of time; keeps the ratio finite for a rank that never ran
 _LATE_RATIO = 1.25  # low, since every wait includes the collective's own time, which can exceed the delay
 
@@ -141,6 +141,15 @@ def late_ranks(waits_us: Mapping[int, float], least_us: float) -> list[Finding]:
     ]
 
 
+def diagnose_lateness(least_us: float, measure: Callable[[], Mapping[int, float]]) -> list[Finding]:
+    """The ranks that are late in every one of several probes."""
+    findings = late_ranks(measure(), least_us)
+    for _ in range(_PROBES - 1):
+        if suspects := {finding.ranks for finding in findings}:
+            findings = [finding for finding in late_ranks(measure(), least_us) if finding.ranks in suspects]
+    return findings
+
+
 def stall_ratios(stalled_shares: Mapping[int, float]) -> dict[int, float]:
     """How many times as much the usual rank runs as each one. Gaps that most ranks have are nobody's fault."""
     running = {rank: max(1 - share, _LEAST_RUNNING) for rank, share in stalled_shares.items()}
@@ -154,7 +163,7 @@ def diagnose_stalls(
     """The ranks that stall in every one of several probes. A host whose ranks all stall is one finding."""
     suspects = set(hosts)
     shares, ratios = [], []
-    for _ in range(_STALL_PROBES):
+    for _ in range(_PROBES):
         shares.append(measure())
         ratios.append(stall_ratios(shares[-1]))
         suspects = {rank for rank in suspects if ratios[-1][rank] >= threshold}

@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from hccl_bench.analysis.diagnosis import Diagnosis, Finding, Network, diagnose_links, diagnose_stalls, late_ranks
+from hccl_bench.analysis.diagnosis import (
+    Diagnosis,
+    Finding,
+    Network,
+    diagnose_lateness,
+    diagnose_links,
+    diagnose_stalls,
+)
 from hccl_bench.analysis.pairings import Link, machine_turns, pair_rounds
 from hccl_bench.base.errors import Fault
 from hccl_bench.hardware.topology import NamedTier, tier_of
@@ -69,7 +76,6 @@ class Examination:
         return shares
 
     def _late_ranks(self, ranks: tuple[int, ...], least_us: float) -> list[Finding]:
-        """Those that are late in two measurements running."""
         case = replace(
             self._case(ranks, self.template.groups),
             collective="allreduce",
@@ -79,12 +85,11 @@ class Examination:
             message_bytes=_ARRIVAL_BYTES,
         )
 
-        def measure() -> list[Finding]:
+        def waits_us() -> dict[int, float]:
             (row,) = self._measure([[case]])
-            return late_ranks(dict(zip(row.ranks, row.rank_times_us, strict=True)), least_us)
+            return dict(zip(row.ranks, row.rank_times_us, strict=True))
 
-        suspects = {finding.ranks for finding in measure()}
-        return [finding for finding in measure() if finding.ranks in suspects] if suspects else []
+        return diagnose_lateness(least_us, waits_us)
 
     def _alone(self, links: list[Link]) -> dict[Link, float]:
         """The better of two tries, so that a passing disturbance blames nobody."""
