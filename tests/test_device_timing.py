@@ -96,7 +96,7 @@ def test_the_diagnosis_uses_device_time(npu):
 
 
 def test_a_late_rank_does_not_hide_its_slow_device(npu):
-    faulty = fault("late:2:0") | {"CANN_EMU_SLOW_DEVICE": "2"}
+    faulty = fault("late:2:64") | {"CANN_EMU_SLOW_DEVICE": "2"}  # late only in the probe, to be quick
     faulty["PYTHONPATH"] += os.pathsep + npu["PYTHONPATH"]
     done = bench("diagnose --devices 3 --size 1K --format json --output d.md", code=1, env=npu | faulty)
     found = json.loads(done.out)
