@@ -1,14 +1,13 @@
 """Device and graph timing through the real torch-npu, on an emulated device whose true times are known."""
 
 import json
-import os
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from tests.support.product import bench, column, fault, refused, results, table
-from tests.support.rig import traced, true_us
+from tests.support.product import bench, column, refused, results, table
+from tests.support.rig import traced, true_us, with_fault
 
 pytestmark = pytest.mark.usefixtures("no_process_left")
 DEVICE = "--device-name ATLAS_800_A2_313T_64G"
@@ -96,9 +95,8 @@ def test_the_diagnosis_uses_device_time(npu):
 
 
 def test_a_late_rank_does_not_hide_its_slow_device(npu):
-    faulty = fault("late:2:64") | {"CANN_EMU_SLOW_DEVICE": "2"}  # late only in the probe, to be quick
-    faulty["PYTHONPATH"] += os.pathsep + npu["PYTHONPATH"]
-    done = bench("diagnose --devices 3 --size 1K --format json --output d.md", code=1, env=npu | faulty)
+    faulty = with_fault(npu, "late:2:64") | {"CANN_EMU_SLOW_DEVICE": "2"}  # late only in the probe, to be quick
+    done = bench("diagnose --devices 3 --size 1K --format json --output d.md", code=1, env=faulty)
     found = json.loads(done.out)
     assert [(each["kind"], each["ranks"]) for each in found["findings"]] == [("rank", [2]), ("late", [2])]
     assert {tuple(link["ranks"]): link["ratio"] for link in found["links"]} == {(0, 1): 1, (0, 2): 3, (1, 2): 3}

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import signal
 import tracemalloc
 from pathlib import Path
@@ -31,7 +30,7 @@ from hccl_bench.workflows.resume import stored_request
 from hccl_bench.workflows.soak_diary import EVENTS_A_MINUTE, SoakDiary
 from tests.support.made_up import A3, CPU, ClockedRanks, plan_for, write_run
 from tests.support.product import bench, column, fault, finish, refused, results, start, wait_until
-from tests.support.rig import true_us
+from tests.support.rig import true_us, with_fault
 
 
 class SoakedRanks(ClockedRanks):
@@ -196,9 +195,8 @@ def test_on_an_accelerator_the_times_are_the_devices_and_wrong_data_is_caught(np
 
 
 def test_behind_a_gate_a_stall_still_names_the_late_rank(npu):
-    late = fault("pause:1:4096") | {"FAULT_EVERY": "20", "CANN_EMU_DEVICES": "2"}
-    late["PYTHONPATH"] += os.pathsep + npu["PYTHONPATH"]
-    bench("run allreduce --sizes 4K -n 25 --soak 0.1s --out run", env=npu | late)
+    late = with_fault(npu, "pause:1:4096") | {"FAULT_EVERY": "20", "CANN_EMU_DEVICES": "2"}
+    bench("run allreduce --sizes 4K -n 25 --soak 0.1s --out run", env=late)
     assert ("stall", "1") in {(event.kind, event.ranks) for event in read_soak(Path("run")).events}
 
 

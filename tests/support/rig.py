@@ -16,6 +16,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tests.support.product import fault
+
 ROOT = Path(__file__).parents[2]
 EMULATOR = ROOT / "tests/emulator"
 DOUBLE = ROOT / "tests/support/double"
@@ -126,6 +128,11 @@ def with_profiler(npu):
         "PYTHONPATH": os.pathsep.join([str(DOUBLE), npu["PYTHONPATH"], str(DOUBLE.with_name("preloaded"))]),
         "PATH": f"{DOUBLE / 'bin'}{os.pathsep}{os.environ['PATH']}",
     }
+
+
+def with_fault(npu, spec):
+    faulty = fault(spec)
+    return npu | faulty | {"PYTHONPATH": os.pathsep.join([faulty["PYTHONPATH"], npu["PYTHONPATH"]])}
 
 
 def without_cann(npu):
