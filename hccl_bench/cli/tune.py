@@ -45,7 +45,7 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
     from hccl_bench.analysis.tuning_answer import recommended
     from hccl_bench.cli.measuring import leading
     from hccl_bench.plan.scenario import Request, resolve_request
-    from hccl_bench.report.results_overview import provenance
+    from hccl_bench.report.documents.run_blocks import provenance
     from hccl_bench.report.tuning import tuning_document, unfinished_document
     from hccl_bench.store.run_folder import read_run
     from hccl_bench.workflows import tune as workflow

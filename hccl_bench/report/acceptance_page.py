@@ -25,10 +25,9 @@ from hccl_bench.report.documents.document import (
     Table,
     Tone,
 )
-from hccl_bench.report.documents.run_blocks import cpu_notice, hosts_and_versions, repeating_command
+from hccl_bench.report.documents.run_blocks import cpu_notice, hosts_and_versions, provenance, repeating_command
 from hccl_bench.report.hardware_page import hardware_blocks, hardware_data
 from hccl_bench.report.host_states import and_list, host_gauges
-from hccl_bench.report.results_overview import provenance
 from hccl_bench.report.words.language import prose, tr
 from hccl_bench.report.words.wording import count_cases, count_runs
 from hccl_bench.store.datasets import rank_locations

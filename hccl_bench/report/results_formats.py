@@ -9,11 +9,12 @@ from hccl_bench.report import results_terminal as terminal
 from hccl_bench.report import step_cost
 from hccl_bench.report.documents.document import Document
 from hccl_bench.report.documents.formats import as_html, as_markdown, as_text
+from hccl_bench.report.documents.run_blocks import provenance
 from hccl_bench.report.documents.tidy import format_records
 from hccl_bench.report.plotting.failures import drawing
 from hccl_bench.report.results_gauges import results_prometheus
 from hccl_bench.report.results_hints import hint_lines
-from hccl_bench.report.results_overview import named_hints, overview, provenance
+from hccl_bench.report.results_overview import named_hints, overview
 from hccl_bench.report.results_page import report_document
 from hccl_bench.report.words.text import paragraphs, wrap
 from hccl_bench.store.flat import flat_records

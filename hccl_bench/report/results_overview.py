@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from hccl_bench.analysis.hints import Hint, hints
 from hccl_bench.analysis.summary import CurveSummary, summarise
-from hccl_bench.base.errors import printable
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.result import Result, by_curve
-from hccl_bench.hardware.topology import format_grid
 from hccl_bench.report.documents.document import Table
 from hccl_bench.report.results_terminal import reasons
 from hccl_bench.report.words.language import comma_list, labelled, tr
@@ -75,26 +73,3 @@ def named_hints(datasets: list[Dataset]) -> list[tuple[str, Hint]]:
         for dataset in datasets
         for hint in hints(dataset.rows, dataset.topology)
     ]
-
-
-def provenance(dataset: Dataset) -> dict[str, str]:
-    """Returns the facts that say how the rows were measured, leaving out those that are not known."""
-    record, rows = dataset.record, dataset.rows
-    facts = {
-        "command": " ".join(record.command),
-        "started": record.started.isoformat() if record.started else "",
-        "tags": ", ".join(f"{name}={value}" for name, value in record.tags.items()),
-        "status": record.status or "",
-        "error": record.error or "",
-        "backend": " ".join(sorted({row.backend for row in rows})) + (" (CPU)" if dataset.on_cpu else ""),
-        "device": " ".join(sorted({row.device for row in rows})),
-        "chip": record.chip,
-        "timing": tr(" and ").join(sorted({row.timing or tr("unknown") for row in rows})),
-        "grid": format_grid(dataset.topology.grid) if dataset.topology and record.traits.first_hand else "",
-        "hosts": " ".join(record.hosts),
-        "launcher": record.launcher,
-        "scheduling": record.scheduling,
-        "versions": ", ".join(f"{name} {version}" for name, version in record.versions.items()),
-        "settings": " ".join(f"{name}={value}" for name, value in record.comparable_settings.items()),
-    }
-    return {name: printable(value) for name, value in facts.items() if value.strip()}

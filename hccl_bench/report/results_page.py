@@ -20,10 +20,10 @@ from hccl_bench.report.documents.document import (
     Plot,
     Table,
 )
-from hccl_bench.report.documents.run_blocks import provenance_facts
+from hccl_bench.report.documents.run_blocks import provenance, provenance_facts
 from hccl_bench.report.results_fusion import fusion_blocks
 from hccl_bench.report.results_hints import hint_blocks, meaning_of_ok
-from hccl_bench.report.results_overview import Overview, curve_name, named_hints, overview, provenance
+from hccl_bench.report.results_overview import Overview, curve_name, named_hints, overview
 from hccl_bench.report.results_table import column_notes, measurement_columns
 from hccl_bench.report.results_winners import winners
 from hccl_bench.report.soak import soak_blocks

@@ -6,7 +6,8 @@ import pandas as pd
 
 from hccl_bench.base.errors import UserError, printable
 from hccl_bench.cases.result import Result, timed_and_right
-from hccl_bench.report.results_overview import curve_name, provenance
+from hccl_bench.report.documents.run_blocks import provenance
+from hccl_bench.report.results_overview import curve_name
 from hccl_bench.store.frames import results_frame
 from hccl_bench.store.run_folder import Dataset
 

@@ -10,9 +10,8 @@ from hccl_bench.analysis.soak import CaseHistory, case_histories
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.case import Curve
 from hccl_bench.report.documents.document import Block, Bullets, Details, Document, Heading, Paragraph, Plot, Table
-from hccl_bench.report.documents.run_blocks import provenance_facts
+from hccl_bench.report.documents.run_blocks import provenance, provenance_facts
 from hccl_bench.report.hardware_page import hardware_blocks, hardware_data, hardware_verdict, stall_cause
-from hccl_bench.report.results_overview import provenance
 from hccl_bench.report.words.language import comma_list, prose, tr
 from hccl_bench.report.words.titles import case_title, curve_title
 from hccl_bench.store.hardware_record import Sign

@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from hccl_bench.base.errors import printable
+from hccl_bench.hardware.topology import format_grid
 from hccl_bench.report.documents.document import Block, Code, Details, Facts, Paragraph
-from hccl_bench.report.results_overview import provenance
 from hccl_bench.report.words.language import tr
 from hccl_bench.report.words.wording import status_word
 from hccl_bench.store.run_folder import Dataset
@@ -63,3 +64,26 @@ def repeating_command(run: Dataset) -> list[Block]:
             ranks=run.record.world,
         )
     return [Paragraph(how), Code(shlex.join(words))]
+
+
+def provenance(dataset: Dataset) -> dict[str, str]:
+    """Returns the facts that say how the rows were measured, leaving out those that are not known."""
+    record, rows = dataset.record, dataset.rows
+    facts = {
+        "command": " ".join(record.command),
+        "started": record.started.isoformat() if record.started else "",
+        "tags": ", ".join(f"{name}={value}" for name, value in record.tags.items()),
+        "status": record.status or "",
+        "error": record.error or "",
+        "backend": " ".join(sorted({row.backend for row in rows})) + (" (CPU)" if dataset.on_cpu else ""),
+        "device": " ".join(sorted({row.device for row in rows})),
+        "chip": record.chip,
+        "timing": tr(" and ").join(sorted({row.timing or tr("unknown") for row in rows})),
+        "grid": format_grid(dataset.topology.grid) if dataset.topology and record.traits.first_hand else "",
+        "hosts": " ".join(record.hosts),
+        "launcher": record.launcher,
+        "scheduling": record.scheduling,
+        "versions": ", ".join(f"{name} {version}" for name, version in record.versions.items()),
+        "settings": " ".join(f"{name}={value}" for name, value in record.comparable_settings.items()),
+    }
+    return {name: printable(value) for name, value in facts.items() if value.strip()}
