@@ -10,7 +10,7 @@ from statistics import median
 
 from common import state
 
-from hccl_bench.hardware.inspection import inspect_host
+from hccl_bench.hardware.tools.inspection import inspect_host
 from tests.support.stand_ins import CHIPS, with_tools
 
 

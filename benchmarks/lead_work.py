@@ -16,11 +16,11 @@ from common import state
 
 from hccl_bench.base.channel import Channel
 from hccl_bench.hardware.inventory import Inventory, RankLocation
-from hccl_bench.launch.host_answers import answers_report
-from hccl_bench.launch.rank_pool import RankPool
-from hccl_bench.launch.supervisor_links import allow_many_sockets
-from hccl_bench.launch.watch import ParentWatch
 from hccl_bench.measure.loop import Loop, case_sets
+from hccl_bench.ranks.rank_pool import RankPool
+from hccl_bench.ranks.supervisor.host_answers import answers_report
+from hccl_bench.ranks.supervisor_links import allow_many_sockets
+from hccl_bench.ranks.watch import ParentWatch
 from hccl_bench.store.run_writer import RunWriter
 from tests.support.made_up import plan_for
 

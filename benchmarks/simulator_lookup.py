@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import torch
 from common import state, sweep
 
-from hccl_bench.analysis.lookup import consult
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.folder import find_folder, open_database
+from hccl_bench.store.database.lookup import consult
 
 
 def main() -> None:

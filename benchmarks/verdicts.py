@@ -11,8 +11,8 @@ import itertools
 import numpy as np
 from common import state
 
-from hccl_bench.analysis.changes import judge
-from hccl_bench.analysis.noise import Pair, Time
+from hccl_bench.regression.compare.changes import judge
+from hccl_bench.regression.compare.noise import Pair, Time
 from hccl_bench.timing.estimate import estimate
 
 SIZES = [8192 << power for power in range(16)]

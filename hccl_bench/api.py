@@ -12,23 +12,23 @@ import pandas as pd
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.interruption import Interrupted
 from hccl_bench.base.parsers import above, parsed
-from hccl_bench.launch.joining import FollowerFinished
+from hccl_bench.job.observer import Observer
+from hccl_bench.job.start import open_job, request_or_error
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.soak import adapt_to_soak
-from hccl_bench.report.comparison import comparison_notes, curve_records, scope_data
-from hccl_bench.report.soak import soak_document
+from hccl_bench.ranks.rendezvous.joining import FollowerFinished
+from hccl_bench.regression.compare.records import comparison_notes, curve_records, scope_data
+from hccl_bench.regression.compare.workflow import compare_folders
+from hccl_bench.soak.page import soak_document
+from hccl_bench.soak.run import run_soak
 from hccl_bench.store.datasets import open_datasets
 from hccl_bench.store.frames import results_frame, samples_frame, with_dtypes
 from hccl_bench.store.kinds import RUN
 from hccl_bench.store.run_folder import Dataset, read_run
 from hccl_bench.store.run_record import RunRecord
-from hccl_bench.workflows.compare import compare_folders
-from hccl_bench.workflows.dry_run import dry_run
-from hccl_bench.workflows.job import open_job, request_or_error
-from hccl_bench.workflows.observer import Observer
-from hccl_bench.workflows.soak import run_soak
-from hccl_bench.workflows.sweep import run_sweep
+from hccl_bench.sweep.dry_run import dry_run
+from hccl_bench.sweep.run import run_sweep
 
 Folder = str | os.PathLike[str]
 _log = logging.getLogger("hccl_bench")

@@ -8,29 +8,29 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hccl_bench.analysis.acceptance import judge_runs
-from hccl_bench.analysis.baseline import baseline
-from hccl_bench.analysis.diagnosis import Diagnosis, Finding, HostState, located
-from hccl_bench.analysis.hints import hints
-from hccl_bench.analysis.readings import worst
-from hccl_bench.analysis.roll_call import LeftOut
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import unmeasured
+from hccl_bench.documents.document import Bullets
+from hccl_bench.documents.formats import as_text
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.health.accept import accept, judge_stored
+from hccl_bench.health.acceptance.baseline import baseline
+from hccl_bench.health.acceptance.judge import judge_runs
+from hccl_bench.health.acceptance.readings import worst
+from hccl_bench.health.acceptance.requirements import read_requirements
+from hccl_bench.health.diagnose import diagnosis_facts
+from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState, located
+from hccl_bench.health.pages.acceptance import acceptance_document
+from hccl_bench.job import recording
+from hccl_bench.job.observer import Observer
+from hccl_bench.job.start import Job
 from hccl_bench.measure.ranks import RankFault
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.env_axis import Secrets
-from hccl_bench.plan.requirements import read_requirements
-from hccl_bench.report.acceptance_page import acceptance_document
-from hccl_bench.report.documents.document import Bullets
-from hccl_bench.report.documents.formats import as_text
+from hccl_bench.ranks.rendezvous.absence import LeftOut
 from hccl_bench.store.run_folder import NOT_REACHED, read_plan, read_run, replay
-from hccl_bench.workflows import recording
-from hccl_bench.workflows.accept import accept, judge_stored
-from hccl_bench.workflows.diagnose import diagnosis_facts
-from hccl_bench.workflows.job import Job
-from hccl_bench.workflows.observer import Observer
+from hccl_bench.sweep.tables.hints import hints
 from tests.support.forked import run_forked
 from tests.support.made_up import A3, CPU, ClockedPool, write_run
 from tests.support.product import bench, command_for, finish
@@ -243,7 +243,7 @@ def measuring(monkeypatch):
             states = {at.host: HostState("bad" if at.host in sick else "good") for at in loop.plan.locations}
             return diagnosis_facts(Diagnosis(findings, {}, {}, {}, 1, [], [], False, states), loop.plan.location_of)
 
-        monkeypatch.setattr("hccl_bench.workflows.accept.examine", examine)
+        monkeypatch.setattr("hccl_bench.health.accept.examine", examine)
         locations = tuple(RankLocation(rank, host, host) for rank, host in enumerate(hosts))
         left_out = {host: LeftOut(host, "absent", "it never arrived") for host in absent}
         request = file.request({"out": out})

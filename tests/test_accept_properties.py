@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.analysis.acceptance import judge_runs
-from hccl_bench.analysis.baseline import baseline
 from hccl_bench.cases.result import Measurement, unmeasured
+from hccl_bench.documents.formats import as_json, as_junit, as_text
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.health.accept import judge_stored
+from hccl_bench.health.acceptance.baseline import baseline
+from hccl_bench.health.acceptance.judge import judge_runs
+from hccl_bench.health.acceptance.requirements import read_requirements
+from hccl_bench.health.pages.acceptance import acceptance_document
 from hccl_bench.operations.registry import measured
-from hccl_bench.plan.requirements import read_requirements
-from hccl_bench.report.acceptance_page import acceptance_document
-from hccl_bench.report.documents.formats import as_json, as_junit, as_text
 from hccl_bench.store.run_folder import NOT_REACHED, read_run
 from hccl_bench.store.run_record import RunRecord
-from hccl_bench.workflows.accept import judge_stored
 from tests.support.made_up import A3, CPU, write_run
 from tests.test_accept import FUSING, requirements
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from hccl_bench.analysis import audit as auditing
-from hccl_bench.analysis.refine import Refiner
-from hccl_bench.analysis.roughness import rough_places
 from hccl_bench.base.errors import UserError
-from hccl_bench.report.db_check import audit_document
-from hccl_bench.report.documents.formats import as_text
-from hccl_bench.report.results_refinement import describe_refinement
+from hccl_bench.database import audit as auditing
+from hccl_bench.database.pages.check import audit_document
+from hccl_bench.database.roughness import rough_places
+from hccl_bench.documents.formats import as_text
+from hccl_bench.measure.refine import Refiner
 from hccl_bench.store.database.folder import PROVENANCE_FILE, find_folder, open_database
+from hccl_bench.sweep.tables.refinement import describe_refinement
 from tests.support.made_up import plan_for, straight, timed_rows, write_run
 from tests.support.product import bench
 

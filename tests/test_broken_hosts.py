@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.launch import host_jobs
-from hccl_bench.launch.deadline import Deadline, DeadlineReached
-from hccl_bench.launch.groups import Command, GroupProbe, GroupRunner
-from hccl_bench.launch.roll_call import RollCall
+from hccl_bench.job.observer import Observer
+from hccl_bench.job.start import open_job
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.workflows.job import open_job
-from hccl_bench.workflows.observer import Observer
-from hccl_bench.workflows.sweep import run_sweep
+from hccl_bench.ranks.deadline import Deadline, DeadlineReached
+from hccl_bench.ranks.groups import Command, GroupProbe, GroupRunner
+from hccl_bench.ranks.rendezvous.roll_call import RollCall
+from hccl_bench.ranks.supervisor import host_jobs
+from hccl_bench.sweep.run import run_sweep
 from tests.support.launchers import by_host
 from tests.support.product import fault, finish, free_port
 

@@ -7,8 +7,8 @@ import pytest
 
 from hccl_bench.cases.case import Case
 from hccl_bench.operations.workload import Workload
-from hccl_bench.worker.backends.cpu import Gloo
-from hccl_bench.worker.buffers import Arena, Membership
+from hccl_bench.ranks.worker.backends.cpu import Gloo
+from hccl_bench.ranks.worker.buffers import Arena, Membership
 
 EVICT = 1 << 20
 

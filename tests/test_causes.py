@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.analysis.explanation import explain
-from hccl_bench.analysis.hccl_view import differences, view_of
-from hccl_bench.analysis.log_clues import conclude
-from hccl_bench.hardware import error_codes, hccl_timeouts, plog
+from hccl_bench.faults import error_codes, fault_files, plog
+from hccl_bench.faults.explanation import explain
+from hccl_bench.faults.hccl_view import differences, view_of
+from hccl_bench.faults.log_clues import conclude
+from hccl_bench.faults.plog_lines import LogFacts, read_log
+from hccl_bench.hardware import hccl_timeouts
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.hardware.plog_lines import LogFacts, read_log
-from hccl_bench.launch.error_log import ErrorLog
-from hccl_bench.store import fault_files
+from hccl_bench.ranks.error_log import ErrorLog
 from tests.support.product import SHARED, needs_shared
 
 EVER, NOW = datetime(2000, 1, 1), datetime(2030, 1, 1)

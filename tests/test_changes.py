@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from hccl_bench.analysis.changes import judge
-from hccl_bench.analysis.noise import Pair, Time
+from hccl_bench.regression.compare.changes import judge
+from hccl_bench.regression.compare.noise import Pair, Time
 
 FLAT = [1] * 16
 BOTH_KINDS = pytest.mark.parametrize("uncertainty", [None, 0.05])

@@ -9,12 +9,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hccl_bench.analysis.compare import compare
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import unmeasured
-from hccl_bench.report.comparison import case_records
-from hccl_bench.report.comparison_page import comparison_document
-from hccl_bench.report.documents.formats import as_text
+from hccl_bench.documents.formats import as_text
+from hccl_bench.regression.compare.matching import compare
+from hccl_bench.regression.compare.page import comparison_document
+from hccl_bench.regression.compare.records import case_records
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset
 from hccl_bench.store.run_record import RunRecord
 from tests.support.made_up import plan_for, straight, timed_rows, write_run

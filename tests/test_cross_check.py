@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.analysis.cross_check import Machine, Omission, Probe, Reading, cross_check
-from hccl_bench.launch.vendor_programs import ProgramFailed, run_program
-from hccl_bench.report.cross_check import cross_check_document
-from hccl_bench.report.documents.formats import as_json, as_text
+from hccl_bench.doctor.cross_check_page import cross_check_document
+from hccl_bench.doctor.cross_check_verdict import Machine, Omission, Probe, Reading, cross_check
+from hccl_bench.documents.formats import as_json, as_text
+from hccl_bench.ranks.supervisor.vendor_programs import ProgramFailed, run_program
 from tests.support.product import bench, refused
 from tests.support.rig import with_fault, with_profiler
 
@@ -137,7 +137,7 @@ def test_planted_errors_of_a_tenth_are_named_and_the_file_keeps_secrets(npu):
 @pytest.mark.usefixtures("no_process_left")
 def test_it_ends_in_time_and_writes_its_file_although_a_rank_hangs(npu):
     hurried = (
-        "from hccl_bench.workflows import cross_check as c; c.SECONDS = 5; from hccl_bench.__main__ import main; main()"
+        "from hccl_bench.doctor import cross_check as c; c.SECONDS = 5; from hccl_bench.__main__ import main; main()"
     )
     env = os.environ | with_fault(npu, "stuck:1:0")
     command = [sys.executable, "-c", hurried, "doctor", "--cross-check", "--timeout", "200"]

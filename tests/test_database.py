@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hccl_bench.analysis.lookup import LookupTable, leave_one_out
 from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.store.database.lookup import LookupTable, leave_one_out
 from hccl_bench.store.database.table import HEADER, read_points
 from tests.support.made_up import A3, plan_for, straight, write_run
 from tests.support.product import ONCE, SHARED, bench, column, finish, needs_shared, refused, start, table

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from hccl_bench.documents.document import Document, Paragraph, Plot
+from hccl_bench.documents.formats import as_html
 from hccl_bench.hardware.numpy_fit import numpy_check
 from hccl_bench.operations.trees.tree import BUILT_IN, Leaf, Parallel, built_in, from_json, to_json
-from hccl_bench.report.documents.document import Document, Paragraph, Plot
-from hccl_bench.report.documents.formats import as_html
 from tests.support.decoders import write_config
 from tests.support.launchers import by_hand
 from tests.support.made_up import write_run
@@ -26,7 +26,7 @@ NOTE_IMPORTS = """
 import sys
 def note(event, arguments):
     if event == "import":
-        with open("worker" if "hccl_bench.worker.main" in sys.orig_argv else "supervisor", "a") as notes:
+        with open("worker" if "hccl_bench.ranks.worker.main" in sys.orig_argv else "supervisor", "a") as notes:
             print(arguments[0].partition(".")[0], file=notes)
 sys.addaudithook(note)
 """
@@ -64,7 +64,7 @@ def test_a_follower_and_its_rank_load_only_what_they_need():
     ["diagnose --output d.html", "accept preflight", "tune allreduce", "resume run", "hccl-test all_reduce_test"],
 )
 def test_no_command_loads_the_leads_libraries_before_it_joins(command):
-    stop_at_the_join = "import hccl_bench.launch.joining as joining\njoining.join = lambda *_, **__: sys.exit(0)\n"
+    stop_at_the_join = "from hccl_bench.ranks.rendezvous import joining\njoining.join = lambda *_, **__: sys.exit(0)\n"
     write_run("run")
     env = with_module("sitecustomize", NOTE_IMPORTS + stop_at_the_join)
     finish(*by_hand(command, ranks=[1], extra=lambda _: env))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.worker.gate import MOST_STEPS
+from hccl_bench.ranks.worker.gate import MOST_STEPS
 from tests.support.launchers import by_hand
 from tests.support.product import bench, column, finish, refused, results, table
 from tests.support.rig import EXPAND_US, TORCH, traced, true_us, with_fault

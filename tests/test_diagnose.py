@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import pytest
 
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.launch.deadline import Deadline
-from hccl_bench.launch.groups import GroupResult
-from hccl_bench.workflows import examination
+from hccl_bench.health.search import examination
+from hccl_bench.ranks.deadline import Deadline
+from hccl_bench.ranks.groups import GroupResult
 from tests.support.clocked_groups import ClockedGroups
 from tests.support.made_up import A3, ClockedRanks, Deaf, plan_for
 from tests.support.product import bench, command_for, fault, results

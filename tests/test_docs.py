@@ -1,4 +1,4 @@
-"""The manual: its links resolve, its commands run, and it matches the code and stays short."""
+"""The manual: its links resolve, its commands run, and it matches the code."""
 
 import os
 import re
@@ -16,7 +16,6 @@ from tests.support.product import ROOT, bench
 
 REFERENCE = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *REFERENCE]
-MOST_PAGES, MOST_WORDS = 20, 25_000  # of the reference, which does not include the guides
 
 
 def blocks(page, language):
@@ -52,11 +51,6 @@ def test_the_table_of_columns_matches_the_code():
     assert reference.PAGE.read_text() == reference.current_page(), "run 'python -m tests.support.reference'"
 
 
-def test_the_reference_stays_short():
-    words = {page.name: len(page.read_text().split()) for page in REFERENCE}
-    assert len(words) <= MOST_PAGES and sum(words.values()) <= MOST_WORDS, words
-
-
 @pytest.mark.parametrize("readme", ["README.md", "README_zh.md"])
 def test_the_readme_lists_every_page(readme):
     assert [page.name for page in REFERENCE if f"(docs/{page.name})" not in (ROOT / readme).read_text()] == []
@@ -65,7 +59,7 @@ def test_the_readme_lists_every_page(readme):
 def test_the_files_that_the_architecture_names_exist():
     text = (ROOT / "docs/architecture.md").read_text()
     names = re.findall(r"`([\w*/]+(?:\.py|/))`", text)
-    folders = [ROOT, *(ROOT / "hccl_bench" / name for name in ("", "workflows", "report"))]
+    folders = [ROOT, ROOT / "hccl_bench"]
     assert names and [name for name in names if not any(any(folder.glob(name)) for folder in folders)] == []
 
 

@@ -6,10 +6,9 @@ from xml.etree import ElementTree
 import pytest
 
 from hccl_bench.cli.documents import write_documents
-from hccl_bench.report.documents import document as blocks
-from hccl_bench.report.documents import formats
-from hccl_bench.report.words import language
-from hccl_bench.report.words.text import columns
+from hccl_bench.documents import document as blocks
+from hccl_bench.documents import formats, language
+from hccl_bench.documents.text import columns
 
 ODD = "<i>a|b</i> & *c* [d](e) `f` \x1b[31m"
 

@@ -9,6 +9,7 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.cli.dry_run import real_arguments
+from hccl_bench.documents.formats import as_text
 from hccl_bench.hardware import host
 from hccl_bench.measure import duration
 from hccl_bench.measure.duration import DurationModel
@@ -17,9 +18,8 @@ from hccl_bench.measure.gating import gate_seconds
 from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.report.documents.formats import as_text
-from hccl_bench.report.dry_run import dry_run_document
-from hccl_bench.workflows.dry_run import dry_run
+from hccl_bench.sweep.dry_run import dry_run
+from hccl_bench.sweep.dry_run_page import dry_run_document
 from tests.support.made_up import A3, ClockedRanks, Deaf, plan_for
 from tests.support.product import bench
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from hccl_bench.analysis.evidence import Evidence, SetAside, coverage, sources
 from hccl_bench.cases.case import AXES
 from hccl_bench.cases.identity import case_identity, differing_fields
+from hccl_bench.store.evidence import Evidence, SetAside, coverage, sources
 from hccl_bench.store.run_folder import read_run
 from tests.support.made_up import plan_for, write_run
 

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.analysis.link_fit import fit_network
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.interruption import Interrupted
+from hccl_bench.database.export import ExportOptions, export
+from hccl_bench.database.link_fit import fit_network
 from hccl_bench.store.database.folder import find_folder, open_database
-from hccl_bench.workflows.export import ExportOptions, export
 from tests.support.made_up import A3, write_run
 from tests.support.product import bench, column, table
 from tests.test_database import NAME, TABLE, snapshot

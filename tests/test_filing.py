@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.database.filing import AddOptions, add_runs, exclusion, file_sweep
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.job.observer import Observer
 from hccl_bench.store.run_folder import read_plan, read_run
 from hccl_bench.store.run_record import read_record
 from hccl_bench.timing.modes import TIMINGS, TimingMode
-from hccl_bench.workflows.filing import AddOptions, add_runs, exclusion, file_sweep
-from hccl_bench.workflows.observer import Observer
 from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import column, table
 

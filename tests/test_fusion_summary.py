@@ -2,9 +2,9 @@
 
 import pytest
 
-from hccl_bench.analysis.fusion import rows_of
 from hccl_bench.operations.registry import measured
-from hccl_bench.report.results_fusion import fusion_blocks
+from hccl_bench.sweep.tables.fusion import rows_of
+from hccl_bench.sweep.tables.fusion_text import fusion_blocks
 from tests.support.made_up import plan_for
 from tests.test_fused import ON_A2
 

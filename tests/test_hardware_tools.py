@@ -15,30 +15,31 @@ from types import SimpleNamespace
 import pytest
 from pydantic import TypeAdapter
 
-from hccl_bench.analysis.diagnosis import Diagnosis, Finding, HostState
-from hccl_bench.analysis.hardware_findings import explained, hardware_findings
-from hccl_bench.analysis.hardware_signs import host_hardware, merged, run_signs, state_signs, stops, updated
-from hccl_bench.hardware import hccn_tool, host, npu_smi
-from hccl_bench.hardware.device_users import strangers
-from hccl_bench.hardware.inspection import TOPICS, inspect_host
+from hccl_bench.documents.document import Document
+from hccl_bench.documents.formats import as_html
+from hccl_bench.documents.language import speaking
+from hccl_bench.faults.hardware_page import hardware_blocks, stall_cause
+from hccl_bench.faults.hardware_signs import host_hardware, merged, run_signs, state_signs, stops, updated
+from hccl_bench.faults.hardware_text import by_place, cause_text, sign_sentences, unchecked_lines
+from hccl_bench.hardware import host
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.hardware.readings import DeviceReading, HostReading, PortReading, Process
 from hccl_bench.hardware.servers import needs_roce_ports
-from hccl_bench.hardware.vendor_tools import Tools
-from hccl_bench.launch.deadline import Deadline
-from hccl_bench.launch.host_jobs import HostAnswer
-from hccl_bench.report.documents.document import Document
-from hccl_bench.report.documents.formats import as_html
-from hccl_bench.report.hardware_page import hardware_blocks, stall_cause
-from hccl_bench.report.hardware_signs import by_place, cause_text, sign_sentences, unchecked_lines
-from hccl_bench.report.words.language import speaking
+from hccl_bench.hardware.tools import hccn_tool, npu_smi
+from hccl_bench.hardware.tools.device_users import strangers
+from hccl_bench.hardware.tools.inspection import TOPICS, inspect_host
+from hccl_bench.hardware.tools.queries import Tools
+from hccl_bench.hardware.tools.readings import DeviceReading, HostReading, PortReading, Process
+from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState
+from hccl_bench.health.hardware_findings import explained, hardware_findings
+from hccl_bench.job.hardware_watch import HardwareWatch
+from hccl_bench.job.observer import Observer
+from hccl_bench.ranks.deadline import Deadline
+from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
 from hccl_bench.store.evidence_file import pack_evidence
 from hccl_bench.store.hardware_record import HardwareRecord, Sign
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import RunRecord
 from hccl_bench.store.soak_log import Event
-from hccl_bench.workflows.hardware_watch import HardwareWatch
-from hccl_bench.workflows.observer import Observer
 from tests.support.made_up import A3
 from tests.support.product import SHARED, needs_shared
 from tests.support.stand_ins import CHIPS, with_tools
@@ -143,7 +144,7 @@ def test_a_container_numbers_its_devices_from_zero(look, monkeypatch):
 
 @pytest.mark.parametrize("trouble", ["absent", "busy", "forbidden", "hung", "flood", "unknown"])
 def test_a_tool_without_an_answer_costs_seconds_and_reads_not_checked(look, trouble, monkeypatch):
-    monkeypatch.setattr("hccl_bench.hardware.vendor_tools._FOLDERS", ())
+    monkeypatch.setattr("hccl_bench.hardware.tools.queries._FOLDERS", ())
     began = time.monotonic()
     if trouble == "absent":
         monkeypatch.setenv("PATH", "")
@@ -166,7 +167,9 @@ def test_our_own_worker_is_no_stranger():
     # In a container, pids tell nothing. An idle worker is small, and a rank has one worker.
     assert strangers([small, large], [], pids_are_ours=False) == strangers([large], [], False) == [large]
     assert strangers([large], [7], pids_are_ours=False) == []
-    with subprocess.Popen([sys.executable, "-c", "input()", "hccl_bench.worker.main"], stdin=subprocess.PIPE) as worker:
+    with subprocess.Popen(
+        [sys.executable, "-c", "input()", "hccl_bench.ranks.worker.main"], stdin=subprocess.PIPE
+    ) as worker:
         unknown = replace(small, pid=4194000)
         assert strangers([replace(small, pid=worker.pid), unknown], [], pids_are_ours=True) == [unknown]
         worker.kill()

@@ -12,19 +12,19 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from hccl_bench.analysis.change_points import find_change_points
-from hccl_bench.analysis.history import follow
-from hccl_bench.analysis.level_tests import judge_bands
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Curve
 from hccl_bench.cases.result import STATUSES, unmeasured
-from hccl_bench.report.history_page import history_document
-from hccl_bench.report.history_plot import HEIGHT, WIDTH, trend_svg
+from hccl_bench.regression.history.change_points import find_change_points
+from hccl_bench.regression.history.judge import follow
+from hccl_bench.regression.history.level_tests import judge_bands
+from hccl_bench.regression.history.page import history_document
+from hccl_bench.regression.history.plot import HEIGHT, WIDTH, trend_svg
+from hccl_bench.regression.history.workflow import history_of
 from hccl_bench.store import past_runs
 from hccl_bench.store.past_runs import DamagedRun, PastRun, Rows, read_past_runs
 from hccl_bench.store.run_folder import Dataset, read_run
 from hccl_bench.store.run_record import RunRecord
-from hccl_bench.workflows.history import history_of
 from tests.support.made_up import straight, write_run
 from tests.support.product import ROOT, bench, refused
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.launch import hostfile
-from hccl_bench.launch.detection import detect
-from hccl_bench.launch.hostfile import expand_names, own_line, read_hostfile
-from hccl_bench.launch.rank_lists import restored, shortened
+from hccl_bench.ranks.launchers import hostfile
+from hccl_bench.ranks.launchers.detection import detect
+from hccl_bench.ranks.launchers.hostfile import expand_names, own_line, read_hostfile
+from hccl_bench.ranks.rank_lists import restored, shortened
 from tests.support.launchers import ascendjob, modelarts, volcano
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.importers.logs import Given, import_logs
+from hccl_bench.logs.rows import Given, import_logs
 from tests.support.product import SHARED, bench, column, needs_shared, refused, results, table
 
 HCCL = """$ mpirun -n 4 ./bin/all_gather_test -b 8K -e 16K -f 2 -d bfp16 -p 4

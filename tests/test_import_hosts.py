@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.importers.log_hosts import host_names
-from hccl_bench.report.acceptance_page import acceptance_document
+from hccl_bench.health.accept import judge_stored
+from hccl_bench.health.pages.acceptance import acceptance_document
+from hccl_bench.logs.hosts import host_names
 from hccl_bench.store.run_folder import read_run
-from hccl_bench.workflows.accept import judge_stored
 from tests.support.product import bench, refused
 from tests.test_accept import requirements, said
 

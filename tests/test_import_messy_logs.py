@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.importers import log_tables
-from hccl_bench.importers.logs import Given, import_logs
+from hccl_bench.logs.rows import Given, import_logs
 from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.vendor_output import log_tables
 from tests.support.product import SHARED, bench, column, refused, results
 
 TIMES = [50, 80, 140]

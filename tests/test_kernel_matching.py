@@ -1,7 +1,7 @@
 import random
 
-from hccl_bench.importers.kernel_files import Kernel
-from hccl_bench.importers.kernel_matching import Burst, match
+from hccl_bench.vendor_output.kernel_files import Kernel
+from hccl_bench.vendor_output.kernel_matching import Burst, match
 
 
 def test_no_missing_record_ever_shifts_a_time():

@@ -7,8 +7,8 @@ from pathlib import Path
 from string import Formatter
 
 from hccl_bench.cases.case import Curve
-from hccl_bench.report.words.language import catalog, speaking
-from hccl_bench.report.words.titles import curve_title
+from hccl_bench.documents.language import catalog, speaking
+from hccl_bench.documents.titles import curve_title
 from tests.support.made_up import straight, write_run
 from tests.support.product import ROOT, bench
 
@@ -26,8 +26,8 @@ def test_the_catalog_has_exactly_the_phrases_of_the_code():
                 assert isinstance(node.args[0], ast.Constant), f"{path}:{node.lineno}: tr needs a literal"
                 phrases.add(node.args[0].value)
     chinese = catalog("zh")
-    assert sorted(phrases - set(chinese)) == [], "add these to report/templates/zh/"
-    assert sorted(set(chinese) - phrases) == [], "remove these from report/templates/zh/"
+    assert sorted(phrases - set(chinese)) == [], "add these to their feature's zh/"
+    assert sorted(set(chinese) - phrases) == [], "remove these from their feature's zh/"
     assert [phrase for phrase, text in chinese.items() if placeholders(phrase) != placeholders(text)] == []
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import Fault, UserError
-from hccl_bench.launch.address import find_lead
-from hccl_bench.launch.detection import detect
-from hccl_bench.launch.mpirun import choose_address
+from hccl_bench.ranks.launchers.address import find_lead
+from hccl_bench.ranks.launchers.detection import detect
+from hccl_bench.ranks.launchers.mpirun import choose_address
 from tests.support.launchers import by_hand, launcher_command, ssh_between
 from tests.support.product import (
     ONCE,

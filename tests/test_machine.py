@@ -9,20 +9,21 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.hardware import host, npu_smi, survey
+from hccl_bench.database.filing import exclusion
+from hccl_bench.hardware import host, survey
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.servers import OUTSIDE_ANY_POD, with_servers
-from hccl_bench.launch.local_workers import network_settings
-from hccl_bench.launch.worker_output import WarningsOnce
+from hccl_bench.hardware.tools import npu_smi
+from hccl_bench.job.observer import Observer
 from hccl_bench.measure.sampling import kernel_batch_length
 from hccl_bench.plan.device_naming import conclusion
 from hccl_bench.plan.hccl_modes import zero_copy_variables
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.rank_table import topology_and_locations
+from hccl_bench.ranks.supervisor.local_workers import network_settings
+from hccl_bench.ranks.supervisor.worker_output import WarningsOnce
 from hccl_bench.store.datasets import open_dataset
-from hccl_bench.workflows.filing import exclusion
-from hccl_bench.workflows.hccl_test import stand_in_request
-from hccl_bench.workflows.observer import Observer
+from hccl_bench.sweep.hccl_test import stand_in_request
 from tests.support.made_up import A3, notes_on_settings, plan_for, write_run
 
 A2_PCIE, A3_560 = "ATLAS_800_A2_280T_64G_PCIE", "ATLAS_800_A3_560T_128G_DIE"
@@ -239,7 +240,7 @@ def test_a_profiler_window_holds_fewer_large_cases():
 
 
 def test_a_parser_that_works_is_progress_and_one_that_waits_is_not():
-    from hccl_bench.worker.profiling import pulsing_while_busy
+    from hccl_bench.ranks.worker.profiling import pulsing_while_busy
 
     def pulses(command):
         seen = []

@@ -11,12 +11,12 @@ import pytest
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import unmeasured
 from hccl_bench.cli.sweep_output import print_sweep
-from hccl_bench.inference.measured import measured_steps
+from hccl_bench.model.measured import measured_steps
+from hccl_bench.model.scenario import model_scenario
 from hccl_bench.plan.scenario import load_scenario
 from hccl_bench.plan.scenario_writer import Wanted, scenario_text
-from hccl_bench.workflows.model_scenario import model_scenario
-from hccl_bench.workflows.profile import examine_profile, profile_scenario
-from hccl_bench.workflows.sweep import SweepOutcome
+from hccl_bench.profiles.workflow import examine_profile, profile_scenario
+from hccl_bench.sweep.run import SweepOutcome
 from tests.support.decoders import DECODERS, write_config
 from tests.support.made_up import A3, plan_for, timed_rows, write_run
 from tests.support.product import ONCE, bench, refused, results, table

@@ -3,7 +3,7 @@
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.inference.decoder import parse_decoder
+from hccl_bench.model.decoder import parse_decoder
 from tests.support.decoders import DECODERS, write_config
 from tests.support.product import bench
 

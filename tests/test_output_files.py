@@ -11,8 +11,8 @@ import pytest
 from hccl_bench.base.errors import UserError
 from hccl_bench.cli.documents import write_documents
 from hccl_bench.cli.old_verdicts import withdraw_old_verdicts
-from hccl_bench.report.documents.document import Document
-from hccl_bench.workflows.destinations import SETTINGS_HEADER, check_destinations
+from hccl_bench.documents.document import Document
+from hccl_bench.job.destinations import SETTINGS_HEADER, check_destinations
 from tests.support.forked import run_forked
 from tests.support.made_up import write_run
 from tests.support.product import bench, finish, free_port, start, wait_until

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import Fault, UserError
-from hccl_bench.launch.detection import Launcher
-from hccl_bench.launch.handshake import Hello
-from hccl_bench.launch.host_answers import answers_report, values_in
-from hccl_bench.launch.locations import idle_devices, seat_by_host, seat_one_each
-from hccl_bench.launch.roll_call import Roll
 from hccl_bench.plan.options import Options
+from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.rendezvous.handshake import Hello
+from hccl_bench.ranks.rendezvous.locations import idle_devices, seat_by_host, seat_one_each
+from hccl_bench.ranks.rendezvous.roll_call import Roll
+from hccl_bench.ranks.supervisor.host_answers import answers_report, values_in
 from tests.support.launchers import ascendjob, by_host, launcher_command, modelarts, ssh_between, volcano
 from tests.support.product import ONCE, bench, column, fault, finish, journal_has, results, start, wait_until
 

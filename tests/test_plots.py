@@ -7,10 +7,10 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from hccl_bench.cli.documents import telling_warnings
+from hccl_bench.documents.plotting import drawing
+from hccl_bench.documents.plotting.panels import size_panels
 from hccl_bench.operations.registry import measured
-from hccl_bench.report import results_plots as plots
-from hccl_bench.report.plotting import drawing
-from hccl_bench.report.plotting.panels import size_panels
+from hccl_bench.report import plots
 from hccl_bench.store.datasets import open_dataset
 from hccl_bench.store.run_folder import Dataset
 from tests.support.made_up import plan_for, write_run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.importers.profile import read_profile
+from hccl_bench.profiles.collectives import read_profile
 from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import SHARED, bench, needs_shared, refused
 

@@ -9,18 +9,18 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hccl_bench.analysis.summary import summarise
 from hccl_bench.cases.case import Case
 from hccl_bench.hardware.expectations import ceiling_gb_s, published_for
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.device_naming import conclusion
-from hccl_bench.report.results_formats import FORMATS
-from hccl_bench.report.results_terminal import results_table
+from hccl_bench.report.formats import FORMATS
+from hccl_bench.report.summary import summarise
 from hccl_bench.store.datasets import open_dataset
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_writer import RunWriter
+from hccl_bench.sweep.tables.terminal import results_table
 from tests.support.made_up import A3, plan_for, straight, timed_rows, write_run
 from tests.support.product import ROOT, SHARED, bench, column, needs_shared, refused, table
 

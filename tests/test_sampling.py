@@ -9,10 +9,10 @@ from itertools import count, pairwise
 import numpy as np
 import pytest
 
-from hccl_bench.analysis.lookup import LookupTable
-from hccl_bench.analysis.refine import Refiner
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.measure.loop import Loop, case_sets
+from hccl_bench.measure.refine import Refiner
+from hccl_bench.store.database.lookup import LookupTable
 from hccl_bench.timing.estimate import estimate
 from hccl_bench.timing.modes import ENOUGH_ROUNDS
 from tests.support.made_up import A3, ClockedRanks, Deaf, measure, plan_for

@@ -7,15 +7,15 @@ from itertools import combinations
 
 import pytest
 
-from hccl_bench.analysis import screening, together
-from hccl_bench.analysis.diagnosis import Finding, late_ranks, located
-from hccl_bench.analysis.pairings import pair_rounds
-from hccl_bench.analysis.probes import Cluster, Outcome
-from hccl_bench.analysis.standard import healthy_time, threshold_for
+from hccl_bench.documents.language import speaking
 from hccl_bench.hardware.topology import NamedTier
-from hccl_bench.measure.screen_duration import screen_seconds
-from hccl_bench.report.diagnosis_findings import notes, verdict
-from hccl_bench.report.words.language import speaking
+from hccl_bench.health.diagnosis import Finding, late_ranks, located
+from hccl_bench.health.pages.findings import notes, verdict
+from hccl_bench.health.search import screening, together
+from hccl_bench.health.search.duration import screen_seconds
+from hccl_bench.health.search.pairings import pair_rounds
+from hccl_bench.health.search.probes import Cluster, Outcome
+from hccl_bench.health.search.standard import healthy_time, threshold_for
 from tests.support.simulated_cluster import SIZE, SimulatedCluster, locations, name
 
 

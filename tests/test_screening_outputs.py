@@ -14,19 +14,19 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
-from hccl_bench.analysis.acceptance import judge_runs
-from hccl_bench.analysis.diagnosis import Diagnosis, Finding, HostState
-from hccl_bench.analysis.stored_diagnosis import evidence
+from hccl_bench.documents.document import Heading, Table
+from hccl_bench.documents.formats import as_junit, as_text, renderer_for
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier
-from hccl_bench.launch.hostfile import read_hostfile
-from hccl_bench.report.acceptance_hosts import accepted_hosts
-from hccl_bench.report.diagnosis_page import diagnosis_document, hosts_of_diagnosis
-from hccl_bench.report.documents.document import Heading, Table
-from hccl_bench.report.documents.formats import as_junit, as_text, renderer_for
-from hccl_bench.report.host_states import HostEntry
+from hccl_bench.health.acceptance.judge import judge_runs
+from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState
+from hccl_bench.health.host_lists import host_lists
+from hccl_bench.health.pages.acceptance_hosts import accepted_hosts
+from hccl_bench.health.pages.diagnosis import diagnosis_document, hosts_of_diagnosis
+from hccl_bench.health.pages.host_states import HostEntry
+from hccl_bench.health.stored_diagnosis import evidence
+from hccl_bench.ranks.launchers.hostfile import read_hostfile
 from hccl_bench.store.run_folder import read_run
-from hccl_bench.workflows.host_lists import host_lists
 from tests.support.forked import run_forked
 from tests.support.made_up import CPU, write_run
 from tests.support.product import ROOT, bench, command_for, fault, finish, free_port

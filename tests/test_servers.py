@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from hccl_bench.database.filing import exclusion
 from hccl_bench.hardware import box16, ports, survey
 from hccl_bench.hardware.expectations import ceiling_gb_s
 from hccl_bench.hardware.servers import with_servers
 from hccl_bench.hardware.settings import concealed, spoilers, tuning
-from hccl_bench.hardware.tunables import Traffic, documented_values
 from hccl_bench.plan.device_naming import conclusion
-from hccl_bench.workflows.filing import exclusion
+from hccl_bench.tuning.tunables import Traffic, documented_values
 from tests.support.made_up import A3, notes_on_settings, plan_for
 from tests.support.product import ONCE, column, command_for, results
 from tests.test_dry_run import A2_NAME, A3_NAME, planned

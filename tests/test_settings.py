@@ -12,11 +12,11 @@ import pytest
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.hardware.settings import blocks_host, hazards, recorded, shared, spoilers, tuning
-from hccl_bench.launch.continuity import relocate
-from hccl_bench.launch.preflight import require_agreement
 from hccl_bench.plan.env_axis import parse_settings
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.swept_secrets import hide_secrets, restore_secrets
+from hccl_bench.ranks.rendezvous.continuity import relocate
+from hccl_bench.ranks.rendezvous.preflight import require_agreement
 from hccl_bench.store.database.folder import Origin
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_record import RunRecord

@@ -12,24 +12,24 @@ import pytest
 
 import hccl_bench
 from hccl_bench.base.errors import UserError
+from hccl_bench.documents.document import Plot
+from hccl_bench.documents.formats import as_text
+from hccl_bench.job.observer import Observer
 from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.measure.ranks import RankFault
-from hccl_bench.measure.soak import Soak
-from hccl_bench.measure.soak_tally import CaseTally
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.soak import adapt_to_soak
-from hccl_bench.report.documents.document import Plot
-from hccl_bench.report.documents.formats import as_text
-from hccl_bench.report.soak import soak_blocks, soak_document
+from hccl_bench.soak.diary import EVENTS_A_MINUTE, SoakDiary
+from hccl_bench.soak.page import soak_blocks, soak_document
+from hccl_bench.soak.sampler import Soak
+from hccl_bench.soak.tally import CaseTally
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.store.soak_log import read_soak
+from hccl_bench.sweep.resume import stored_request
 from hccl_bench.timing.soak import SoakReport, StallFinder
-from hccl_bench.workflows.observer import Observer
-from hccl_bench.workflows.resume import stored_request
-from hccl_bench.workflows.soak_diary import EVENTS_A_MINUTE, SoakDiary
 from tests.support.made_up import A3, CPU, ClockedRanks, plan_for, write_run
 from tests.support.product import bench, column, fault, finish, refused, results, start, wait_until
 from tests.support.rig import true_us, with_fault

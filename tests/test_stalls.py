@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.analysis.diagnosis import diagnose_stalls
-from hccl_bench.analysis.pairings import machine_turns
-from hccl_bench.report.diagnosis_findings import verdict
-from hccl_bench.worker.stalls import stalled_share
+from hccl_bench.health.diagnosis import diagnose_stalls
+from hccl_bench.health.pages.findings import verdict
+from hccl_bench.health.search.pairings import machine_turns
+from hccl_bench.ranks.worker.stalls import stalled_share
 from tests.support.product import bench, fault
 from tests.support.simulated_cluster import SimulatedCluster, locations
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.launch.signals import Interrupted, raising_on_signals
-from hccl_bench.launch.watch import ParentWatch
+from hccl_bench.ranks.signals import Interrupted, raising_on_signals
+from hccl_bench.ranks.watch import ParentWatch
 from tests.support.product import ONCE, bench, column, refused, results
 
 

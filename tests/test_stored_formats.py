@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 import hccl_bench
-from hccl_bench.analysis.stored_diagnosis import evidence, read_diagnosis
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware.host import cpu_name
-from hccl_bench.report.results_formats import FORMATS
-from hccl_bench.report.soak import soak_document
+from hccl_bench.health.stored_diagnosis import evidence, read_diagnosis
+from hccl_bench.report.formats import FORMATS
+from hccl_bench.soak.page import soak_document
 from hccl_bench.store.database.folder import open_database
 from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.kinds import DOCTOR, KINDS

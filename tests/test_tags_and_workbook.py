@@ -13,7 +13,7 @@ import hccl_bench
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.plan.tags import parse_tag_filter
-from hccl_bench.report.results_formats import FORMATS
+from hccl_bench.report.formats import FORMATS
 from hccl_bench.store.run_folder import read_run
 from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import ROOT, bench, column, refused, table

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hccl_bench.worker.backends.base import Backend
-from hccl_bench.worker.gate import MOST_STEPS, Gate
-from hccl_bench.worker.timers import TIMERS, RoundOrder
+from hccl_bench.ranks.worker.backends.base import Backend
+from hccl_bench.ranks.worker.gate import MOST_STEPS, Gate
+from hccl_bench.ranks.worker.timers import TIMERS, RoundOrder
 from tests.support.made_up import plan_for
 
 CALL_SECONDS, BARRIER_SECONDS, CYCLE_SECONDS = 1e-5, 1e-3, 1e-9

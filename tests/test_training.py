@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.inference.cluster import Cluster
-from hccl_bench.inference.engines.megatron import stage_messages
-from hccl_bench.inference.engines.megatron_stage import Stage
+from hccl_bench.model.cluster import Cluster
+from hccl_bench.model.engines.megatron import stage_messages
+from hccl_bench.model.engines.megatron_stage import Stage
+from hccl_bench.model.workflow import Serving, survey_model
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.workflows.model import Serving, survey_model
 from tests.support.decoders import DECODERS
 from tests.support.made_up import plan_for
 from tests.support.product import bench

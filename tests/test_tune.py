@@ -11,23 +11,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from hccl_bench.analysis.tuning import RuledOut
-from hccl_bench.analysis.tuning_answer import recommended
 from hccl_bench.base.errors import UserError
+from hccl_bench.documents.formats import as_text
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.launch.signals import raising_on_signals
+from hccl_bench.job.observer import Observer
+from hccl_bench.job.start import Job
 from hccl_bench.measure.ranks import CallError, RankFault
 from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.swept_secrets import hide_secrets
-from hccl_bench.plan.tuning import plan_tuning
-from hccl_bench.report.documents.formats import as_text
-from hccl_bench.report.tuning import tuning_document
+from hccl_bench.ranks.signals import raising_on_signals
 from hccl_bench.store.run_folder import read_plan, read_run, replay
-from hccl_bench.workflows.job import Job
-from hccl_bench.workflows.observer import Observer
-from hccl_bench.workflows.settings_file import check_destinations, write_settings
-from hccl_bench.workflows.tune import tune
+from hccl_bench.tuning.answer import recommended
+from hccl_bench.tuning.candidates import plan_tuning
+from hccl_bench.tuning.choice import RuledOut
+from hccl_bench.tuning.page import tuning_document
+from hccl_bench.tuning.settings_file import check_destinations, write_settings
+from hccl_bench.tuning.tune import tune
 from tests.support.made_up import A3, CPU, ClockedPool
 from tests.support.product import bench
 from tests.support.simulated_tuning import GRID, decide, winners

@@ -59,7 +59,7 @@ def note(**record):
 def install(mode):
     import torch.distributed as dist
 
-    from hccl_bench.worker.commands import Commands
+    from hccl_bench.ranks.worker.commands import Commands
 
     time, connect, close = Commands.time, Commands.connect, Commands.close
     calls, rounds = {}, Counter()
@@ -102,5 +102,5 @@ def install(mode):
         Commands.connect, Commands.close = noting_memory(connect), noting_memory(close)
 
 
-if "hccl_bench.worker.main" in sys.orig_argv:
+if "hccl_bench.ranks.worker.main" in sys.orig_argv:
     install(os.environ["INSIDE"])

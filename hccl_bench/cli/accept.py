@@ -14,7 +14,7 @@ from hccl_bench.cli.flags import given, with_flags
 from hccl_bench.cli.verdict_files import VerdictFiles, verdict_file_options
 
 if TYPE_CHECKING:
-    from hccl_bench.analysis.acceptance import Acceptance
+    from hccl_bench.health.acceptance.judge import Acceptance
     from hccl_bench.plan.scenario import Request
 
 _PATH = click.Path(path_type=Path)
@@ -81,8 +81,8 @@ def accept(
         raise UserError("--hosts is for --dry-run; name real hosts with --hostfile")
     files.inputs += [requirements, *runs]
 
-    from hccl_bench.plan.requirements import read_requirements
-    from hccl_bench.workflows import accept as workflow
+    from hccl_bench.health import accept as workflow
+    from hccl_bench.health.acceptance.requirements import read_requirements
 
     if runs:
         files.check()
@@ -102,7 +102,7 @@ def accept(
         request = error  # reported once the ranks have met, since only rank 0's host needs the file
     if flags.get("dry_run") and not isinstance(request, UserError):
         from hccl_bench.cli.screening_dry_run import print_forecast
-        from hccl_bench.workflows.screening_dry_run import forecast_acceptance
+        from hccl_bench.health.dry_run import forecast_acceptance
 
         return print_forecast(forecast_acceptance(file, request), output_format, True, not no_diagnosis)
     with files.leading(flags, request) as job:
@@ -112,18 +112,18 @@ def accept(
 
 
 def _show(acceptance: "Acceptance", output_format: str, files: VerdictFiles) -> None:
-    from hccl_bench.report.acceptance_hosts import accepted_hosts
-    from hccl_bench.report.acceptance_page import acceptance_document
+    from hccl_bench.health.pages.acceptance import acceptance_document
+    from hccl_bench.health.pages.acceptance_hosts import accepted_hosts
 
     emit_document(acceptance_document(acceptance), output_format)
     files.write(lambda: acceptance_document(acceptance), lambda: accepted_hosts(acceptance))
 
 
 def _write_requirements(folder: Path, margin: str, outputs: Sequence[Path]) -> int:
-    from hccl_bench.analysis.baseline import baseline
     from hccl_bench.base.files import write_output
     from hccl_bench.base.parsers import above
     from hccl_bench.base.units import plural
+    from hccl_bench.health.acceptance.baseline import baseline
     from hccl_bench.store.datasets import open_dataset
 
     percent = parsed("--margin", margin, above(0, 99))

@@ -12,7 +12,7 @@ import click
 from hccl_bench.base.errors import Fault, Stop, printable
 
 if TYPE_CHECKING:
-    from hccl_bench.report.documents.document import Document
+    from hccl_bench.documents.document import Document
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,7 +51,7 @@ def emit(content: str | bytes) -> None:
 
 
 def emit_records(records: Sequence[Mapping[str, Any]], output_format: str) -> None:
-    from hccl_bench.report.documents.tidy import format_records
+    from hccl_bench.documents.tidy import format_records
 
     emit(format_records(records, output_format))
 
@@ -61,6 +61,6 @@ def emit_json(data: Any) -> None:
 
 
 def emit_document(document: "Document", output_format: str = "table") -> None:
-    from hccl_bench.report.documents.formats import as_json, as_text
+    from hccl_bench.documents.formats import as_json, as_text
 
     emit(as_json(document) if output_format == "json" else as_text(document))

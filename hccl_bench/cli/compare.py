@@ -34,9 +34,9 @@ def compare(
       hccl-bench compare results/before results/after --output change.html
     """
     from hccl_bench.base.parsers import above
-    from hccl_bench.report.comparison import case_records, comparison_notes
-    from hccl_bench.report.comparison_page import comparison_document, comparison_verdict
-    from hccl_bench.workflows.compare import compare_folders
+    from hccl_bench.regression.compare.page import comparison_document, comparison_verdict
+    from hccl_bench.regression.compare.records import case_records, comparison_notes
+    from hccl_bench.regression.compare.workflow import compare_folders
 
     result = compare_folders(_paths(base), _paths(new), parsed("--threshold", threshold, above(0)) / 100)
     if output_format == "csv":

@@ -43,9 +43,9 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
       srun hccl-bench diagnose --output links.html
       hccl-bench diagnose --hostfile hosts --good-hosts good --bad-hosts bad
     """
-    from hccl_bench.report import diagnosis_page as page
-    from hccl_bench.workflows import diagnose as workflow
-    from hccl_bench.workflows.job import request_or_error
+    from hccl_bench.health import diagnose as workflow
+    from hccl_bench.health.pages import diagnosis as page
+    from hccl_bench.job.start import request_or_error
 
     files = VerdictFiles.take_from(flags)
     require_known_formats(files.outputs)
@@ -53,7 +53,7 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
     size_bytes, ratio = parsed("--size", size, parsers.size), parsed("--threshold", threshold, slowdown_ratio)
     if flags.get("dry_run"):
         from hccl_bench.cli.screening_dry_run import print_forecast
-        from hccl_bench.workflows.screening_dry_run import forecast_diagnosis
+        from hccl_bench.health.dry_run import forecast_diagnosis
 
         return print_forecast(forecast_diagnosis(workflow.diagnosis_request(flags), size_bytes), output_format)
     if "hosts" in flags:

@@ -60,12 +60,12 @@ def _cross_check(flags: dict[str, Any], vendor: Path | None, out: Path) -> int:
     from hccl_bench.base.files import write_output
     from hccl_bench.cli.measuring import leading
     from hccl_bench.cli.messages import Messages
-    from hccl_bench.report.cross_check import cross_check_document
-    from hccl_bench.report.documents.formats import as_json, as_text
-    from hccl_bench.workflows.cross_check import cross_check_request, run_cross_check, vendor_program
-    from hccl_bench.workflows.destinations import check_destinations, withdraw
-    from hccl_bench.workflows.doctor import checks_alone
-    from hccl_bench.workflows.job import open_job
+    from hccl_bench.doctor.checks import checks_alone
+    from hccl_bench.doctor.cross_check import cross_check_request, run_cross_check, vendor_program
+    from hccl_bench.doctor.cross_check_page import cross_check_document
+    from hccl_bench.documents.formats import as_json, as_text
+    from hccl_bench.job.destinations import check_destinations, withdraw
+    from hccl_bench.job.start import open_job
 
     began = time.monotonic()
     if out.suffix.lower() != ".json":
@@ -85,8 +85,8 @@ def _cross_check(flags: dict[str, Any], vendor: Path | None, out: Path) -> int:
 
 def _check_host(flags: dict[str, Any]) -> int:
     from hccl_bench.cli.messages import Messages
-    from hccl_bench.report.words.text import wrap
-    from hccl_bench.workflows.doctor import Check, check_host
+    from hccl_bench.doctor.checks import Check, check_host
+    from hccl_bench.documents.text import wrap
 
     def print_check(check: Check) -> None:
         emit("\n".join(wrap(f"{check.mark:<5} {check.what}: {check.detail}", hang=" " * 6)) + "\n")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.cli.common import Function, emit, tell
-from hccl_bench.report.words.language import LANGUAGES, speaking
+from hccl_bench.documents.language import LANGUAGES, speaking
 
 if TYPE_CHECKING:
-    from hccl_bench.report.documents.document import Document
+    from hccl_bench.documents.document import Document
 
 OUTPUT_HELP = (
     "Also write the result as .html, .md, .json, JUnit .xml or Prometheus's .prom. You can give several files."
@@ -26,7 +26,7 @@ language_option = click.option(
 
 
 def require_known_formats(paths: Sequence[Path]) -> Sequence[Path]:
-    from hccl_bench.report.documents.formats import renderer_for
+    from hccl_bench.documents.formats import renderer_for
 
     for path in paths:
         renderer_for(path)
@@ -35,7 +35,7 @@ def require_known_formats(paths: Sequence[Path]) -> Sequence[Path]:
 
 def _checked(context: click.Context, option: click.Parameter, paths: Sequence[Path]) -> Sequence[Path]:
     if paths:
-        from hccl_bench.workflows.destinations import check_destinations
+        from hccl_bench.job.destinations import check_destinations
 
         check_destinations(require_known_formats(paths))
     return paths
@@ -60,8 +60,8 @@ def unchecked_output_options(function: Function) -> Function:
 
 def write_documents(make: Callable[[], "Document"], outputs: Sequence[Path], lang: str) -> None:
     """Writes each file in the format of its ending. The formats that programs read are always in English."""
-    from hccl_bench.report.documents.formats import as_html, as_markdown, renderer_for
-    from hccl_bench.workflows.destinations import write_verdict
+    from hccl_bench.documents.formats import as_html, as_markdown, renderer_for
+    from hccl_bench.job.destinations import write_verdict
 
     for path in outputs:
         render = renderer_for(path)
@@ -81,6 +81,6 @@ def telling_warnings() -> Iterator[None]:
 
 
 def emit_document(document: "Document", output_format: str) -> None:
-    from hccl_bench.report.documents.formats import as_json, as_text
+    from hccl_bench.documents.formats import as_json, as_text
 
     emit(as_json(document) if output_format == "json" else as_text(document))

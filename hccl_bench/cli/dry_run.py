@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from hccl_bench.cli.common import emit, tell
 from hccl_bench.cli.printing import print_rows
+from hccl_bench.documents.formats import as_text
 from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.plan.scenario import Request
-from hccl_bench.report.documents.formats import as_text
-from hccl_bench.report.dry_run import dry_run_document, rough_duration
-from hccl_bench.workflows.dry_run import dry_run
+from hccl_bench.sweep.dry_run import dry_run
+from hccl_bench.sweep.dry_run_page import dry_run_document, rough_duration
 
 
 def print_dry_run(request: Request) -> int:

@@ -74,7 +74,7 @@ def _stand_in(program: str, flags: dict[str, Any]) -> int:
     from hccl_bench.cli.measuring import leading
     from hccl_bench.cli.messages import Messages
     from hccl_bench.plan.hccl_test import ACCELERATORS
-    from hccl_bench.workflows.hccl_test import plan_stand_in, run_stand_in, stand_in_request
+    from hccl_bench.sweep.hccl_test import plan_stand_in, run_stand_in, stand_in_request
 
     asked = {"program": program, **flags}
     accelerator = parsed("-a", flags.pop("accelerator", None), choice("accelerator", ACCELERATORS))

@@ -7,7 +7,7 @@ from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.cli.common import emit
 from hccl_bench.cli.messages import Messages
 from hccl_bench.plan.plan import Plan
-from hccl_bench.workflows.hccl_test import StandInPlan
+from hccl_bench.sweep.hccl_test import StandInPlan
 
 _HEADER = "data_size(Bytes): | aveg_time(us): | alg_bandwidth(GB/s): | check_result:\n"
 

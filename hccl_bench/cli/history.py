@@ -47,8 +47,8 @@ def history(
     """
     from hccl_bench.base.parsers import above
     from hccl_bench.plan.tags import parse_tag_filter
-    from hccl_bench.report.history_page import history_document
-    from hccl_bench.workflows.history import history_of
+    from hccl_bench.regression.history.page import history_document
+    from hccl_bench.regression.history.workflow import history_of
 
     if not check and (strict or baseline is not None):
         raise UserError(f"{'--strict' if strict else '--baseline'} is for --check; give both")

@@ -11,7 +11,7 @@ from hccl_bench.cli.common import emit, emit_records, tell
 from hccl_bench.cli.flags import given, with_flags
 
 if TYPE_CHECKING:
-    from hccl_bench.workflows.import_logs import ImportedRun
+    from hccl_bench.logs.workflow import ImportedRun
 
 
 @click.command("import", short_help="Turn hccl_test or nccl-tests output into a run folder.")
@@ -49,13 +49,13 @@ def import_logs(
     """
     from hccl_bench.base.parsers import choice, whole
     from hccl_bench.cli.printing import print_rows
-    from hccl_bench.importers import logs
+    from hccl_bench.logs import rows as logs
+    from hccl_bench.logs import workflow
     from hccl_bench.operations.collective import REDUCE_OPS
     from hccl_bench.operations.collectives import find_collective
     from hccl_bench.operations.dtypes import find_dtype
     from hccl_bench.plan.options import MAX_RANKS, Options
     from hccl_bench.plan.scenario import parse_flags
-    from hccl_bench.workflows import import_logs as workflow
 
     timing = choice("timing", logs.TIMINGS)
     stated = logs.Given(
@@ -89,8 +89,8 @@ def import_logs(
 
 
 def _print_hosts(runs: list["ImportedRun"], output_format: str) -> None:
-    from hccl_bench.report.documents.document import Document, Table
-    from hccl_bench.report.documents.formats import as_text
+    from hccl_bench.documents.document import Document, Table
+    from hccl_bench.documents.formats import as_text
 
     records = [
         {

@@ -78,7 +78,7 @@ def listing(what: str | None, output_format: str) -> int:
     Example:
       hccl-bench list scenarios
     """
-    from hccl_bench.report.words.text import columns, paragraphs
+    from hccl_bench.documents.text import columns, paragraphs
 
     if output_format != "table":
         if not what:

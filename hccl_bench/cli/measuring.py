@@ -7,11 +7,11 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.cli.progress import MessagesAndProgress
-from hccl_bench.launch.deadline import own_age
-from hccl_bench.launch.joining import FollowerFinished
-from hccl_bench.launch.signals import ignore_signals
+from hccl_bench.job.start import FailedStart, Job, open_job
 from hccl_bench.plan.scenario import Request
-from hccl_bench.workflows.job import FailedStart, Job, open_job
+from hccl_bench.ranks.deadline import own_age
+from hccl_bench.ranks.rendezvous.joining import FollowerFinished
+from hccl_bench.ranks.signals import ignore_signals
 
 
 @contextlib.contextmanager

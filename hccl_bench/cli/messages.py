@@ -2,7 +2,7 @@
 
 from hccl_bench.base.errors import Stop
 from hccl_bench.cli.common import show_error, tell
-from hccl_bench.workflows.observer import Observer
+from hccl_bench.job.observer import Observer
 
 
 class Messages(Observer):

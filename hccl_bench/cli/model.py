@@ -11,10 +11,10 @@ from hccl_bench.base.parsers import choice, listed, parsed, size, whole
 from hccl_bench.cli.common import emit, emit_records, format_option, tell
 from hccl_bench.cli.documents import output_options, telling_warnings, write_documents
 from hccl_bench.cli.simulated_device import simulated_device_option
-from hccl_bench.inference.engines.registry import DEFAULT_ENGINE, ENGINES
+from hccl_bench.model.engines.registry import DEFAULT_ENGINE, ENGINES
 
 if TYPE_CHECKING:
-    from hccl_bench.inference.survey import Survey
+    from hccl_bench.model.survey import Survey
 
 MAX_TOKENS = 1 << 24
 _FILE = click.Path(path_type=Path)
@@ -87,14 +87,14 @@ def model(
       hccl-bench model config.json --engine vllm-ascend --tp 4 --ep 16 --tokens 24
       hccl-bench model config.json --tp 2,4,8 --tokens 1,32,256 --db results/db
     """
-    from hccl_bench.inference.cluster import Cluster
+    from hccl_bench.documents.formats import as_text
+    from hccl_bench.model.cluster import Cluster
+    from hccl_bench.model.pages.notes import remarks
+    from hccl_bench.model.pages.page import model_document
+    from hccl_bench.model.pages.records import line_records
+    from hccl_bench.model.workflow import Serving, survey_model
     from hccl_bench.operations.dtypes import find_dtype
     from hccl_bench.plan.options import MAX_RANKS, parse_grid
-    from hccl_bench.report.documents.formats import as_text
-    from hccl_bench.report.model_notes import remarks
-    from hccl_bench.report.model_page import model_document
-    from hccl_bench.report.model_records import line_records
-    from hccl_bench.workflows.model import Serving, survey_model
 
     if fused and not scenario:
         raise UserError("--fused adds sweeps to a scenario; also pass --scenario FILE")
@@ -140,11 +140,11 @@ def model(
 
 def _write_plot(survey: "Survey", path: Path) -> None:
     from hccl_bench.base.files import write_output
-    from hccl_bench.report.plotting.failures import CannotDraw, drawing
+    from hccl_bench.documents.plotting.failures import CannotDraw, drawing
 
     try:
         with telling_warnings(), drawing():
-            from hccl_bench.report.model_plot import layout_image
+            from hccl_bench.model.pages.plot import layout_image
 
             image = layout_image(survey, path.suffix.lower().removeprefix("."))
     except CannotDraw as failure:
@@ -156,7 +156,7 @@ def _write_plot(survey: "Survey", path: Path) -> None:
 
 def _write_scenario(survey: "Survey", fused: bool, path: Path) -> None:
     from hccl_bench.base.files import write_output
-    from hccl_bench.workflows.model_scenario import model_scenario
+    from hccl_bench.model.scenario import model_scenario
 
     scenario = model_scenario(survey, fused)
     write_output(path, scenario.text)

@@ -27,7 +27,7 @@ def withdraw_old_verdicts(arguments: Sequence[str]) -> None:
         return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
     try:
-        from hccl_bench.workflows.destinations import real_path, stored_in, withdraw
+        from hccl_bench.job.destinations import real_path, stored_in, withdraw
 
         inputs = {real_path(Path(word)) for word in others if word}
         for path in map(Path, [*lists, *(name for name in outputs if _holds_verdict(Path(name), command))]):
@@ -52,8 +52,8 @@ def _split(arguments: Sequence[str], flags: Sequence[str]) -> tuple[list[str], l
 
 
 def _holds_verdict(path: Path, command: str) -> bool:
-    from hccl_bench.report.documents.formats import DOCUMENT_FORMATS
-    from hccl_bench.workflows.destinations import SETTINGS_HEADER
+    from hccl_bench.documents.formats import DOCUMENT_FORMATS
+    from hccl_bench.job.destinations import SETTINGS_HEADER
 
     if path.suffix.lower() in DOCUMENT_FORMATS:
         return True

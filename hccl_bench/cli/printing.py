@@ -2,9 +2,9 @@
 
 from hccl_bench.cases.result import Result
 from hccl_bench.cli.common import emit, emit_records, tell
+from hccl_bench.documents.text import paragraphs
 from hccl_bench.hardware.topology import Topology
-from hccl_bench.report import results_terminal as terminal
-from hccl_bench.report.words.text import paragraphs
+from hccl_bench.sweep.tables import terminal
 
 
 def print_rows(rows: list[Result], output_format: str, topology: Topology | None = None) -> None:

@@ -36,8 +36,8 @@ def profile(
     from hccl_bench.base.parsers import whole
     from hccl_bench.base.units import plural
     from hccl_bench.plan.options import MAX_CALLS, MAX_RANKS
-    from hccl_bench.report.profile import profile_document, unknown_warning
-    from hccl_bench.workflows.profile import examine_profile, profile_scenario
+    from hccl_bench.profiles.page import profile_document, unknown_warning
+    from hccl_bench.profiles.workflow import examine_profile, profile_scenario
 
     step_count = parsed("--steps", steps, whole(1, MAX_CALLS))
     found = examine_profile(folder, parsed("--devices", devices, whole(1, MAX_RANKS)), db)

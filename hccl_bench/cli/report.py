@@ -33,8 +33,8 @@ def report(folders: tuple[Path, ...], kind: str | None, output: Path | None, lan
       hccl-bench report results/example --output report.html
     """
     from hccl_bench.base.parsers import choice
-    from hccl_bench.report.results_formats import FORMATS, format_for
-    from hccl_bench.workflows.report import make_report
+    from hccl_bench.report.formats import FORMATS, format_for
+    from hccl_bench.report.workflow import make_report
 
     kind = parsed("--format", kind, choice("format", FORMATS)) or (format_for(output) if output else "table")
     if FORMATS[kind].binary and not output and sys.stdout.isatty():

@@ -23,8 +23,8 @@ def resume(folder: Path, **flags: Any) -> int:
       hccl-bench resume results/run-20260304-101500
     """
     from hccl_bench.cli.measuring import leading
-    from hccl_bench.workflows.job import request_or_error
-    from hccl_bench.workflows.resume import resume_sweep, stored_request
+    from hccl_bench.job.start import request_or_error
+    from hccl_bench.sweep.resume import resume_sweep, stored_request
 
     flags = given(flags)
     with leading(flags, request_or_error(lambda: stored_request(folder, flags))) as job:

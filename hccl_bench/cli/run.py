@@ -46,11 +46,11 @@ def run(target: str | None, **flags: Any) -> int:
 
     with leading({"target": target, **flags}, request) as job:
         from hccl_bench.cli.sweep_output import print_sweep
-        from hccl_bench.workflows.sweep import run_sweep
+        from hccl_bench.sweep.run import run_sweep
 
         if job.request.options.soak:
             from hccl_bench.cli.soak_output import print_soak
-            from hccl_bench.workflows.soak import run_soak
+            from hccl_bench.soak.run import run_soak
 
             return print_soak(run_soak(job), job.request.options.format)
         return print_sweep(run_sweep(job), job.request.options.format)

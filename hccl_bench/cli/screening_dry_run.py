@@ -7,9 +7,9 @@ from hccl_bench.base.units import format_size, plural
 from hccl_bench.cli.common import tell
 from hccl_bench.cli.documents import emit_document
 from hccl_bench.cli.dry_run import real_arguments
-from hccl_bench.report.documents.document import Block, Code, Document, Facts, Paragraph
-from hccl_bench.report.dry_run import dry_run_document, rough_duration
-from hccl_bench.workflows.screening_dry_run import ScreenForecast
+from hccl_bench.documents.document import Block, Code, Document, Facts, Paragraph
+from hccl_bench.health.dry_run import ScreenForecast
+from hccl_bench.sweep.dry_run_page import dry_run_document, rough_duration
 
 
 def print_forecast(

@@ -9,7 +9,7 @@ from hccl_bench.cli.common import Function
 
 
 def _known(context: click.Context, option: click.Parameter, spelling: str | None) -> str | None:
-    from hccl_bench.analysis.coverage import find_simulated
+    from hccl_bench.database.coverage import find_simulated
 
     name: str | None = parsed("--device-name", spelling, find_simulated)
     return name

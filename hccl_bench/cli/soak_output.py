@@ -2,10 +2,10 @@
 
 from hccl_bench.cli.common import emit, show_error, tell
 from hccl_bench.cli.printing import print_rows
-from hccl_bench.report.documents.formats import as_text
-from hccl_bench.report.soak import soak_document
+from hccl_bench.documents.formats import as_text
+from hccl_bench.soak.page import soak_document
 from hccl_bench.store.run_folder import read_run
-from hccl_bench.workflows.sweep import SweepOutcome
+from hccl_bench.sweep.run import SweepOutcome
 
 
 def print_soak(outcome: SweepOutcome, output_format: str) -> int:

@@ -4,10 +4,10 @@ import shlex
 
 from hccl_bench.cli.common import emit, show_error, tell
 from hccl_bench.cli.printing import print_rows
-from hccl_bench.inference.measured import measured_steps
-from hccl_bench.report.documents.formats import as_text
-from hccl_bench.report.model_step_cost import measured_document
-from hccl_bench.workflows.sweep import SweepOutcome
+from hccl_bench.documents.formats import as_text
+from hccl_bench.model.measured import measured_steps
+from hccl_bench.model.pages.measured_cost import measured_document
+from hccl_bench.sweep.run import SweepOutcome
 
 
 def print_sweep(outcome: SweepOutcome, output_format: str) -> int:

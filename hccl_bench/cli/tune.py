@@ -10,8 +10,8 @@ from hccl_bench.cli.documents import language_option, write_documents
 from hccl_bench.cli.flags import FLAGS, given, with_flags
 
 if TYPE_CHECKING:
+    from hccl_bench.documents.document import Document
     from hccl_bench.plan.scenario import Request
-    from hccl_bench.report.documents.document import Document
 
 _NOT_FOR_TUNING = ("soak", "refine", "refine_points", "check", "keep_going", "db", "no_db", "format")
 _DOCUMENT_ENDINGS = (".html", ".htm", ".md", ".json", ".xml", ".prom")
@@ -42,15 +42,15 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
       hccl-bench tune deepseek-v3-decode --output hccl.env
       hccl-bench tune allreduce --env HCCL_BUFFSIZE=400,800 --timeout 60
     """
-    from hccl_bench.analysis.tuning_answer import recommended
     from hccl_bench.cli.measuring import leading
+    from hccl_bench.documents.run_blocks import provenance
+    from hccl_bench.job.start import request_or_error
     from hccl_bench.plan.scenario import Request, resolve_request
-    from hccl_bench.report.documents.run_blocks import provenance
-    from hccl_bench.report.tuning import tuning_document, unfinished_document
     from hccl_bench.store.run_folder import read_run
-    from hccl_bench.workflows import tune as workflow
-    from hccl_bench.workflows.job import request_or_error
-    from hccl_bench.workflows.settings_file import check_destinations, write_settings
+    from hccl_bench.tuning import tune as workflow
+    from hccl_bench.tuning.answer import recommended
+    from hccl_bench.tuning.page import tuning_document, unfinished_document
+    from hccl_bench.tuning.settings_file import check_destinations, write_settings
 
     flags = given(flags)
     request = request_or_error(lambda: resolve_request(target, flags))
@@ -77,8 +77,8 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
 
 
 def _print_plan(request: "Request", output_format: str) -> int:
-    from hccl_bench.report.tuning import plan_document
-    from hccl_bench.workflows.tune import plan_without_ranks
+    from hccl_bench.tuning.page import plan_document
+    from hccl_bench.tuning.tune import plan_without_ranks
 
     if planned := plan_without_ranks(request):
         plan, assumption = planned
@@ -90,6 +90,6 @@ def _print_plan(request: "Request", output_format: str) -> int:
 
 
 def _print(document: "Document", output_format: str) -> None:
-    from hccl_bench.report.documents.formats import as_json, as_text
+    from hccl_bench.documents.formats import as_json, as_text
 
     emit(as_json(document) if output_format == "json" else as_text(document))

@@ -15,11 +15,11 @@ from hccl_bench.cli.common import Function, tell
 from hccl_bench.cli.documents import unchecked_output_options, write_documents
 
 if TYPE_CHECKING:
-    from hccl_bench.launch.attendance import Attendance
+    from hccl_bench.documents.document import Document
+    from hccl_bench.health.pages.host_states import HostEntry
+    from hccl_bench.job.start import Job
     from hccl_bench.plan.scenario import Request
-    from hccl_bench.report.documents.document import Document
-    from hccl_bench.report.host_states import HostEntry
-    from hccl_bench.workflows.job import Job
+    from hccl_bench.ranks.rendezvous.attendance import Attendance
 
 
 def verdict_file_options(function: Function) -> Function:
@@ -56,7 +56,7 @@ class VerdictFiles:
         return [path for path in (self.good_hosts, self.bad_hosts) if path]
 
     def check(self, out: str | None = None) -> None:
-        from hccl_bench.workflows.destinations import check_destinations, real_path
+        from hccl_bench.job.destinations import check_destinations, real_path
 
         check_destinations([*self.outputs, *self.lists], out, self.inputs)
         places = list(map(real_path, [*self.outputs, *self.lists]))
@@ -67,8 +67,8 @@ class VerdictFiles:
         self, document: Callable[[], "Document"], hosts: Callable[[], Sequence["HostEntry"]], why: str = ""
     ) -> None:
         """`why` is the reason for the hostfile's hosts that are not among `hosts`."""
-        from hccl_bench.workflows.destinations import write_verdict
-        from hccl_bench.workflows.host_lists import host_lists
+        from hccl_bench.health.host_lists import host_lists
+        from hccl_bench.job.destinations import write_verdict
 
         write_documents(document, self.outputs, self.lang)
         if self.lists:
@@ -100,8 +100,8 @@ class VerdictFiles:
 
     def _write_failure(self, error: Stop, attendance: "Attendance | None", out: str | None) -> None:
         """Writes the files that are lacking. The old ones are gone, so a file that exists is from this job."""
-        from hccl_bench.report.no_verdict import hosts_at_roll_call, no_verdict_document, no_verdict_text
-        from hccl_bench.workflows.diagnose import failed_start_diagnosis
+        from hccl_bench.health.diagnose import failed_start_diagnosis
+        from hccl_bench.health.pages.no_verdict import hosts_at_roll_call, no_verdict_document, no_verdict_text
 
         roll_call = failed_start_diagnosis(attendance.hosts, attendance.left_out.values()) if attendance else None
         good, bad = (None if not path or os.path.exists(path) else path for path in (self.good_hosts, self.bad_hosts))

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.hardware import host, npu_smi
+from hccl_bench.hardware import host
 from hccl_bench.hardware.devices import chip_family, wiring_matters
+from hccl_bench.hardware.tools import npu_smi
 from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
 
 PROBE_SECONDS = 180

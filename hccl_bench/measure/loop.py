@@ -11,7 +11,7 @@ from hccl_bench.base.units import name_ranks
 from hccl_bench.cases.case import Case, CaseKey, Curve
 from hccl_bench.cases.rank_errors import NOT_CAPTURABLE, UNSUPPORTED
 from hccl_bench.cases.result import AnyCase, Result, unmeasured
-from hccl_bench.hardware.error_codes import retry_can_help
+from hccl_bench.faults.error_codes import retry_can_help
 from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.listener import Listener

@@ -14,7 +14,6 @@ from hccl_bench.hardware.devices import is_roce_name
 from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.settings import blocks_host
 from hccl_bench.hardware.traits import BACKENDS
-from hccl_bench.importers.kernel_matching import fence_count
 from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import Gating, HostSpeed, NotGated, Reports
 from hccl_bench.measure.listener import Listener
@@ -28,6 +27,7 @@ from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
 from hccl_bench.timing.rounds import Round
+from hccl_bench.vendor_output.kernel_matching import fence_count
 
 # Rounds of different cases take turns within about this long, so that a passing disturbance costs each case one round.
 WINDOW_SECONDS = 8.0

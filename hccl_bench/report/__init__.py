@@ -1,1 +1,1 @@
-"""Results as terminal tables, files, plots and pages. No torch."""
+"""What `report` makes of stored results: pages, plots, workbooks and gauges."""

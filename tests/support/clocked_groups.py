@@ -1,6 +1,6 @@
 """Stands in for the GroupRunner, over the made-up ranks of made_up.py."""
 
-from hccl_bench.launch.groups import GroupResult
+from hccl_bench.ranks.groups import GroupResult
 
 
 class ClockedGroups:

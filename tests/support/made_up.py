@@ -4,12 +4,12 @@ import math
 import random
 
 from hccl_bench.hardware.inventory import Inventory
-from hccl_bench.launch.error_log import ErrorLog
 from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.operations.registry import measured
 from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
+from hccl_bench.ranks.error_log import ErrorLog
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.timing.estimate import estimate
 

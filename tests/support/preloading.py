@@ -19,7 +19,13 @@ def preloading(backend, modules, environment):
         listener.bind(address := f"{scratch}/socket")
         listener.listen(64)
         with subprocess.Popen(
-            [sys.executable, FOLDER / "server.py", str(listener.fileno()), "hccl_bench.worker.commands", *modules],
+            [
+                sys.executable,
+                FOLDER / "server.py",
+                str(listener.fileno()),
+                "hccl_bench.ranks.worker.commands",
+                *modules,
+            ],
             env=os.environ | _AS_IN_A_WORKER | environment,
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,

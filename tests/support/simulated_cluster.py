@@ -4,13 +4,13 @@ import random
 from collections import Counter
 from functools import cache
 
-from hccl_bench.analysis.probes import Cluster, Lateness, Outcome
-from hccl_bench.analysis.roll_call import LeftOut
-from hccl_bench.analysis.screening import Screening, roll_call_findings
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier
+from hccl_bench.health.search.duration import FIRST_STEP_SECONDS, batch_seconds, brief_patience
+from hccl_bench.health.search.probes import Cluster, Lateness, Outcome
+from hccl_bench.health.search.screening import Screening, roll_call_findings
 from hccl_bench.measure.duration import ACCELERATOR
-from hccl_bench.measure.screen_duration import FIRST_STEP_SECONDS, batch_seconds, brief_patience
+from hccl_bench.ranks.rendezvous.absence import LeftOut
 
 KINDS = ("absent", "dead card", "dead port", "dead link", "slow", "corrupting")
 SIZE, TIMEOUT = 64 << 20, 300

@@ -3,7 +3,7 @@
 import math
 import random
 
-from hccl_bench.analysis.tuning import Tuner
+from hccl_bench.tuning.choice import Tuner
 
 GRID = [{"A": "1"}, {"A": "2"}, {"B": "1"}, {"B": "2"}]
 

@@ -12,7 +12,7 @@ _LIBRARIES = [
     "pytest", "pandas", "scipy.optimize", "openpyxl", "jinja2", "rich.table", "rich.console", "ruamel.yaml",
     "charset_normalizer", "matplotlib.backends.backend_svg", "matplotlib.backends.backend_agg", "tests.support.forked",
 ]  # fmt: skip
-_NEED_TORCH = ("hccl_bench.worker", "hccl_bench.launch.agent_store")
+_NEED_TORCH = ("hccl_bench.ranks.worker", "hccl_bench.ranks.launchers.agent_store")
 
 
 def _build_schemas(base):
@@ -26,7 +26,7 @@ gc.disable()
 for name in [*_LIBRARIES, *(name for name in _MODULES if not name.startswith(_NEED_TORCH))]:
     import_module(name)
 _build_schemas(import_module("pydantic").BaseModel)
-import_module("hccl_bench.report.words.language").catalog("zh")
+import_module("hccl_bench.documents.language").catalog("zh")
 gc.freeze()  # or each collection would walk, and so copy, all that was loaded
 gc.set_threshold(100_000)
 gc.enable()

@@ -40,11 +40,11 @@ def add(
       hccl-bench db add results/example --db results/db --dry-run
     """
     from hccl_bench.cli.messages import Messages
+    from hccl_bench.database.filing import AddOptions, add_runs
+    from hccl_bench.database.merge import describe_conflicts
+    from hccl_bench.database.op_mapping import needed_reference, reference_to
     from hccl_bench.plan.options import Options
     from hccl_bench.plan.scenario import parse_flags
-    from hccl_bench.store.database.merge import describe_conflicts
-    from hccl_bench.store.database.op_mapping import needed_reference, reference_to
-    from hccl_bench.workflows.filing import AddOptions, add_runs
 
     chosen = parse_flags(given(flags))
     if into and "db" in chosen:

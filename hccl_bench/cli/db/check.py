@@ -23,12 +23,12 @@ def check(folder: Path, scenario: Path | None, device_name: str | None, output_f
     Example:
       hccl-bench db check results/db --scenario gaps.yaml
     """
-    from hccl_bench.analysis.audit import audit
-    from hccl_bench.analysis.coverage import SIMULATED_GRIDS, uncovered_groups
     from hccl_bench.base.files import write_output
-    from hccl_bench.report.db_check import audit_document
+    from hccl_bench.database.audit import audit
+    from hccl_bench.database.coverage import SIMULATED_GRIDS, uncovered_groups
+    from hccl_bench.database.gaps import find_gaps
+    from hccl_bench.database.pages.check import audit_document
     from hccl_bench.store.database.folder import find_folder
-    from hccl_bench.workflows.gaps import find_gaps
 
     result = audit(find_folder(folder))
     gaps = find_gaps(result.database)

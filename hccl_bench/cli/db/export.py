@@ -46,9 +46,9 @@ def export(folder: Path, compute: Path, out: Path, device_name: str | None, mode
     Example:
       hccl-bench db export results/db --compute my-compute-database
     """
-    from hccl_bench.report.db_export import export_document
-    from hccl_bench.store.database.op_mapping import needed_reference
-    from hccl_bench.workflows import export as exporting
+    from hccl_bench.database import export as exporting
+    from hccl_bench.database.op_mapping import needed_reference
+    from hccl_bench.database.pages.export import export_document
 
     done = exporting.export(folder, exporting.ExportOptions(compute, out, model, device_name, checkout))
     for warning in done.warnings:

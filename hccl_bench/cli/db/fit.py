@@ -20,8 +20,8 @@ def fit(folder: Path, write: bool, output_format: str) -> int:
     Example:
       hccl-bench db fit results/db
     """
-    from hccl_bench.report.db_fit import fit_document, fit_records
-    from hccl_bench.workflows.db_fit import fit_database
+    from hccl_bench.database.fitting import fit_database
+    from hccl_bench.database.pages.fit import fit_document, fit_records
 
     outcome = fit_database(folder, write)
     if outcome.backup:

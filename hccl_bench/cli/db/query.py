@@ -46,10 +46,10 @@ def query(
     Example:
       hccl-bench db query results/db --collective allreduce --sizes 3M --devices 2
     """
+    from hccl_bench.database.pages.query import query_document
+    from hccl_bench.database.query import query_database
     from hccl_bench.operations.collectives import find_collective
     from hccl_bench.plan.options import MAX_RANKS
-    from hccl_bench.report.db_query import query_document
-    from hccl_bench.workflows.db_query import query_database
 
     lookups, topology = query_database(
         folder,

@@ -22,7 +22,7 @@ def hasty():
 def stuck():
     import torch.distributed as dist
 
-    from hccl_bench.worker.backends.libhccl import Libhccl
+    from hccl_bench.ranks.worker.backends.libhccl import Libhccl
 
     real = Libhccl.bind
 
@@ -41,7 +41,7 @@ def unreachable():
 
 
 hand_over()
-if "hccl_bench.worker.main" in sys.orig_argv:
+if "hccl_bench.ranks.worker.main" in sys.orig_argv:
     {"unchanged": lambda: None, "hasty": hasty, "stuck": stuck, "unreachable": unreachable}[
         os.environ["DIRECT_CALLS"]
     ]()

@@ -31,7 +31,7 @@ def start_stalling():
 
 def before(method, action):
     """Calls `action` with the arguments of one of the worker's commands, before that runs."""
-    from hccl_bench.worker.commands import Commands
+    from hccl_bench.ranks.worker.commands import Commands
 
     def call(self, *arguments, **options):
         action(*arguments, **options)
@@ -155,7 +155,7 @@ def install(kind, victim, nbytes):
 
 
 hand_over()
-if "FAULT" in os.environ and "hccl_bench.worker.main" in sys.orig_argv:
+if "FAULT" in os.environ and "hccl_bench.ranks.worker.main" in sys.orig_argv:
     name, _, value = os.environ.get("FAULT_WHEN", "").partition("=")
     for spec in os.environ["FAULT"].split(",") if not name or os.environ.get(name) == value else ():
         kind, victim, nbytes = spec.split(":")

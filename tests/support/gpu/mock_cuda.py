@@ -76,7 +76,7 @@ def install():
     import torch
     import torch.distributed as dist
 
-    from hccl_bench.worker.backends import accelerator
+    from hccl_bench.ranks.worker.backends import accelerator
 
     uuids = os.environ.get("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b").split(",")
     functions = {

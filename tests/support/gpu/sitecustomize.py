@@ -9,7 +9,7 @@ from hand_over import hand_over
 hand_over()
 if "HOST_NAME" in os.environ:
     socket.gethostname = lambda: os.environ["HOST_NAME"]
-if "MOCK_CUDA" in os.environ and "hccl_bench.worker.main" in sys.orig_argv:
+if "MOCK_CUDA" in os.environ and "hccl_bench.ranks.worker.main" in sys.orig_argv:
     import mock_cuda
 
     mock_cuda.install()

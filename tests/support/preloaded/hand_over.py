@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 
-WORKER = "hccl_bench.worker.main"
+WORKER = "hccl_bench.ranks.worker.main"
 
 
 def _namespaces(kind, server):

@@ -31,10 +31,10 @@ def become_worker(order, files):
     os.environ.clear()
     os.environ.update(order["environment"])
     sys.argv = ["worker", *order["arguments"]]
-    sys.orig_argv = [sys.executable, "-m", "hccl_bench.worker.main", *order["arguments"]]
+    sys.orig_argv = [sys.executable, "-m", "hccl_bench.ranks.worker.main", *order["arguments"]]
     sys.path[:0] = folders = os.environ["PYTHONPATH"].split(os.pathsep)
     runpy.run_path(str(next(path for folder in folders if (path := Path(folder, "sitecustomize.py")).exists())))
-    import_module("hccl_bench.worker.main").main()
+    import_module("hccl_bench.ranks.worker.main").main()
 
 
 def watch_over(client):

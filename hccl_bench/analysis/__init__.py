@@ -1,1 +1,0 @@
-"""Statistics, comparison, fits and diagnosis over result rows. No torch."""

@@ -1,0 +1,1 @@
+"""Filing rows in the communication database, and the commands of `db`."""

@@ -1,0 +1,1 @@
+"""The checks of `doctor`: the software stack, and the cross-check of the timings."""

@@ -1,0 +1,278 @@
+"""Finds what is amiss in the readings of npu-smi and hccn_tool. What was not read is neither good nor bad."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from hccl_bench.base.units import format_ranks
+from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.hardware.servers import needs_roce_ports
+from hccl_bench.hardware.tools.hccn_tool import COUNTERS
+from hccl_bench.hardware.tools.inspection import TOPICS
+from hccl_bench.hardware.tools.readings import DeviceReading, HostReading, LinkHistory, PortReading
+from hccl_bench.store.hardware_record import HostHardware, Sign, StoredCard, Unchecked, Weight
+from hccl_bench.store.run_folder import Dataset
+
+Readings = Mapping[str, HostReading]  # by host
+Place = tuple[str, int]  # a host and a physical device
+
+_WEIGHTS: tuple[Weight, ...] = ("blocks", "fault", "note")
+_HEALTH_WEIGHTS: dict[str, Weight] = {"Critical": "fault", "Alarm": "fault", "Warning": "note", "UNKNOWN": "note"}
+_NO_PROBE_FAILURE = (None, "Success", "Init", "Detect ip set", "Unknown")
+_FULL_LANES = 4  # of an HCCS link
+_PROCESSES_NAMED = 3
+
+Value = TypeVar("Value", bound=Hashable)
+Reading = TypeVar("Reading", DeviceReading, PortReading)
+
+
+def _usual(values: Iterable[Value]) -> Value | None:
+    """Returns the commonest value, and of equally common ones the first."""
+    return next((value for value, _ in Counter(values).most_common(1)), None)
+
+
+def _devices(readings: Readings) -> dict[Place, DeviceReading]:
+    return {(host, number): device for host, own in readings.items() for number, device in own.devices.items()}
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """A device, or one of its ports."""
+
+    place: Place
+    port: str = ""
+    unused: bool = False
+    switch_port: str = ""
+
+    def sign(self, kind: str, weight: Weight, **facts: Any) -> Sign:
+        facts |= {"port": self.port, "unused": self.unused, "switch_port": self.switch_port}
+        given = {name: value for name, value in facts.items() if value}
+        host, number = self.place
+        return Sign(kind=kind, weight="note" if self.unused else weight, host=host, devices=(number,), **given)
+
+
+@dataclass(frozen=True)
+class _Port:
+    subject: _Subject
+    reading: PortReading
+
+
+def _ports(readings: Readings, needed: Collection[Place]) -> list[_Port]:
+    """Nothing tells which ports of a 950 are cabled, so those count that are up on at least half of the devices."""
+    every = [(place, *port) for place, device in _devices(readings).items() for port in device.ports.items()]
+    known, up = Counter(name for _, name, _ in every), Counter(name for _, name, port in every if port.up)
+    return [
+        _Port(_Subject(place, name, not name and place not in needed, port.switch_port or ""), port)
+        for place, name, port in every
+        if not name or 2 * up[name] >= known[name]
+    ]
+
+
+def state_signs(readings: Readings, needed: Collection[Place]) -> list[Sign]:
+    """Returns what is amiss at one moment. `needed` are the devices whose RoCE ports the job needs."""
+    devices, ports = _devices(readings), _ports(readings, needed)
+    signs = [sign for place, device in devices.items() for sign in _health(_Subject(place), device)]
+    signs += [*_hccs(devices), *_tls(devices), *_addresses(ports), *_speeds(ports)]
+    return signs + [sign for port in ports for sign in _link(port.subject, port.reading)]
+
+
+def _health(subject: _Subject, device: DeviceReading) -> Iterator[Sign]:
+    if weight := _HEALTH_WEIGHTS.get(device.health or ""):
+        detail = f" ({device.health_detail})" if device.health_detail else ""
+        yield subject.sign("health", weight, text=f"{device.health}{detail}")
+    for process in (device.strangers or [])[:_PROCESSES_NAMED]:
+        yield subject.sign("process", "fault", text=f"{process.pid} {process.name}".strip(), value=process.memory_mb)
+
+
+def _hccs(devices: Mapping[Place, DeviceReading]) -> Iterator[Sign]:
+    """A link without lanes may just be unused, so their number is compared with that of the other devices."""
+    read = {place: device.hccs for place, device in devices.items() if device.hccs}
+    working = {place: sum(map(bool, hccs.lanes)) for place, hccs in read.items()}
+    usual = _usual(sorted(working.values(), reverse=True))
+    for place, hccs in read.items() if usual else ():
+        subject = _Subject(place)
+        narrow = {link: lanes for link, lanes in enumerate(hccs.lanes) if 0 < lanes < _FULL_LANES}
+        for lanes in sorted(set(narrow.values())):
+            links = format_ranks(link for link in narrow if narrow[link] == lanes)
+            yield subject.sign("hccs_lanes", "fault", text=links, value=lanes, usual=_FULL_LANES)
+        if working[place] < (usual or 0):
+            yield subject.sign("hccs_links", "fault", value=working[place], usual=usual)
+        elif not hccs.healthy and not narrow:
+            yield subject.sign("hccs_health", "fault")
+
+
+def _tls(devices: Mapping[Place, DeviceReading]) -> Iterator[Sign]:
+    switches = {place: device.tls for place, device in devices.items() if device.tls is not None}
+    usual = _usual(switches.values())
+    for place, switch in switches.items():
+        if switch != usual:
+            yield _Subject(place).sign("tls_on" if switch else "tls_off", "blocks")
+
+
+def _addresses(ports: list[_Port]) -> Iterator[Sign]:
+    used = [(port.subject, port.reading.address) for port in ports if not port.subject.unused and port.reading.address]
+    usually_six = _usual(":" in address for _, address in used)
+    owners: dict[str, list[Place]] = {}
+    for subject, address in used:
+        owners.setdefault(address, []).append(subject.place)
+    for subject, address in used:
+        if other := next((place for place in owners[address] if place != subject.place), None):
+            yield subject.sign("same_address", "blocks", text=f"{address} {other[0]}", value=other[1])
+        elif (":" in address) != usually_six:
+            yield subject.sign("address_family", "blocks", text=address)
+    yield from (port.subject.sign("no_address", "blocks") for port in ports if port.reading.address == "")
+
+
+def _speeds(ports: list[_Port]) -> Iterator[Sign]:
+    speeds = [(port.subject, port.reading.speed_mbit) for port in ports if port.reading.speed_mbit]
+    usual = _usual(sorted((speed for _, speed in speeds), reverse=True)) or 0
+    yield from (
+        subject.sign("slow_port", "fault", value=speed, usual=usual) for subject, speed in speeds if speed < usual
+    )
+
+
+def _link(subject: _Subject, port: PortReading) -> Iterator[Sign]:
+    if port.up is False:
+        yield subject.sign("port_down", "fault" if subject.port else "blocks")
+    elif port.probe not in _NO_PROBE_FAILURE:  # the address that it pings may never have been set up
+        yield subject.sign("probe", "note", text=port.probe)
+    if not (optics := port.optics):
+        return
+    if port.up is False and not optics.present:  # a copper cable needs none
+        yield subject.sign("no_module", "note")
+    for kind, lanes in (("dim_in", optics.dim_in), ("dim_out", optics.dim_out), ("too_bright", optics.too_bright)):
+        if lanes:
+            yield subject.sign(kind, "fault", text=format_ranks(lanes))
+    if optics.signal_lost and not (optics.dim_in or optics.dim_out):  # the flag may be left from an earlier loss
+        yield subject.sign("signal_lost", "note")
+
+
+def run_signs(
+    before: Readings, after: Readings, needed: Collection[Place], ended: datetime, seconds: float
+) -> list[Sign]:
+    """Returns what happened during a run of this length. Without a reading `before`, only a link's history tells."""
+    earlier = _devices(before)
+    signs: list[Sign] = []
+    for port in _ports(after, needed):
+        old = earlier.get(port.subject.place, DeviceReading()).ports.get(port.subject.port, PortReading())
+        if port.reading.history:
+            signs += _flaps(port.subject, old.history, port.reading.history, ended, seconds)
+        for kind, names in COUNTERS.items():
+            counts = [((old.counters or {}).get(name), (port.reading.counters or {}).get(name)) for name in names]
+            # The largest, since one packet may be in several counters.
+            if grown := max(_growth(*pair) for pair in counts):
+                signs.append(port.subject.sign(kind, "note", value=grown))
+    for place, device in _devices(after).items():
+        if (new := device.hccs) and (first := earlier.get(place, DeviceReading()).hccs):
+            growths = {"hccs_retries": (first.retries, new.retries), "hccs_errors": (first.errors, new.errors)}
+            signs += [
+                _Subject(place).sign(kind, "note", value=_growth(*pair))
+                for kind, pair in growths.items()
+                if _growth(*pair)
+            ]
+    return signs
+
+
+def _growth(old: int | None, new: int | None) -> int:
+    """A counter that fell was cleared, and then nothing is known."""
+    return 0 if old is None or new is None else max(new - old, 0)
+
+
+def _flaps(
+    subject: _Subject, old: LinkHistory | None, new: LinkHistory, ended: datetime, seconds: float
+) -> Iterator[Sign]:
+    if old:
+        downs = sorted((Counter(new.down_at) - Counter(old.down_at)).elements())
+    else:
+        downs = sorted(at for at in new.down_at if new.now is not None and 0 <= new.now - at < seconds)
+    # The count wins where there is one, since the dates move when the device's clock is set.
+    counted = old and old.downs is not None and new.downs is not None
+    if count := _growth(old.downs, new.downs) if old and counted else len(downs):
+        ages = [] if new.now is None else [new.now - at for at in downs]
+        times = tuple(ended - timedelta(seconds=age) for age in ages if 0 <= age <= seconds + 60)
+        yield subject.sign("flaps", "fault", value=count, times=times)
+
+
+def updated(before: Readings, after: Readings) -> dict[str, HostReading]:
+    """Returns the later readings, with what only the earlier ones have."""
+
+    def filled(old: Reading, new: Reading) -> Reading:
+        return replace(old, **{name: value for name, value in vars(new).items() if value is not None})
+
+    def device(old: DeviceReading, new: DeviceReading) -> DeviceReading:
+        ports = old.ports | {name: filled(old.ports.get(name, port), port) for name, port in new.ports.items()}
+        return replace(filled(old, new), ports=ports, unchecked=new.unchecked | old.unchecked)
+
+    hosts = dict(before)
+    for host, new in after.items():
+        old = before.get(host, new)
+        devices = {number: device(old.devices.get(number, own), own) for number, own in new.devices.items()}
+        hosts[host] = replace(old, devices=old.devices | devices)
+    return hosts
+
+
+def merged(signs: Iterable[Sign]) -> list[Sign]:
+    """Makes one sign of equal ones on a host's devices, and puts the weightiest first.
+
+    Of two signs of a kind on one device, the later one counts.
+    """
+    latest = {
+        (
+            sign.host,
+            sign.devices,
+            sign.port,
+            sign.kind,
+            sign.text if sign.kind in ("process", "hccs_lanes") else "",
+        ): sign
+        for sign in signs
+    }
+    devices: dict[Sign, list[int]] = {}
+    for sign in latest.values():
+        devices.setdefault(sign.model_copy(update={"devices": ()}), []).extend(sign.devices)
+    joined = (sign.model_copy(update={"devices": tuple(sorted(numbers))}) for sign, numbers in devices.items())
+    return sorted(joined, key=_importance)
+
+
+def _importance(sign: Sign) -> tuple[int, bool, bool, int]:
+    """A busy network always has some congestion, so that comes last. Of the other counters the largest come first."""
+    counted = sign.kind in COUNTERS
+    return _WEIGHTS.index(sign.weight), counted, sign.kind == "congestion", -sign.value * counted
+
+
+def faults_of(run: Dataset) -> list[Sign]:
+    return [sign for sign in run.record.hardware.signs if sign.weight != "note"] if run.record.hardware else []
+
+
+def stops(
+    sign: Sign, group: Sequence[RankLocation], family: str, settings: Mapping[str, str], odd: Collection[Place]
+) -> bool:
+    """Whether a group cannot work because of this sign. `odd` are all devices whose TLS differs from most."""
+    if sign.weight != "blocks" or not any(at.host == sign.host and at.physical in sign.devices for at in group):
+        return False
+    if sign.kind.startswith("tls"):
+        return any((at.host, at.physical) not in odd for at in group)
+    return needs_roce_ports(family, group, settings)
+
+
+def host_hardware(reading: HostReading) -> HostHardware:
+    """Returns a host's cards and versions, and what could not be checked on it."""
+    devices: dict[tuple[str, str, tuple[str, ...]], list[int]] = {}
+    for number, device in reading.devices.items():
+        topics: dict[tuple[str, str], list[str]] = {}
+        for topic in TOPICS:
+            if why := device.unchecked.get(topic):
+                topics.setdefault((TOPICS[topic], why), []).append(topic)
+        for (tool, reason), names in topics.items():
+            devices.setdefault((tool, reason, tuple(names)), []).append(number)
+    cards = reading.cards
+    return HostHardware(
+        cards=[StoredCard(**{name: getattr(card, name) for name in StoredCard.model_fields}) for card in cards],
+        driver=next((card.driver for card in cards if card.driver), reading.driver),
+        firmware=sorted({card.firmware for card in cards} - {""} or {reading.firmware} - {""}),
+        unchecked=[
+            Unchecked(tool=tool, why=why, topics=names, devices=tuple(numbers))
+            for (tool, why, names), numbers in devices.items()
+        ],
+    )

@@ -1,0 +1,148 @@
+"""Puts into words what npu-smi and hccn_tool showed, and says whom to call."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from hccl_bench.base.units import format_number, format_ranks
+from hccl_bench.documents.coverage_blocks import some_names
+from hccl_bench.documents.language import comma_list, labelled, prose, tr
+from hccl_bench.store.hardware_record import HostHardware, Sign, Unchecked
+
+_MOST_CLAUSES = 5
+# Who mends each kind of sign. The others are for the network team.
+_VENDOR = ("health", "hccs_lanes", "hccs_links", "hccs_health", "hccs_retries", "hccs_errors")
+_ADMINISTRATOR = ("tls_on", "tls_off", "no_address", "same_address", "address_family")
+
+
+def _how_often(count: int) -> str:
+    return {1: tr("once"), 2: tr("twice")}.get(count) or tr("{count:,} times", count=count)
+
+
+def _device_clause(sign: Sign) -> str:
+    facts = {"text": sign.text, "value": sign.value, "usual": sign.usual}
+    return {
+        "health": tr("its health is {text}", **facts),
+        "process": tr("another process (pid {text}) holds {value:,} MB on it", **facts),
+        "tls_on": tr("TLS is on here, but off on the other devices"),
+        "tls_off": tr("TLS is off here, but the other devices use it"),
+        "hccs_lanes": tr("HCCS link {text} has only {value} of its {usual} lanes", **facts),
+        "hccs_links": tr("only {value} of its {usual} HCCS links work", **facts),
+        "hccs_health": tr("npu-smi reports its HCCS as not OK"),
+        "hccs_retries": tr("its HCCS links resent {value:,} packets during the run", **facts),
+        "hccs_errors": tr("its HCCS links received {value:,} damaged packets during the run", **facts),
+    }.get(sign.kind, "")
+
+
+def _port_clause(sign: Sign) -> str:
+    port = tr("port {name}", name=sign.port) if sign.port else tr("RoCE port")
+    facts = {"port": port, "text": sign.text, "value": sign.value}
+    address, _, other = sign.text.partition(" ")
+    speed, usual = (format_number(each / 1000).removesuffix(".0") for each in (sign.value, sign.usual))
+    link = tr("the link of port {name}", name=sign.port) if sign.port else tr("the link")
+    return {
+        "port_down": tr("its {port} is down", **facts),
+        "no_address": tr("its {port} has no address", **facts),
+        "same_address": tr(
+            "it has the address {address}, and so has device {value} of {other}", address=address, other=other, **facts
+        ),
+        "address_family": tr("its address {text} is of another IP version than the other devices'", **facts),
+        "slow_port": tr(
+            "its {port} runs at {speed} Gb/s, and the others at {usual}", speed=speed, usual=usual, **facts
+        ),
+        "probe": tr("the driver's own ping from its {port} ends with '{text}'", **facts),
+        "no_module": tr("no optical module is plugged in"),
+        "dim_in": tr("lane {text} receives too little light", **facts),
+        "dim_out": tr("lane {text} sends too little light", **facts),
+        "too_bright": tr("lane {text} has too much light", **facts),
+        "signal_lost": tr("its optical module reports a lost signal"),
+        "flaps": tr("{link} went down {often} during the run", link=link, often=_how_often(sign.value)),
+        "resends": tr("its {port} resent {value:,} packets during the run", **facts),
+        "damaged_frames": tr("its {port} received {value:,} damaged frames during the run", **facts),
+        "roce_errors": tr("its {port} counted {value:,} RoCE errors during the run", **facts),
+        "congestion": tr("its {port} counted {value:,} pause or congestion frames during the run", **facts),
+    }.get(sign.kind, sign.kind)
+
+
+def place_text(host: str, devices: Sequence[int]) -> str:
+    if len(devices) == 1:
+        return tr("{host}, device {number}", host=host, number=devices[0])
+    return tr("{host}, devices {numbers}", host=host, numbers=format_ranks(devices))
+
+
+def by_place(signs: Iterable[Sign]) -> list[list[Sign]]:
+    places: dict[tuple[str, tuple[int, ...]], list[Sign]] = {}
+    for sign in signs:
+        places.setdefault((sign.host, sign.devices), []).append(sign)
+    return list(places.values())
+
+
+def cause_text(signs: Iterable[Sign]) -> str:
+    """Returns a phrase such as 'node17, device 3: its RoCE port is down'."""
+
+    def phrase(own: list[Sign]) -> str:
+        *first, last = [_device_clause(sign) or _port_clause(sign) for sign in own[:_MOST_CLAUSES]]
+        clauses = tr("{clauses}, and {last}", clauses=comma_list(first), last=last) if first else last
+        return labelled(place_text(own[0].host, own[0].devices), clauses)
+
+    return tr("; ").join(map(phrase, by_place(signs)))
+
+
+def _advice(sign: Sign) -> str:
+    if sign.kind == "process":
+        return tr("Ask the process's owner to end it.")
+    if sign.kind in _VENDOR:
+        return tr("Call the server's vendor.")
+    if sign.kind in _ADMINISTRATOR:
+        return tr("Ask the cluster's administrator to correct it with hccn_tool.")
+    if sign.switch_port:
+        return tr("Ask the network team to check the cable, its modules and switch port {port}.", port=sign.switch_port)
+    return tr("Ask the network team to check the cable, its modules and the switch port.")
+
+
+def sign_sentences(signs: Sequence[Sign]) -> str:
+    """Says what the signs show, and whom to call about those that are faults."""
+    advice = [_advice(sign) for sign in signs if sign.weight != "note"]
+    if all(sign.unused for sign in signs):
+        advice = [tr("Only jobs that use RoCE need that port.")]
+    return prose([tr("{sentence}.", sentence=cause_text(signs)), *dict.fromkeys(advice)])
+
+
+def topic_names(topics: Iterable[str]) -> str:
+    names = {
+        "health": tr("health"),
+        "processes": tr("other processes"),
+        "hccs": tr("HCCS lanes"),
+        "link": tr("port state"),
+        "address": tr("addresses"),
+        "tls": "TLS",
+        "speed": tr("port speed"),
+        "optics": tr("optical power"),
+        "counters": tr("counters"),
+    }
+    return comma_list(names.get(topic, topic) for topic in topics)
+
+
+def why_unchecked(unchecked: Unchecked) -> str:
+    tool = unchecked.tool
+    if not tool:
+        return tr("--deadline left no time to ask") if unchecked.why == "deadline" else tr("the host did not answer")
+    return {
+        "absent": tr("{tool} is not installed, or not mounted in the container", tool=tool),
+        "busy": tr("{tool} was busy", tool=tool),
+        "forbidden": tr("this user may not run {tool}", tool=tool),
+        "hung": tr("{tool} did not answer in time", tool=tool),
+        "unsupported": tr("they cannot be read from {tool} on such a device", tool=tool),
+    }.get(unchecked.why) or tr("{tool} printed something that this release cannot read", tool=tool)
+
+
+def unchecked_lines(hosts: Mapping[str, HostHardware]) -> list[str]:
+    """Returns a sentence for each reason why something was not checked, with the hosts that share it."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for host, hardware in hosts.items():
+        for each in hardware.unchecked:
+            what = topic_names(each.topics) or tr("everything")
+            place = tr("{host} (device {numbers})", host=host, numbers=format_ranks(each.devices))
+            places.setdefault((what, why_unchecked(each)), []).append(place if each.devices else host)
+    return [
+        tr("Not checked on {hosts}: {what}, since {why}.", hosts=some_names(names), what=what, why=why)
+        for (what, why), names in places.items()
+    ]

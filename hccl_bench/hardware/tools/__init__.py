@@ -1,0 +1,1 @@
+"""Asking npu-smi and hccn_tool, and reading their answers."""

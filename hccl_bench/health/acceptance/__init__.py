@@ -1,0 +1,1 @@
+"""Requirements files, and how runs are judged against them."""

@@ -1,0 +1,1 @@
+"""A diagnosis and an acceptance in words and pages."""

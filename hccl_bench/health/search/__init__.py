@@ -1,0 +1,1 @@
+"""The search for bad hosts, links and devices."""

@@ -1,0 +1,148 @@
+"""Measures on a job's real ranks what the search for bad hosts asks for."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from hccl_bench.cases.case import Case
+from hccl_bench.cases.result import Result, unmeasured
+from hccl_bench.faults.error_codes import is_waiting, retry_can_help
+from hccl_bench.hardware import box16
+from hccl_bench.hardware.settings import blocks_host
+from hccl_bench.hardware.topology import NamedTier, tier_of
+from hccl_bench.hardware.traits import runs_on_cpu
+from hccl_bench.health.diagnosis import Diagnosis, Finding
+from hccl_bench.health.search.duration import FIRST_STEP_SECONDS, brief_patience
+from hccl_bench.health.search.explained_groups import explain_groups
+from hccl_bench.health.search.probe_scripts import Script, Scripts
+from hccl_bench.health.search.probes import Cluster, Failure, Group, Outcome, Probe
+from hccl_bench.health.search.screening import Screening
+from hccl_bench.health.search.state import PATIENT_STAGES
+from hccl_bench.job.causes import Causes
+from hccl_bench.job.start import Job
+from hccl_bench.measure.listener import Listener
+from hccl_bench.measure.loop import DEVICE_RECOVERY_SECONDS
+from hccl_bench.plan.plan import Plan
+from hccl_bench.ranks.groups import GroupProbe, GroupResult, GroupRunner
+from hccl_bench.timing.modes import TIMINGS
+
+_COPY_BYTES = (4 << 20, 256 << 20)  # at least and at most; the second is more than an NPU's cache
+
+
+class Examination:
+    """`template` is an exchange over all ranks. The rows that are measured go to `listener`."""
+
+    def __init__(self, job: Job, plan: Plan, listener: Listener, template: Case, causes: Causes | None = None) -> None:
+        self._job, self._plan, self._listener, self._template = job, plan, listener, template
+        self._settings, self._on_cpu = job.inventory.settings, runs_on_cpu(plan.backend)
+        self._runner, self._scripts = GroupRunner(job.ranks.pool), Scripts(plan, listener)
+        self._gated = TIMINGS[template.timing].gated and not blocks_host(self._settings)
+        self._slowest_step = 0.0  # of any group that worked
+        self._measured: set[Group] = set()
+        self._wrong: list[Result] = []
+        self._causes = causes
+        if causes:
+            causes.shorten_patience(self._share_of_deadline())
+
+    def run(self, threshold: float | None, known: Sequence[Finding], hosts: Sequence[str]) -> Diagnosis:
+        in_order = sorted(self._plan.locations, key=lambda at: at.place)
+        cluster = Cluster(in_order, self._on_cpu, self._tier, self._can_join)
+        found = Screening(cluster, self._measure, self._template.size_bytes, threshold, known).run(hosts)
+        return replace(found, wrong=self._wrong)
+
+    def _measure(self, probe: Probe, groups: Sequence[Group], patient: bool) -> list[Outcome]:
+        cases = {group: self._case(probe, group) for group in groups if len(group) > 1}
+        stored = cases if probe != "reach" else {}
+        self._listener.added(list(stored.values()))
+
+        def run(groups: Sequence[Group]) -> dict[Group, GroupResult]:
+            probes = [GroupProbe(g, self._script(probe, g, cases.get(g)), self._patience(g, patient)) for g in groups]
+            began, results = time.monotonic(), self._runner.run(probes)
+            for each, result in zip(probes, results, strict=True):
+                if each.timeout < self._plan.options.timeout:  # the limit was the search's own
+                    result.fault = result.fault.replace(" (--timeout)", "")
+            results = explain_groups(self._causes, results, began) if self._causes else results
+            return dict(zip(groups, results, strict=True))
+
+        results = run(groups)
+        busy = [group for group, result in results.items() if any(map(retry_can_help, result.errors.values()))]
+        if busy and self._job.deadline.remaining() > DEVICE_RECOVERY_SECONDS:
+            wait = f"trying once more in {DEVICE_RECOVERY_SECONDS:g} s, as a device may still be busy"
+            self._listener.note(f"{results[busy[0]].fault}; {wait}")
+            time.sleep(DEVICE_RECOVERY_SECONDS)
+            results |= run(busy)
+        worked = [result for result in results.values() if not result.fault]
+        self._slowest_step = max([self._slowest_step, *(result.longest_step for result in worked)])
+        if probe == "matmul" and not worked:
+            self._gated = False  # a gate is made of matmuls
+        self._store([(case, results[group]) for group, case in stored.items()])
+        return [outcome_of_failure(result) if result.fault else result.value.outcome for result in results.values()]
+
+    def _script(self, probe: Probe, group: Group, case: Case | None) -> Script:
+        if case:
+            return self._scripts.reach(case) if probe == "reach" else self._scripts.timed(case)
+        if probe == "stalls":
+            return self._scripts.stalls(group[0])
+        copy_bytes = min(max(4 * self._template.size_bytes, _COPY_BYTES[0]), _COPY_BYTES[1])
+        return self._scripts.device(group[0], probe, copy_bytes, self._gated)
+
+    def _patience(self, group: Group, patient: bool) -> float:
+        """Under a deadline, one hang may take only its share of the time that is left."""
+        hosts = len({self._plan.location_of[rank].host for rank in group})
+        brief = brief_patience(self._slowest_step or FIRST_STEP_SECONDS[self._on_cpu], hosts, self._on_cpu)
+        return min(self._plan.options.timeout, max(brief, self._share_of_deadline()) if patient else brief)
+
+    def _share_of_deadline(self) -> float:
+        return self._job.deadline.remaining() / (len(PATIENT_STAGES) + 1)
+
+    def _store(self, results: list[tuple[Case, GroupResult]]) -> None:
+        rows: list[Result] = []
+        for case, result in results:
+            if result.kind != "deadline":
+                rows.append(unmeasured(case, "failed", result.fault) if result.fault else result.value.row)
+                if rows[-1].timing != case.timing:
+                    self._listener.replaced([case], [rows[-1].case])
+        self._measured.update(row.ranks for row in rows if row.collective == self._template.collective)
+        self._wrong += [row for row in rows if row.status == "wrong"]
+        if rows:
+            self._listener.finished(rows)
+
+    def _case(self, probe: Probe, ranks: Group) -> Case:
+        """A link's second row is marked as measured alone, so that it does not replace the first."""
+        tier, name = self._tier(ranks)
+        changes: dict[str, Any] = {"num_devices": len(ranks), "ranks": ranks, "topology_tier": tier, "tier_name": name}
+        changes["groups"] = "alone" if probe == "exchange" and ranks in self._measured else "all"
+        if probe == "allreduce":
+            changes |= {"collective": "allreduce", "reduce_op": "sum"}
+        if TIMINGS[self._template.timing].gated and not self._gated:
+            changes["timing"] = TIMINGS[self._template.timing].fallback
+        return replace(self._template, **changes)
+
+    def _tier(self, ranks: Group) -> NamedTier:
+        plan = self._plan
+        group = [plan.location_of[rank] for rank in ranks]
+        number = tier_of(plan.topology.grid, [location.place for location in group]) or 0
+        return NamedTier(number, plan.tier_name(number, group, self._settings))
+
+    def _can_join(self, ranks: Group) -> bool:
+        group = [self._plan.location_of[rank] for rank in ranks]
+        return not box16.is_unmatched(self._plan.topology, group, self._settings)
+
+
+def outcome_of_failure(result: GroupResult) -> Outcome:
+    """Says who is to blame as far as one group shows it: who raised an error of its own, and never who waited."""
+    blamed = tuple(result.blamed)
+    own = [rank for rank, text in result.errors.items() if not is_waiting(text)]
+    if result.kind == "deadline":
+        return Outcome(failure="untried")
+    if result.kind in ("gone", "start"):
+        return Outcome(failure="lost", cause=result.fault, culprits=blamed)
+    if own:
+        cause = result.cause or f"rank {own[0]} raised {result.errors[own[0]]}"
+        return Outcome(failure="error", cause=cause, culprits=tuple(sorted(own)))
+    if result.kind in ("exit", "silent"):
+        failure: Failure = "error" if result.kind == "exit" else "hung"
+        return Outcome(failure=failure, cause=result.fault, culprits=blamed)
+    behind = blamed if result.kind == "stuck" else tuple(result.suspects or sorted(result.errors)) or blamed
+    return Outcome(failure="hung", cause=result.cause or result.fault, behind=behind)

@@ -1,1 +1,0 @@
-"""Readers for the output of other tools. No torch."""

@@ -1,0 +1,176 @@
+"""What every measuring workflow does first: it joins the other ranks, and surveys their machines."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from hccl_bench.base.errors import Stop, UserError
+from hccl_bench.base.units import plural
+from hccl_bench.hardware.inventory import Inventory
+from hccl_bench.hardware.secrets import hide_in_argument
+from hccl_bench.hardware.topology import Topology
+from hccl_bench.job.observer import Observer
+from hccl_bench.plan.device_naming import conclusion, named_ascend_device, requested_topology
+from hccl_bench.plan.env_axis import Secrets, parse_settings
+from hccl_bench.plan.options import Options
+from hccl_bench.plan.plan import Plan
+from hccl_bench.plan.rank_table import topology_and_locations
+from hccl_bench.plan.scenario import Request
+from hccl_bench.plan.swept_secrets import hide_secrets
+from hccl_bench.ranks.deadline import Deadline
+from hccl_bench.ranks.launchers.detection import Launcher, detect
+from hccl_bench.ranks.rendezvous.attendance import Attendance
+from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
+from hccl_bench.ranks.rendezvous.joining import Intent, join
+from hccl_bench.ranks.rendezvous.trust import Trust
+from hccl_bench.ranks.signals import raising_on_signals
+from hccl_bench.store.run_writer import RunWriter
+
+# These concern only the rank that writes, so the ranks need not agree on them.
+_LEAD_ONLY = ("out", "db", "no_db", "format", "description", "tag", "timeout", "device_ids")
+# These say how this process was started. They are not stored, since a run may be resumed in another way.
+_LAUNCH = {"hostfile": None, "per_host": False, "deadline": None}
+
+FailedStart = Callable[[Stop, Attendance], None]
+
+
+@dataclass
+class Job:
+    """All ranks, as the lead sees them. They exit with `ranks.exit_code`."""
+
+    ranks: JoinedRanks
+    request: Request
+    topology: Topology | None
+    inventory: Inventory
+    secrets: Secrets
+    observer: Observer
+    command: list[str] | None = None  # to record, where it is not the command line
+    deadline: Deadline = field(default_factory=Deadline)
+
+    def new_run(self, plan: Plan, kind: str) -> RunWriter:
+        return RunWriter.create(
+            plan, kind, machine_facts(self, plan) | ({"command": self.command} if self.command else {})
+        )
+
+    def announce(self, writer: RunWriter, cases: int) -> None:
+        if self.inventory.traits.ascend:
+            self.observer.say(conclusion(writer.plan, self.inventory))
+        for note in writer.plan.notes:
+            self.observer.warn(note)
+        ranks = plural(len(writer.plan.locations), "rank")
+        self.observer.say(f"measuring {plural(cases, 'case')} on {ranks}; run folder {writer.folder}")
+
+
+@contextlib.contextmanager
+def open_job(
+    flags: dict[str, Any],
+    request: Request | UserError,
+    observer: Observer,
+    needs_npu: str | None = None,
+    *,
+    alone: bool = False,
+    screening: bool = False,
+    failed: FailedStart | None = None,
+    started: float | None = None,
+) -> Iterator[Job]:
+    """Enters the block on rank 0 alone, once all ranks have arrived and agree.
+
+    `alone` ignores any launcher. With `screening`, --keep-going leaves out the hosts that cannot take part.
+    `failed` is called on rank 0 if the block is never entered. The deadline counts from `started`, on time.monotonic().
+
+    Report the results inside the block: a launcher may kill rank 0 as soon as another rank exits.
+    Files may exist only on rank 0's host, so another rank that cannot resolve the request joins anyway.
+    """
+    launcher, trust = None if alone else _launcher(flags, request), _trust(flags, request)
+    asked = {"flags": _to_agree_on(flags)}
+    if "env" in flags:
+        asked["flags"]["env"] = _without_secrets(flags["env"])
+    problem, seconds, keep_going = None, None, False
+    try:
+        if isinstance(request, UserError):
+            raise request
+        seconds, keep_going = request.options.deadline, screening and request.options.keep_going
+        options, secrets = hide_secrets(request.options.model_copy(update=_LAUNCH))
+        request = replace(request, options=options)
+        asked["options"] = _to_agree_on(options.as_data())
+        timeout, topology = request.options.timeout, requested_topology(request)
+        if "rank_table" in request.flagged and options.rank_table:  # so that a bad one starts no rank
+            topology_and_locations(request.locate("rank_table", options.rank_table))
+    except UserError as error:
+        problem, timeout = error, _timeout_flag(flags)
+    deadline, job = Deadline(seconds, started), None
+    intent = Intent(asked, timeout, trust, deadline, problem, keep_going)
+
+    def report(error: Stop, attendance: Attendance) -> None:
+        observer.error(error)
+        if failed and not job and not problem and not (launcher and launcher.rank):
+            failed(error, attendance)
+
+    with raising_on_signals(), deadline.enforced(), join(launcher, intent, report, observer.warn) as ranks:
+        assert isinstance(request, Request)
+        ranks.check_agreement()
+        if named := named_ascend_device(request.options, topology):
+            needs_npu = f"the Ascend device {named} is named"
+        inventory, why = ranks.survey(request.options, needs_npu)
+        observer.say(f"backend {inventory.backend}{' on the CPU' if inventory.on_cpu else ''}: {why}")
+        job = Job(ranks, request, topology, inventory, secrets, observer, deadline=deadline)
+        yield job
+
+
+def _to_agree_on(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in (*_LEAD_ONLY, *_LAUNCH)}
+
+
+def _launcher(flags: dict[str, Any], request: Request | UserError) -> Launcher | None:
+    if isinstance(request, UserError):
+        hostfile = Path(flags["hostfile"]).expanduser() if flags.get("hostfile") else None
+        return detect(per_host=bool(flags.get("per_host")), hostfile=hostfile)
+    options = request.options
+    hostfile = request.locate("hostfile", options.hostfile) if options.hostfile else None
+    return detect(per_host=options.per_host, hostfile=hostfile)
+
+
+def _trust(flags: dict[str, Any], request: Request | UserError) -> Trust:
+    """This host's own flags and scenario vouch for the variables that they sweep."""
+    swept = [] if isinstance(request, UserError) else [axes.env for axes in request.options.sweeps]
+    with contextlib.suppress(UserError):
+        swept.append(parse_settings(flags.get("env", ())))
+    pairs = frozenset((name, value) for env in swept for name, values in env.items() for value in values)
+    return Trust(pairs, flags.get("out") if isinstance(request, UserError) else request.options.out)
+
+
+def _without_secrets(env: Any) -> list[str]:
+    """From --env arguments, or from the mapping that Python callers give."""
+    arguments = [f"{name}={values}" for name, values in env.items()] if isinstance(env, dict) else env
+    return [hide_in_argument(argument) for argument in ([arguments] if isinstance(arguments, str) else arguments)]
+
+
+def request_or_error(make: Callable[[], Request]) -> Request | UserError:
+    """The error is reported once the ranks have met, so that all of them exit alike."""
+    try:
+        return make()
+    except UserError as error:
+        return error
+
+
+def _timeout_flag(flags: dict[str, Any]) -> float:
+    try:
+        return Options.model_validate({"timeout": flags.get("timeout")}).timeout
+    except ValueError:
+        return Options().timeout
+
+
+def machine_facts(job: Job, plan: Plan) -> dict[str, Any]:
+    """What run.json says of the machines."""
+    inventory, launcher = job.inventory, job.ranks.launcher
+    devices = {"count": inventory.device_count, "memory_bytes": inventory.total_memory}
+    return {
+        "backend": inventory.backend, "device": plan.device, "chip": inventory.chip,
+        "launcher": launcher.name if launcher else "local", "world": len(plan.locations),
+        "hosts": list(dict.fromkeys(location.host for location in plan.locations)),
+        "devices": {} if inventory.on_cpu else devices,
+        "versions": inventory.versions, "settings": inventory.settings,
+        "database_root": str(Path(plan.options.db).expanduser().absolute()),
+    }  # fmt: skip

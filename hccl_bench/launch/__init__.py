@@ -1,1 +1,0 @@
-"""Starting, connecting and watching the ranks. Supervisors import no torch."""

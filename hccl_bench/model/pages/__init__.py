@@ -1,0 +1,1 @@
+"""A model's steps and their cost in words, tables and plots."""

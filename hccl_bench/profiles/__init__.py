@@ -1,0 +1,1 @@
+"""`profile` reads the collectives of an Ascend profile."""

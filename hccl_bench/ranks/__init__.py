@@ -1,0 +1,1 @@
+"""Starting, connecting and watching the ranks. Only a worker imports torch."""

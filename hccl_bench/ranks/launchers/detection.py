@@ -1,0 +1,209 @@
+"""Recognises the launcher that started this process, from its environment variables or a hostfile."""
+
+import contextlib
+import os
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.ranks.launchers.hostfile import HostLine, expand_names, own_line, read_hostfile
+
+
+@dataclass(frozen=True)
+class _Convention:
+    name: str
+    rank: str
+    world: str
+    local_rank: str
+    local_world: str = ""
+    sign: str = ""  # must be set too
+
+
+# Innermost first: torchrun or mpirun may itself run inside a Slurm step.
+_CONVENTIONS = (
+    _Convention("torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", sign="TORCHELASTIC_RUN_ID"),
+    _Convention("openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    _Convention("mpich", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", sign="MPI_LOCALNRANKS"),
+    # A batch script has SLURM_PROCID too, but only srun makes a step.
+    _Convention("slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+    _Convention("slurm", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", sign="SLURM_STEP_ID"),
+    _Convention("mpich", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+    _Convention("environment", "RANK", "WORLD_SIZE", "LOCAL_RANK"),
+)  # fmt: skip
+
+
+# What tells a launcher's jobs apart.
+_JOB_VARIABLES = {
+    "torchrun": ("TORCHELASTIC_RUN_ID",),
+    "openmpi": ("PMIX_NAMESPACE",),
+    "slurm": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
+    "ascendjob": ("MINDX_TASK_ID",),
+}
+_HOST_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """`rank` and `world` count the processes that were started. With `per_host`, those are hosts."""
+
+    name: str
+    rank: int
+    world: int
+    local_rank: int | None = None
+    one_host: bool = False
+    rank_variable: str = ""  # set where the launcher's own process is our ancestor
+    per_host: bool = False
+    job: str = ""  # the same for all processes of this job
+    hosts: tuple[str, ...] = ()  # their names, in order, where the launcher tells them
+    hostfile_lines: tuple[HostLine, ...] = ()
+    devices: int | None = None  # the devices that the launcher has given this host
+
+    @property
+    def slots(self) -> int | None:
+        """The ranks that a hostfile gives this host."""
+        return self.hostfile_lines[self.rank].slots if self.hostfile_lines else None
+
+    @property
+    def not_for_workers(self) -> tuple[str, ...]:
+        """These variables describe the host, and torch-npu would take them for a rank's."""
+        return _HOST_VARIABLES if self.per_host else ()
+
+    def parent(self) -> psutil.Process | None:
+        """The launcher's own process on this host: the nearest ancestor that is not part of this rank."""
+        if not self.rank_variable:
+            return None
+        own = [os.environ.get(name) for name in self._marks()]
+        for ancestor in psutil.Process().parents():
+            with contextlib.suppress(psutil.Error):  # another user's, as Slurm's daemon is
+                environment = ancestor.environ()
+                if [environment.get(name) for name in self._marks()] == own:
+                    continue
+            return ancestor
+        return None
+
+    def _marks(self) -> list[str]:
+        return [self.rank_variable, "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID"]
+
+
+def detect(
+    environment: Mapping[str, str] = os.environ, per_host: bool = False, hostfile: Path | None = None
+) -> Launcher | None:
+    """The result is None for a process that was started by hand, or as srun's only task. It starts its own ranks."""
+    if hostfile:
+        return _from_hostfile(hostfile, _by_convention(environment, per_host=True))
+    launcher = _by_convention(environment, per_host) or _modelarts_or_volcano(environment, per_host)
+    if not launcher:
+        _refuse_half_a_convention(environment)
+        return None
+    job = ".".join(environment.get(name, "") for name in _JOB_VARIABLES.get(launcher.name, ()))
+    return replace(launcher, job=launcher.job or job, hosts=launcher.hosts or _host_names(environment, launcher))
+
+
+def _number(environment: Mapping[str, str], name: str) -> int:
+    if not (environment[name].isdecimal() and len(environment[name]) < 10):
+        raise UserError(f"{name}={environment[name][:60]!r} is not a whole number; correct or unset it")
+    return int(environment[name])
+
+
+def _by_convention(environment: Mapping[str, str], per_host: bool) -> Launcher | None:
+    for convention in _CONVENTIONS:
+        if all(name in environment for name in (convention.rank, convention.world, convention.sign or convention.rank)):
+            rank, world = _number(environment, convention.rank), _number(environment, convention.world)
+            if rank >= world:
+                raise UserError(f"{convention.rank}={rank} is outside {convention.world}={world}")
+            by_hand = convention.name == "environment"
+            if by_hand and _is_ascendjob(environment):
+                return _ascendjob(environment, rank, world)
+            own_ranks = not per_host and environment.get("WORLD_SIZE", str(world)) != str(world)
+            if convention.name == "slurm" and (world == 1 or own_ranks):
+                continue  # the task is a shell or a script, and what it starts are the ranks
+            if world == 1 and by_hand:
+                return None
+            local_rank = _number(environment, convention.local_rank) if convention.local_rank in environment else None
+            if per_host and local_rank:
+                raise UserError(
+                    f"{convention.local_rank} is {local_rank}, but --per-host and --hostfile need one process on each "
+                    "host; start only one, or leave the option out"
+                )
+            one_host = environment.get(convention.local_world) == str(world)
+            if convention.name == "slurm":
+                one_host = environment.get("SLURM_STEP_NUM_NODES", environment.get("SLURM_NNODES")) == "1"
+            variable = "" if by_hand else convention.rank
+            return Launcher(convention.name, rank, world, local_rank, one_host, variable, per_host)
+    return None
+
+
+def _is_ascendjob(environment: Mapping[str, str]) -> bool:
+    """The operator lists all of a pod's local ranks. With one NPU that list is a plain 0."""
+    alone = "MINDX_TASK_ID" in environment and environment.get("LOCAL_WORLD_SIZE") == "1"
+    return alone or bool(re.fullmatch(r"\d+(,\d+)+", environment.get("LOCAL_RANK", "")))
+
+
+def _ascendjob(environment: Mapping[str, str], pod: int, npus: int) -> Launcher:
+    """RANK counts the pods, but WORLD_SIZE counts the NPUs."""
+    devices = environment.get("LOCAL_RANK", "").count(",") + 1
+    if npus % devices or pod >= npus // devices:
+        raise UserError(
+            f"RANK={pod} and WORLD_SIZE={npus} do not fit pods of {devices} NPUs, which LOCAL_RANK lists; "
+            "leave these variables as the operator sets them"
+        )
+    return Launcher("ascendjob", pod, npus // devices, per_host=True, devices=devices)
+
+
+def _modelarts_or_volcano(environment: Mapping[str, str], per_host: bool) -> Launcher | None:
+    """Both set the variables of Volcano's svc and env plug-ins."""
+    lists = [value for name, value in environment.items() if re.fullmatch(r"VC_\w+_HOSTS", name)]
+    modelarts = "MA_NUM_HOSTS" in environment and "VC_WORKER_HOSTS" in environment
+    if "VC_TASK_INDEX" not in environment or not (modelarts or (per_host and lists)):
+        return None
+    if not modelarts and len(lists) > 1:
+        raise UserError("this Volcano job has several tasks; give it the pytorch plug-in, which numbers their pods")
+    listed = environment["VC_WORKER_HOSTS"] if modelarts else lists[0]
+    hosts, index = tuple(expand_names(listed)), _number(environment, "VC_TASK_INDEX")
+    if index >= len(hosts):
+        raise UserError(f"VC_TASK_INDEX={index} is outside the job's {len(hosts)} hosts")
+    devices = _number(environment, "MA_NUM_GPUS") if modelarts and "MA_NUM_GPUS" in environment else None
+    name = "modelarts" if modelarts else "volcano"
+    return Launcher(name, index, len(hosts), per_host=True, job=listed, hosts=hosts, devices=devices or None)
+
+
+def _from_hostfile(path: Path, outer: Launcher | None) -> Launcher:
+    """`outer` is a launcher that has started one process on each host, if there is one."""
+    lines = read_hostfile(path)
+    index, hosts = own_line(path, lines), tuple(line.name for line in lines)
+    variable = outer.rank_variable if outer else ""
+    return Launcher(
+        "hostfile", index, len(hosts), rank_variable=variable, per_host=True,
+        job=",".join(hosts).lower(), hosts=hosts, hostfile_lines=lines,
+    )  # fmt: skip
+
+
+def _host_names(environment: Mapping[str, str], launcher: Launcher) -> tuple[str, ...]:
+    if launcher.name == "ascendjob" and (job := re.fullmatch(r"(.+)-(master|worker)-\d+", socket.gethostname())):
+        return (f"{job[1]}-master-0", *(f"{job[1]}-worker-{index}" for index in range(launcher.world - 1)))
+    if launcher.name == "environment" and "VC_MASTER_HOSTS" in environment:  # Volcano's pytorch plug-in
+        pods = expand_names(f"{environment['VC_MASTER_HOSTS']},{environment.get('VC_WORKER_HOSTS', '')}")
+        return tuple(pods) if len(pods) == launcher.world else ()
+    if launcher.name in ("mpich", "openmpi"):  # mpirun may use other hosts than Slurm's, in another order
+        return ()
+    names = ("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST")
+    return tuple(expand_names(next((environment[name] for name in names if name in environment), "")))
+
+
+def _refuse_half_a_convention(environment: Mapping[str, str]) -> None:
+    if "RANK" in environment and "WORLD_SIZE" in environment:
+        return
+    for present, absent in (
+        ("RANK", "WORLD_SIZE"),
+        ("WORLD_SIZE", "RANK"),
+        ("PMIX_RANK", "WORLD_SIZE"),
+        ("PMI_ID", "WORLD_SIZE"),
+    ):
+        if present in environment and (present, environment[present]) != ("WORLD_SIZE", "1"):
+            raise UserError(f"{present} is set but {absent} is not; set both RANK and WORLD_SIZE, or unset {present}")

@@ -1,0 +1,187 @@
+"""The job once its processes have met: the lead compares them, probes their hosts, and gives them their ranks."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
+from hccl_bench.hardware import settings
+from hccl_bench.hardware.inventory import Inventory, RankLocation
+from hccl_bench.hardware.servers import with_servers
+from hccl_bench.hardware.survey import PROBE_SECONDS, Facts, choose
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.plan.options import Options
+from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.rank_pool import RankPool
+from hccl_bench.ranks.rendezvous.absence import LeftOut
+from hccl_bench.ranks.rendezvous.attendance import Attendance
+from hccl_bench.ranks.rendezvous.locations import (
+    first_devices,
+    host_names,
+    idle_devices,
+    lacks_devices,
+    seat_by_host,
+    seat_one_each,
+)
+from hccl_bench.ranks.rendezvous.preflight import require_agreement
+from hccl_bench.ranks.rendezvous.roll_call import Roll
+from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
+
+_PROBE_SHARE = 1 / 2  # of the time that is left of a deadline, so that a hung device leaves time for the others
+_NPU_BACKEND = next(name for name, traits in BACKENDS.items() if traits.ascend)
+
+
+@dataclass
+class JoinedRanks:
+    """The job, as its lead sees it."""
+
+    attendance: Attendance
+    pool: RankPool
+    exit_code: int = ExitCode.FAULT
+
+    @property
+    def roll(self) -> Roll:
+        return self.attendance.roll
+
+    @property
+    def launcher(self) -> Launcher | None:
+        return self.roll.launcher
+
+    @property
+    def hosts(self) -> list[str]:
+        return self.attendance.hosts
+
+    @property
+    def left_out(self) -> dict[str, LeftOut]:
+        """By host. It includes the hosts that have died since the start."""
+        for index, name in self.attendance.names.items():
+            if self.pool.is_gone(index):
+                self.attendance.note(LeftOut(name, "gone", "its hccl-bench was killed, or cut off, during the run"))
+        return self.attendance.left_out
+
+    def ask_hosts(self, job: str, seconds: float, **arguments: Any) -> dict[str, HostAnswer]:
+        """Has every host that came do one of HOST_JOBS, all at once, and returns within `seconds`."""
+        return self.pool.ask_hosts(self.attendance.names, job, seconds, **arguments)
+
+    def check_agreement(self) -> None:
+        """When hosts may be left out, `survey` compares their versions and settings instead."""
+        hellos = self.roll.hellos
+        if strict := not self.attendance.keep_going:
+            self.attendance.note_odd({index: {} for index in hellos}, on_cpu=True, counts=False)
+            self._agree("versions", {index: hello.versions for index, hello in hellos.items()})
+        for part in ("flags", "options"):  # a rank that cannot read the scenario has no options, and needs none
+            self._agree("their plan", {i: hello.plan[part] for i, hello in hellos.items() if part in hello.plan})
+        if strict:
+            self._agree("settings", {index: settings.shared(hello.settings) for index, hello in hellos.items()})
+
+    def _agree(self, what: str, values: Mapping[int, Mapping[str, Any]]) -> None:
+        require_agreement(what, values, host_names(self.roll, on_cpu=True), self.roll.per_host)
+
+    def survey(self, options: Options, needs_npu: str | None) -> tuple[Inventory, str]:
+        """The inventory of the hosts that take part, and why its backend was chosen."""
+        backend, facts, why = self._choose_and_probe(options, needs_npu)
+        on_cpu = BACKENDS[backend].on_cpu
+        self.attendance.names = host_names(self.roll, on_cpu)
+        facts = self._usable(backend, facts, options)
+        self._agree("versions", {index: found["versions"] for index, found in facts.items()})
+        if not on_cpu:
+            self._agree("hardware", {index: {"chip": found["chip"]} for index, found in facts.items()})
+        first = facts[min(facts)]
+        recorded = settings.recorded(os.environ) if 0 in facts else self.roll.hellos[min(facts)].settings
+        inventory = Inventory(
+            backend, first["chip"], min(found["memory"] for found in facts.values()), first["cache_bytes"],
+            self.roll.host(0), self._seat(options, facts, on_cpu), self._launched(),
+            max(found.get("device_count", 0) for found in facts.values()), first.get("total_memory", 0),
+            frozenset(first.get("vendor_calls", ())), first["versions"], recorded, first.get("hccs"),
+        )  # fmt: skip
+        return inventory, why
+
+    def _launched(self) -> bool:
+        """Whether the launcher has fixed the ranks. A host that is alone, and has no slots, chooses them itself."""
+        launcher = self.launcher
+        return bool(launcher and (not launcher.per_host or launcher.world > 1 or launcher.slots))
+
+    def _choose_and_probe(self, options: Options, needs_npu: str | None) -> tuple[str, dict[int, Facts], str]:
+        """The lead chooses the backend, and then every supervisor probes its own host."""
+        devices, own = first_devices(self.roll, options), {}
+        if equipped := [index for index, hello in self.roll.hellos.items() if index and hello.has_npus]:
+            needs_npu = needs_npu or f"{self.roll.host(equipped[0])} has NPUs"
+
+        def probe(backend: str, device: int) -> Facts:
+            early = {index: {"backend": backend, "wanted": self._expected_workers(index, options)} for index in devices}
+            self.pool.task("stand_by", early, timeout=0)
+            own[backend] = self.pool.local.probe(backend, device, self._probe_seconds(PROBE_SECONDS))
+            return own[backend]
+
+        def without_the_lead(backend: str, cause: str) -> tuple[str, dict[int, Facts], str] | None:
+            """The lead's own devices may be the broken ones."""
+            others = self._probe_followers(backend, devices, options) if self.attendance.keep_going else {}
+            if all("problem" in found for found in others.values()):
+                return None
+            return backend, {0: {"problem": own.get(backend, {}).get("problem", cause)}} | others, "as the other hosts"
+
+        try:
+            backend, facts, why = choose(options.backend, needs_npu, devices[0], self._launched(), probe)
+        except UserError as error:
+            if found := without_the_lead(_NPU_BACKEND if options.backend == "auto" else options.backend, str(error)):
+                return found
+            self.attendance.note(LeftOut(self.attendance.names[0], "unusable", str(error)))
+            raise
+        if backend != _NPU_BACKEND and _NPU_BACKEND in own and (found := without_the_lead(_NPU_BACKEND, why)):
+            return found
+        return backend, {0: facts} | self._probe_followers(backend, devices, options), why
+
+    def _probe_seconds(self, usual: float) -> float:
+        return min(usual, self.pool.deadline.remaining() * _PROBE_SHARE)
+
+    def _probe_followers(self, backend: str, devices: Mapping[int, int], options: Options) -> dict[int, Facts]:
+        # The CPU needs no probe, so a supervisor that is slow to answer has stopped.
+        seconds = self._probe_seconds(options.timeout if BACKENDS[backend].on_cpu else PROBE_SECONDS)
+        orders = {i: {"backend": backend, "device": device, "seconds": seconds} for i, device in devices.items() if i}
+        self.pool.deadline.doing = "the probe"
+        facts = self.pool.task("survey", orders, seconds * 1.1)
+        return {index: facts[index] for index in orders if index in facts}
+
+    def _usable(self, backend: str, facts: dict[int, Facts], options: Options) -> dict[int, Facts]:
+        """The facts of the hosts that take part. Unless hosts may be left out, the first broken one raises."""
+        attendance = self.attendance
+        errors: list[Stop] = []
+        for index, name in attendance.names.items():
+            if index not in facts:
+                how = "is gone (killed, or cut off)" if self.pool.is_gone(index) else "stopped responding"
+                attendance.note(LeftOut(name, "gone", f"it {how} during the probe"))
+                errors.append(Fault(f"{self.roll.who(index)} {how} during the probe"))
+            elif problem := facts[index].get("problem"):
+                attendance.note(LeftOut(name, "unusable", f"it cannot use {backend}: {problem}"))
+                errors.append(UserError(f"{self.roll.who(index)} cannot use {backend}: {problem}"))
+            elif self._launched() and (lack := lacks_devices(self.roll, options, index, facts[index])):
+                attendance.note(LeftOut(name, "unusable", lack))  # seating says so, unless it is left out
+        attendance.note_odd(facts, BACKENDS[backend].on_cpu, counts=attendance.keep_going)
+        if errors and not attendance.keep_going:
+            raise errors[0]
+        attendance.require_some()
+        usable = {index: facts[index] for index in attendance.taking_part()}
+        self.pool.task("dismiss", {index: {} for index in attendance.names if index not in usable}, timeout=0)
+        return usable
+
+    def _expected_workers(self, index: int, options: Options) -> int:
+        """A guess, made before the devices can be counted. 0 stands for all devices."""
+        if self.launcher and not self.launcher.per_host:
+            return 1
+        hello = self.roll.hellos[index]
+        largest = 0 if self._launched() else max((n for axes in options.sweeps for n in axes.devices), default=0)
+        return hello.slots or options.npus or len(options.device_ids) or largest or hello.devices or 0
+
+    def _seat(self, options: Options, facts: dict[int, Facts], on_cpu: bool) -> tuple[RankLocation, ...] | None:
+        if on_cpu and not self._launched():
+            return None
+        seat = seat_one_each if self.launcher and not self.launcher.per_host else seat_by_host
+        seating = seat(self.roll, options, facts, on_cpu)
+        self.pool.owners = owners = seating.owners
+        self.pool.locations = seating.locations
+        if self._launched() and (warning := idle_devices(self.roll, options, seating, facts)):
+            self.attendance.warn(warning)
+        ids = {rank: tuple(facts[owner].get("pod_and_server") or ()) or None for rank, owner in owners.items()}
+        logical = {r: self.roll.hellos[owner].settings.get("HCCL_LOGIC_SUPERPOD_ID", "") for r, owner in owners.items()}
+        return with_servers(seating.locations, ids, logical)

@@ -1,0 +1,136 @@
+"""Joins this process to its job, however it was started."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from hccl_bench.base.errors import ExitCode, Stop, UserError
+from hccl_bench.hardware import host, settings
+from hccl_bench.ranks.deadline import Deadline
+from hccl_bench.ranks.launchers.address import find_lead
+from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.launchers.interfaces import LOOPBACK, address_towards, as_address, is_loopback, near_end
+from hccl_bench.ranks.rank_pool import RankPool
+from hccl_bench.ranks.rendezvous.attendance import Attendance
+from hccl_bench.ranks.rendezvous.follower import Follower
+from hccl_bench.ranks.rendezvous.handshake import Hello, abridged
+from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
+from hccl_bench.ranks.rendezvous.locations import (
+    host_names,
+)
+from hccl_bench.ranks.rendezvous.roll_call import Roll, RollCall
+from hccl_bench.ranks.rendezvous.trust import Trust
+from hccl_bench.ranks.signals import ignore_signals
+from hccl_bench.ranks.supervisor.standby import Standby
+from hccl_bench.ranks.supervisor_links import allow_many_sockets
+from hccl_bench.ranks.watch import ParentWatch
+
+_BRIEF_SECONDS = 5.0
+_ROLL_CALL_SHARE = 1 / 3  # of the time that is left of a deadline, so that an absent host leaves time for the others
+
+
+class FollowerFinished(Exception):
+    """Raised on every rank but 0, once it has served the lead to the end of the job."""
+
+    def __init__(self, exit_code: int) -> None:
+        super().__init__(f"rank 0 ended the job with exit code {exit_code}")
+        self.exit_code = exit_code
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What this process was asked to do."""
+
+    plan: dict[str, dict[str, Any]]  # its flags and options, for comparing with the other processes'
+    timeout: float
+    trust: Trust
+    deadline: Deadline
+    problem: UserError | None = None  # what is wrong with it
+    keep_going: bool = False  # leave out the hosts that cannot take part
+
+
+@contextlib.contextmanager
+def join(
+    launcher: Launcher | None, intent: Intent, report: Callable[[Stop, Attendance], None], warn: Callable[[str], None]
+) -> Iterator[JoinedRanks]:
+    """Only the lead enters the block. The other processes serve it, and then raise `FollowerFinished`.
+
+    `report` gets any error before the followers may exit, since a launcher then kills the lead.
+    """
+    allow_many_sockets()
+    roll, parent = Roll(launcher, {0: _own_hello(launcher, intent)}), ParentWatch(launcher, intent.deadline)
+    attendance = Attendance(roll, warn, intent.keep_going, host_names(roll, on_cpu=False))
+    joined = None
+    code: int = ExitCode.FAULT
+    try:
+        if launcher and launcher.world > 1:
+            address, listener = find_lead(launcher, intent.timeout)
+            if listener is None:
+                follower = Follower(launcher, address, roll.hellos[0], intent.timeout, intent.trust, parent)
+                raise FollowerFinished(follower.serve())
+            _call_roll(listener, attendance, intent, parent)
+        if intent.problem:
+            raise intent.problem
+        joined = JoinedRanks(attendance, _pool(roll, _lead_address(roll), parent))
+        joined.pool.outlives_signals = intent.keep_going
+        yield joined
+        code = joined.exit_code
+    except Stop as error:
+        ignore_signals()
+        code = error.exit_code
+        report(error, attendance)
+        raise
+    finally:
+        ignore_signals()
+        (joined.pool if joined else _pool(roll, LOOPBACK, parent)).finish(code)
+
+
+def _call_roll(listener: socket.socket, attendance: Attendance, intent: Intent, parent: ParentWatch) -> None:
+    """A lead whose intent has a problem waits only briefly for the others, so that all exit alike."""
+    roll, remaining = attendance.roll, intent.deadline.remaining()
+    seconds = max(min(intent.timeout, remaining * _ROLL_CALL_SHARE if intent.keep_going else remaining - 1), 0)
+    if intent.problem:
+        seconds = min(seconds, _BRIEF_SECONDS)
+    try:
+        RollCall(roll, intent.timeout, parent, attendance.warn, intent.keep_going).hold(listener, seconds)
+    finally:
+        attendance.names = host_names(roll, on_cpu=False)
+    if not intent.problem:
+        attendance.note_absent(seconds)
+        if not intent.keep_going:
+            roll.require_all(seconds)
+
+
+def _own_hello(launcher: Launcher | None, intent: Intent) -> Hello:
+    place = {name: getattr(launcher, name) for name in ("local_rank", "slots", "devices")} if launcher else {}
+    return Hello.model_validate(
+        host.identity()
+        | place
+        | {
+            "has_npus": bool(host.npu_nodes()),
+            "versions": host.versions(),
+            "settings": abridged(settings.recorded(os.environ)),
+            "plan": {part: abridged(values) for part, values in intent.plan.items()},
+        }
+    )
+
+
+def _pool(roll: Roll, address: str, parent: ParentWatch) -> RankPool:
+    standby = Standby(roll.launcher.not_for_workers if roll.launcher else ())
+    return RankPool(roll.channels, {index: roll.who(index) for index in roll.hellos}, address, parent, standby)
+
+
+def _lead_address(roll: Roll) -> str:
+    """The lead's own address as other hosts reach it, or loopback if there are none."""
+    own = roll.hellos[0]
+    for index, channel in roll.channels.items():
+        if ((hello := roll.hellos[index]).machine, hello.network) != (own.machine, own.network):
+            address = near_end(channel.socket)
+            if is_loopback(address) and (peer := as_address(hello.address)):  # a proxy on this host has forwarded it
+                address = address_towards(peer)
+            if not is_loopback(address):
+                return address
+    return LOOPBACK

@@ -1,0 +1,170 @@
+"""Decides which ranks each supervisor gets, and on which devices."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from hccl_bench.base.errors import UserError
+from hccl_bench.base.units import plural
+from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.hardware.survey import Facts
+from hccl_bench.plan.options import MAX_RANKS, Options
+from hccl_bench.plan.planner import MAX_LOCAL_CPU_RANKS
+from hccl_bench.ranks.rendezvous.roll_call import Roll
+from hccl_bench.ranks.watch import list_hosts
+
+
+@dataclass(frozen=True)
+class Seating:
+    locations: tuple[RankLocation, ...]
+    owners: dict[int, int]  # the supervisor of each rank
+
+
+def host_names(roll: Roll, on_cpu: bool) -> dict[int, str]:
+    """Each supervisor's host. Different hosts of one name get '#2' and so on. Network namespaces are hosts to gloo."""
+    names: dict[tuple[str, ...], str] = {}
+    used: Counter[str] = Counter()
+    found = {}
+    for index, hello in sorted(roll.hellos.items()):
+        name = roll.host(index)
+        if (identity := (name, hello.machine, hello.network if on_cpu else "")) not in names:
+            used[name] += 1
+            names[identity] = name + (f"#{used[name]}" if used[name] > 1 else "")
+        found[index] = names[identity]
+    return found
+
+
+def first_devices(roll: Roll, options: Options) -> dict[int, int]:
+    """The device of each supervisor's first rank."""
+    seen: Counter[str] = Counter()
+    wanted = {}
+    for index, name in host_names(roll, on_cpu=False).items():
+        given = 0 if roll.per_host else roll.hellos[index].local_rank
+        local = seen[name] if given is None else given
+        seen[name] += 1
+        wanted[index] = first_device(options, local)
+    return wanted
+
+
+def first_device(options: Options, local_rank: int) -> int:
+    return options.device_ids[local_rank % len(options.device_ids)] if options.device_ids else local_rank
+
+
+def seat_one_each(roll: Roll, options: Options, facts: Mapping[int, Facts], on_cpu: bool) -> Seating:
+    """The launcher has started one supervisor for each rank. Those without facts get none."""
+    hosts = {index: name for index, name in host_names(roll, on_cpu).items() if index in facts}
+    wanted, owners = first_devices(roll, options), dict(enumerate(hosts))
+    busiest, most = Counter(hosts.values()).most_common(1)[0]
+    if options.npus and most > options.npus and not on_cpu:
+        raise UserError(f"-p is {options.npus}, but the launcher put {most} ranks on {busiest}")
+    locations = []
+    for rank, index in owners.items():
+        location = RankLocation(rank, name := hosts[index], roll.hellos[index].machine)
+        if not on_cpu:
+            found = facts[index]
+            sees_only_its_own = found["device_count"] == 1 and (found["visible"] or found.get("uuid"))
+            device = 0 if sees_only_its_own else wanted[index]
+            location = replace(location, device=device, physical=_physical(found, device, f"rank {rank} on {name}"))
+        locations.append(location)
+    if not on_cpu:
+        locations = _told_apart(locations, {rank: facts[index].get("uuid", "") for rank, index in owners.items()})
+    return _unshared(Seating(tuple(locations), owners))
+
+
+def _told_apart(locations: list[RankLocation], uuids: Mapping[int, str]) -> list[RankLocation]:
+    """Slurm's cgroups show each rank its own GPU as number 0. Such GPUs are numbered in the order of their ranks."""
+    numbers: dict[str, dict[str, int]] = {}
+    physicals: dict[str, set[int | None]] = {}
+    for location in locations:
+        known = numbers.setdefault(location.host, {})
+        known.setdefault(uuids[location.rank], len(known))
+        physicals.setdefault(location.host, set()).add(location.physical)
+    unclear = {name for name, known in numbers.items() if "" not in known and len(physicals[name]) < len(known)}
+    return [
+        replace(each, physical=numbers[each.host][uuids[each.rank]]) if each.host in unclear else each
+        for each in locations
+    ]
+
+
+def seat_by_host(roll: Roll, options: Options, facts: Mapping[int, Facts], on_cpu: bool) -> Seating:
+    """Each supervisor starts all the ranks of its host. The ranks are numbered host by host."""
+    locations: list[RankLocation] = []
+    owners = {}
+    for index, name in host_names(roll, on_cpu).items():
+        if index not in facts:
+            continue
+        hello, found = roll.hellos[index], facts[index]
+        ranks = hello.slots or options.npus or len(options.device_ids) or hello.devices or found.get("device_count", 1)
+        _check_count(name, ranks, hello.slots, options, found)
+        if len(locations) + ranks > MAX_RANKS:
+            raise UserError(f"the job has more than the limit of {MAX_RANKS:,} ranks")
+        for device in (options.device_ids or range(ranks))[:ranks]:
+            rank = len(locations)
+            location = RankLocation(rank, name, hello.machine if roll.launcher else "")
+            if not on_cpu:
+                who = f"rank {rank} on {name}" if roll.launcher else f"rank {rank}"
+                location = replace(location, device=device, physical=_physical(found, device, who))
+            locations.append(location)
+            owners[rank] = index
+    return _unshared(Seating(tuple(locations), owners))
+
+
+def _check_count(name: str, ranks: int, slots: int | None, options: Options, facts: Facts) -> None:
+    source = f"the hostfile gives {name} {plural(ranks, 'slot')}" if slots else f"-p is {ranks}"
+    if "device_count" not in facts:
+        if ranks > MAX_LOCAL_CPU_RANKS:
+            raise UserError(f"{source}, but a host starts at most {MAX_LOCAL_CPU_RANKS} ranks")
+    elif slots and slots > facts["device_count"]:
+        raise UserError(
+            f"{source}, but it has {plural(facts['device_count'], 'device')}; correct its line, or find the others"
+        )
+    elif slots and options.npus and slots > options.npus:
+        raise UserError(f"{source}, but -p is {options.npus}; leave out one of them")
+    if options.device_ids and ranks > len(options.device_ids):
+        raise UserError(f"{source}, but only {len(options.device_ids)} device ids are given")
+
+
+def lacks_devices(roll: Roll, options: Options, index: int, facts: Facts) -> str:
+    """Says so if a supervisor sees fewer devices than its ranks need."""
+    hello, present = roll.hellos[index], facts.get("device_count")
+    if roll.per_host:
+        ranks = hello.slots or options.npus or len(options.device_ids) or hello.devices or 0
+        needed = max(options.device_ids[:ranks], default=ranks - 1) + 1
+    else:
+        needed = 1 if present == 1 else first_device(options, hello.local_rank or 0) + 1
+    return f"it has {plural(present, 'device')}, and needs {needed}" if present and present < needed else ""
+
+
+def _physical(facts: Facts, device: int, who: str) -> int:
+    if device >= facts["device_count"]:
+        raise UserError(f"{who} needs device {device}, but the host has {facts['device_count']}; ask for fewer devices")
+    visible = facts["visible"] or []
+    return int(visible[device]) if device < len(visible) else device
+
+
+def _unshared(seating: Seating) -> Seating:
+    taken: dict[tuple[str, int], int] = {}
+    for each in seating.locations:
+        if (
+            each.physical is not None
+            and (other := taken.setdefault((each.host, each.physical), each.rank)) != each.rank
+        ):
+            raise UserError(
+                f"ranks {other} and {each.rank} would share device {each.physical} on {each.host}; start one per device"
+            )
+    return seating
+
+
+def idle_devices(roll: Roll, options: Options, seating: Seating, facts: Mapping[int, Facts]) -> str:
+    """A warning about the devices that no rank uses, or ''."""
+    used = Counter(location.host for location in seating.locations)
+    present = {each.host: facts[seating.owners[each.rank]].get("device_count", 0) for each in seating.locations}
+    if not (idle := [name for name in used if used[name] < present[name]]):
+        return ""
+    first, unused = idle[0], sum(present[name] - used[name] for name in idle)
+    text = f"this run leaves {plural(unused, 'device')} idle on {list_hosts(idle)}: {first} has {present[first]}, and "
+    if any(hello.slots for hello in roll.hellos.values()):
+        return f"{text}the hostfile gives it {plural(used[first], 'slot')}"
+    text += f"runs {plural(used[first], 'rank')}"
+    unasked = not (roll.per_host or options.npus or options.device_ids) and max(used.values()) == 1
+    return f"{text}; with one process on each host, add --per-host to use them all" if unasked else text

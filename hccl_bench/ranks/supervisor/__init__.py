@@ -1,0 +1,1 @@
+"""A supervisor starts and watches the workers of one host."""

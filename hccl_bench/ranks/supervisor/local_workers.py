@@ -1,0 +1,91 @@
+"""The worker processes that one supervisor starts, watches and kills."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Collection, Mapping
+
+import psutil
+
+from hccl_bench.hardware.ports import port_settings
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.ranks.launchers.interfaces import is_loopback, own_addresses
+from hccl_bench.ranks.supervisor.children import KILL_SECONDS, wait_for
+from hccl_bench.ranks.supervisor.standby import Standby, Worker, spawn
+
+QUIT_SECONDS = 5.0
+
+
+def network_settings(backend: str, address: str, given: Mapping[str, str]) -> dict[str, str]:
+    """Points the backends at the interface that is known to reach the other ranks, unless the user has."""
+    interface = own_addresses().get(address)
+    names = ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"] if is_loopback(address) else ["GLOO_SOCKET_IFNAME"]
+    settings = {name: interface for name in names if interface and not given.get(name)}
+    chosen = given.get("HCCL_IF_IP") or given.get("HCCL_SOCKET_IFNAME")
+    if BACKENDS[backend].ascend and not is_loopback(address) and not chosen:
+        settings["HCCL_IF_IP"] = address  # or HCCL takes the interface whose name sorts first
+    return settings | (port_settings(given) if BACKENDS[backend].ascend else {})
+
+
+class LocalWorkers:
+    """The workers by rank. CPU ranks that were started together are forks of one process."""
+
+    def __init__(self, standby: Standby) -> None:
+        self.by_rank: dict[int, Worker] = {}
+        self.pids: dict[int, int] = {}  # of each rank's latest worker, once it has said so
+        self._standby = standby
+
+    def start(self, backend: str, env: Mapping[str, str], devices: Mapping[int, int]) -> None:
+        """`devices` has the device of each rank to start."""
+        settings = self._standby.settings | dict(env)
+        for rank in devices:
+            self.pids.pop(rank, None)
+        if BACKENDS[backend].on_cpu:
+            # Forking after the import is safe only where no device runtime has been loaded.
+            self.by_rank.update(zip(devices, spawn(backend, len(devices), settings), strict=True))
+        else:
+            for rank, device in devices.items():
+                ready = None if env else self._standby.take(backend, device)
+                self.by_rank[rank] = ready or spawn(backend, 1, settings)[0]
+
+    def startup_position(self, rank: int) -> list[float] | None:
+        """A worker that is still importing torch cannot speak, but its use of the CPU and disk shows progress."""
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self.by_rank[rank].process.pid)
+            return [0, 0, sum(process.cpu_times()[:2]) + sum(process.num_ctx_switches())]
+        return None
+
+    def printed(self) -> dict[int, list[str]]:
+        """The lines that are new, by rank."""
+        return {rank: worker.output.new_lines() for rank, worker in self.by_rank.items() if worker.output}
+
+    def exit_code(self, rank: int) -> int:
+        try:
+            return self.by_rank[rank].process.wait(1)
+        except subprocess.TimeoutExpired:
+            return 1
+
+    def stop(self, ranks: Collection[int], gently: bool) -> dict[int, list[str]]:
+        """Returns the last lines that these ranks printed. The caller closes their channels."""
+        workers = {rank: self.by_rank.pop(rank) for rank in ranks}
+        needed = {worker.process for worker in self.by_rank.values()}
+        processes = {worker.process for worker in workers.values()} - needed
+        if gently:
+            for worker in workers.values():
+                worker.channel.send({"do": "quit", "with": {}})
+            wait_for(processes, QUIT_SECONDS)
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # the group includes forked ranks and the profiler's helpers
+        for rank, worker in workers.items():
+            if worker.process in needed and rank in self.pids and not worker.channel.closed:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(self.pids[rank], signal.SIGKILL)
+        wait_for(processes, KILL_SECONDS)
+        lines = {}
+        for rank, worker in workers.items():
+            if worker.output:
+                with worker.output.file:
+                    lines[rank] = worker.output.new_lines(finished=True)
+        return lines

@@ -1,0 +1,121 @@
+"""What hccl and nccl share: streams, events and graphs."""
+
+from collections.abc import Sequence
+from functools import cache
+from time import perf_counter
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.operations.calls import Call
+from hccl_bench.ranks.worker.backends.base import LAUNCH_CALLS, Aside, Backend, Graph, Timed
+
+
+class Accelerator(Backend):
+    """What NPUs and GPUs have in common. `module` is torch_npu.npu or torch.cuda."""
+
+    def __init__(self, name: str, index: int, module: Any) -> None:
+        self.name, self.module = name, module
+        self.module.set_device(index)  # before any group: communicators bind to the current device
+        self.device = torch.device(BACKENDS[name].device_type, index)
+        self._token = torch.zeros(1, dtype=torch.float32, device=self.device)
+
+    def groups_opened(self) -> None:
+        # Streams are dealt in turn from a small pool, so one taken now is none of the open communicators'.
+        self._idle_stream, self._side_stream = self.module.Stream(), self.module.Stream()
+
+    def barrier(self, group: Any, direct: bool = False) -> None:
+        # dist.barrier is this same allreduce, but has to guess the device, and holds up the host.
+        dist.all_reduce(self._token, group=group)
+
+    def synchronize(self) -> None:
+        self.module.synchronize()
+
+    def release_memory(self) -> None:
+        self.module.empty_cache()
+
+    def time(self, calls: Sequence[Call]) -> Timed:
+        """Each call waits on its work, which is what lets the end mark see the collective."""
+        start, began = self.mark(), perf_counter()
+        for call in calls[:LAUNCH_CALLS]:
+            call()
+        launching = perf_counter() - began
+        launched = self.mark_host() if self.has_task_queue else None
+        for call in calls[LAUNCH_CALLS:]:
+            call()
+        end = self.mark()
+        self.synchronize()
+        if launched is not None:
+            launching = max(self.between(start, launched), 0)
+        return Timed(self.between(start, end), launching / min(len(calls), LAUNCH_CALLS))
+
+    def mark(self) -> Any:
+        event = self.module.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def aside(self, call: Call, marked: bool = False) -> Aside:
+        self._side_stream.wait_stream(self.module.current_stream())
+        with self.module.stream(self._side_stream):
+            call()
+            end = self.mark() if marked else None
+
+        def wait() -> Any:
+            self.module.current_stream().wait_stream(self._side_stream)
+            return end
+
+        return Aside(wait)
+
+    def mark_host(self) -> Any:
+        # A Python call returns before torch-npu's own thread has passed it on. This event takes the same path
+        # behind it, and nothing else delays it, since its stream is idle.
+        event = self.module.Event(enable_timing=True)
+        event.record(self._idle_stream)
+        return event
+
+    def reached(self, mark: Any) -> bool:
+        return bool(mark.query())
+
+    def between(self, first: Any, second: Any) -> float:
+        return float(first.elapsed_time(second)) / 1e3
+
+    def capture(self, calls: Sequence[Call]) -> Graph:
+        graph = self._new_graph()
+        # Thread-local, because the backend's watchdog thread goes on querying its events.
+        with self.module.graph(graph, stream=self._idle_stream, capture_error_mode="thread_local"):
+            for call in calls:
+                call()
+        return graph
+
+    def _new_graph(self) -> Graph:
+        raise NotImplementedError
+
+    def offered_calls(self) -> list[str]:
+        """The names of the vendor's optional functions that are present."""
+        return []
+
+    def facts(self) -> dict[str, Any]:
+        index = self.device.index
+        free, total = self.module.mem_get_info(index)
+        properties = self.module.get_device_properties(index)
+        return {
+            "device": index,
+            "chip": self.module.get_device_name(index),
+            "memory": free,
+            "total_memory": total,
+            "cache_bytes": getattr(properties, "L2_cache_size", 0),
+        }
+
+
+@cache
+def open_accelerator(name: str, index: int) -> Accelerator:
+    """Opens a device once, so that the worker that probed it goes on to use it."""
+    if BACKENDS[name].ascend:
+        from hccl_bench.ranks.worker.backends.npu import Hccl
+
+        return Hccl(index)
+    from hccl_bench.ranks.worker.backends.gpu import Nccl
+
+    return Nccl(index)

@@ -1,0 +1,41 @@
+"""Times a matmul or a copy on one device alone. A throttled chip slows every collective that it takes part in."""
+
+from functools import partial
+
+import torch
+
+from hccl_bench.operations.calls import Call
+from hccl_bench.ranks.worker.member import Member
+from hccl_bench.ranks.worker.timers import time_behind_gate
+
+_MATMUL_SIDE = {False: 4096, True: 256}  # on accelerators, and on the CPU
+_CALLS = 4
+_GATES = (0.005, 0.02, 0.08, 0.25)  # seconds, until one is long enough for the host
+
+
+def device_seconds(member: Member, work: str, copy_bytes: int, rounds: int, gated: bool) -> list[float]:
+    """Returns the seconds of one call of `work`, which is matmul or copy, in each round."""
+    backend = member.backend
+    if work == "matmul":
+        on_cpu = backend.device.type == "cpu"
+        shape, dtype = (_MATMUL_SIDE[on_cpu],) * 2, torch.float32 if on_cpu else torch.float16
+        operand, product = (torch.zeros(shape, dtype=dtype, device=backend.device) for _ in range(2))
+        call = partial(torch.mm, operand, operand, out=product)
+    else:
+        source, target = (torch.zeros(copy_bytes, dtype=torch.uint8, device=backend.device) for _ in range(2))
+        call = partial(target.copy_, source)
+    call()
+    backend.synchronize()
+    backend.groups_opened()  # there are none, but the marks need the stream that this takes
+    return [_gated_round(member, call) if gated else backend.time([call]).seconds for _ in range(rounds)]
+
+
+def _gated_round(member: Member, call: Call) -> float:
+    def issue() -> None:
+        for _ in range(_CALLS):
+            call()
+
+    for seconds in _GATES:
+        if (report := time_behind_gate(member, seconds, call, issue, _CALLS)).in_time:
+            break
+    return report.samples[0]

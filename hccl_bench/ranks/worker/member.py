@@ -1,0 +1,76 @@
+"""A rank as a member of its open group: its buffers, its barriers, and how far it has come."""
+
+import gc
+from functools import cached_property
+from typing import Any
+
+from hccl_bench.operations.workload import Workload
+from hccl_bench.ranks.worker.backends.base import Backend
+from hccl_bench.ranks.worker.buffers import Arena, Bound, Membership
+from hccl_bench.ranks.worker.gate import Gate
+
+
+class Member:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.phase = 0  # counts the points that every member passes in the same order
+        self._work = 0
+        self._arena = Arena(backend)
+        self._membership: Membership | None = None
+        self._everyone: Any = None  # all groups that run together
+        self._direct = False  # the latest case makes direct calls, and so do its barriers
+
+    @property
+    def membership(self) -> Membership:
+        assert self._membership
+        return self._membership
+
+    @cached_property
+    def gate(self) -> Gate:
+        return Gate(self.backend)
+
+    def join(self, membership: Membership, everyone: Any) -> None:
+        self._membership, self._everyone, self._direct = membership, everyone, False
+        self.meet(alone=True)  # communicators are built at their first collective
+        self.meet(alone=False)
+        self.backend.groups_opened()
+
+    def leave(self) -> None:
+        groups = self._groups()
+        self._membership = self._everyone = None
+        self.backend.synchronize()
+        self._arena.release()
+        while groups:
+            self.backend.close_group(groups.pop())
+        gc.collect()  # before 26.0, torch-npu frees a communicator only with its last reference
+
+    def bind(self, workload: Workload, part: str = "") -> Bound:
+        self._direct = workload.case.is_direct
+        return self._arena.bind(workload, self.membership, part)
+
+    def rotation(self, workload: Workload, count: int, part: str = "") -> list[Bound]:
+        self._direct = workload.case.is_direct
+        return self._arena.rotation(workload, self.membership, count, part)
+
+    def meet(self, alone: bool) -> None:
+        """A barrier. It returns once this rank's device has also finished everything before it."""
+        self.align(alone)
+        self.backend.synchronize()
+
+    def align(self, alone: bool) -> None:
+        """A barrier for the devices, which does not hold up an accelerator's host."""
+        self.phase += 1
+        group = self.membership.group if alone or self._everyone is None else self._everyone
+        self.backend.barrier(group, self._direct)
+
+    def pulse(self) -> None:
+        """Shows the supervisor that a long step is moving."""
+        self._work += 1
+
+    def position(self) -> list[int]:
+        """How far this rank has come: comparable within a group, but for the last number."""
+        return [self.phase, sum(map(self.backend.calls_issued, self._groups())), self._work]
+
+    def _groups(self) -> list[Any]:
+        own = (self._membership.private_group, self._membership.group) if self._membership else ()
+        return [group for group in (self._everyone, *own) if group is not None]

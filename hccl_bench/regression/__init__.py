@@ -1,0 +1,1 @@
+"""Finding changes between runs: `compare` and `history`."""

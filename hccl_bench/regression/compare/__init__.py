@@ -1,0 +1,1 @@
+"""`compare` says whether one set of runs is slower than another."""

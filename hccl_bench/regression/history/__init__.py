@@ -1,0 +1,1 @@
+"""`history` follows each curve through a series of runs."""

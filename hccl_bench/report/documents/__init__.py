@@ -1,1 +1,0 @@
-"""A report as blocks, and the formats that lay the blocks out."""

@@ -1,0 +1,173 @@
+"""Turns a soak's rounds into rows, events and messages, and limits how many of them a minute can bring."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from hccl_bench.base.units import format_ranks, name_ranks, plural
+from hccl_bench.cases.case import Case
+from hccl_bench.cases.result import Result, significant
+from hccl_bench.job.observer import Observer
+from hccl_bench.measure.remarks import with_remarks
+from hccl_bench.measure.trial import CaseSet
+from hccl_bench.soak.page import clock_time, event_line, format_duration
+from hccl_bench.soak.sampler import Reports
+from hccl_bench.soak.tally import CaseTally
+from hccl_bench.store.run_writer import RunWriter
+from hccl_bench.store.soak_log import Event, Period, curve_key, soak_record
+from hccl_bench.timing.soak import StallFinder
+
+EVENTS_A_MINUTE = 10  # of wrong results, and of stalls; the rest are only counted
+_HOSTS_NAMED = 4
+_MOST_PERIODS = 1000  # of the longest length, however long the soak
+
+
+def _after(elapsed: float, share: float, least: float, most: float) -> float:
+    """Returns when a periodic task is next due. The wait is a `share` of the time so far, within the two limits."""
+    return elapsed + min(max(elapsed * share, least), most)
+
+
+class SoakDiary:
+    def __init__(
+        self, writer: RunWriter, seconds: float, observer: Observer, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._writer, self._seconds, self._observer, self._clock = writer, seconds, observer, clock
+        self._tallies = {case.key: CaseTally(case) for case in writer.plan.cases}
+        self._finders = {key: StallFinder() for key in self._tallies}
+        self._last_fault = ""  # since the last round
+        self._minute = 0
+        self._listed: Counter[str] = Counter()  # this minute's events, by kind
+        self.begin()
+
+    def begin(self) -> None:
+        self._began = self._clock()
+        self._period_due, self._rows_due, self._progress_due = 1.0, 5.0, 5.0
+
+    def checked(self, case_set: CaseSet, reports: Reports, warmup: bool) -> None:
+        self._last_fault = ""
+        for case in case_set:
+            self._tallies[case.key].count(calls=len(reports[case.ranks[0]].times))
+            self._note_wrong(case, reports)
+            if not warmup:
+                self._tallies[case.key].add_times(reports)
+        if not warmup:
+            self._note_stalls(case_set, reports)
+        self._write_what_is_due()
+
+    def retimed(self, old: CaseSet, new: CaseSet) -> None:
+        for before, case in zip(old, new, strict=True):
+            self._tallies[case.key] = self._tallies.pop(before.key)
+            self._tallies[case.key].retime(case)
+            self._finders[case.key] = StallFinder()
+
+    def ended(self, rows: Sequence[Result]) -> None:
+        """Records the cases that the loop has ended after a fault."""
+        if rows[0].status != "failed":
+            self._writer.record(rows)
+            for row in rows:
+                del self._tallies[row.key]
+            return
+        event = Event(at=_now(), kind="fault", **_about(rows[0]), detail=rows[0].reason)
+        if event.detail != self._last_fault:  # one fault may end many cases
+            self._writer.append(soak_record(event))
+        self._last_fault = event.detail
+        for row in rows:
+            tally = self._tallies[row.key]
+            tally.first_fault = tally.first_fault or f"at {clock_time(event.at)}, {row.reason}"
+        self._write_rows([self._tallies[row.key] for row in rows])
+
+    def close(self) -> None:
+        self._write_period()
+        self._write_rows(list(self._tallies.values()))
+
+    def _elapsed(self) -> float:
+        return self._clock() - self._began
+
+    def _note_wrong(self, case: Case, reports: Reports) -> None:
+        tally = self._tallies[case.key]
+        by_call: dict[int, dict[int, str]] = {}
+        for rank in case.ranks:
+            for call, mismatch in reports[rank].wrong:
+                by_call.setdefault(call, {})[rank] = mismatch
+        tally.count(wrong=len(by_call))
+        for call, mismatches in sorted(by_call.items()):
+            at, detail = _time_of(call, reports), mismatches[min(mismatches)]
+            first = not tally.first_wrong
+            if first:
+                tally.first_wrong = f"at {clock_time(at)}, {name_ranks(mismatches)}: {detail}"
+                self._write_rows([tally])
+            if self._has_room("wrong") or first:
+                self._list(Event(at=at, kind="wrong", **_about(case), detail=detail, **self._who(list(mismatches))))
+
+    def _note_stalls(self, case_set: CaseSet, reports: Reports) -> None:
+        for stall in self._finders[case_set[0].key].find(reports):
+            times = {rank: report.times[stall.call] for rank, report in reports.items()}
+            concerned = stall.late[0] if stall.late else max(times, key=times.__getitem__)
+            case = next(case for case in case_set if concerned in case.ranks)
+            self._tallies[case.key].count(stalls=1)
+            if self._has_room("stall"):
+                event = Event(
+                    at=_time_of(stall.call, reports),
+                    kind="stall",
+                    **_about(case),
+                    stall_us=significant(stall.seconds * 1e6, 4),
+                    usual_us=significant(stall.usual * 1e6, 4),
+                    **self._who(stall.late),
+                )
+                self._list(event)
+
+    def _who(self, ranks: list[int]) -> Mapping[str, Any]:
+        hosts = list(dict.fromkeys(self._writer.plan.location_of[rank].host for rank in ranks))
+        shown = hosts if len(hosts) <= _HOSTS_NAMED else [*hosts[:_HOSTS_NAMED], "..."]
+        return {"ranks": format_ranks(ranks), "hosts": ", ".join(shown)}
+
+    def _has_room(self, kind: str) -> bool:
+        if (minute := int(self._elapsed() // 60)) != self._minute:
+            self._minute, self._listed = minute, Counter()
+        self._listed[kind] += 1
+        return self._listed[kind] <= EVENTS_A_MINUTE
+
+    def _list(self, event: Event) -> None:
+        self._writer.append(soak_record(event))
+        self._observer.say(event_line(event))
+
+    def _write_what_is_due(self) -> None:
+        elapsed = self._elapsed()
+        if elapsed >= self._period_due:
+            self._period_due = _after(elapsed, 1 / 30, 1, max(30, self._seconds / _MOST_PERIODS))
+            self._write_period()
+        if elapsed >= self._rows_due:  # for a soak that is killed, and cannot write its last rows
+            self._rows_due = _after(elapsed, 1, 5, 600)
+            self._write_rows(list(self._tallies.values()))
+        if elapsed >= self._progress_due:
+            self._progress_due = _after(elapsed, 1, 5, 60)
+            totals = [tally.total for tally in self._tallies.values()]
+            self._observer.say(
+                f"{format_duration(elapsed)} of {format_duration(self._seconds)}: "
+                f"{plural(sum(each.calls for each in totals), 'call')} checked, "
+                f"{sum(each.wrong for each in totals):,} wrong, {plural(sum(each.stalls for each in totals), 'stall')}"
+            )
+
+    def _write_period(self) -> None:
+        if cases := [period for tally in self._tallies.values() if (period := tally.end_period())]:
+            self._writer.append(soak_record(Period(at=_now(), seconds=round(self._elapsed(), 3), cases=cases)))
+
+    def _write_rows(self, tallies: Sequence[CaseTally]) -> None:
+        plan, settings = self._writer.plan, self._writer.run_record.settings or {}
+        rows = (tally.result(plan.options.precision) for tally in tallies)
+        self._writer.revise([with_remarks(row, plan.family, settings) for row in rows])
+
+
+def _about(case: Case) -> Mapping[str, Any]:
+    return {"case": case.title(), "key": curve_key(case.curve), "size_bytes": case.size_bytes}
+
+
+def _now() -> datetime:
+    return datetime.now().astimezone()
+
+
+def _time_of(call: int, reports: Reports) -> datetime:
+    """Returns when a call ended. It counts back from the round's end, so the hosts' clocks need not agree."""
+    return _now() - timedelta(seconds=sum(reports[min(reports)].cycles[call + 1 :]))

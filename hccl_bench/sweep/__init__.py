@@ -1,0 +1,1 @@
+"""Sweeps: `run`, `resume`, `hccl-test` and the dry run."""

@@ -1,0 +1,113 @@
+"""The section 'Is this normal?', for the terminal and for pages."""
+
+from collections.abc import Sequence
+
+from hccl_bench.base.units import format_number, format_size
+from hccl_bench.documents.document import Block, Bullets, Heading, Paragraph, Table
+from hccl_bench.documents.language import prose, tr
+from hccl_bench.documents.text import columns, wrap
+from hccl_bench.hardware.expectations import Published, family_of
+from hccl_bench.sweep.tables.hints import Hint
+
+
+def meaning_of_ok() -> str:
+    return tr("'ok' means that no wrong data was found, not that the speed is good.")
+
+
+def hint_lines(named: Sequence[tuple[str, Hint]]) -> list[str]:
+    """For the terminal: a row for each curve, and only the notes on which a user can act."""
+    named = [(name, hint) for name, hint in named if hint.tests_links and (hint.ceiling_gb_s or hint.published)]
+    if not named:
+        return []
+    found = [hint for _, hint in named]
+    table = {
+        "Is this normal? (bus GB/s)": [name for name, _ in named],
+        "peak": [format_number(hint.peak.busbw_gb_s) + ("+" if hint.rising else "") for hint in found],
+        "ceiling": list(map(_ceiling, found)),
+        "published": [f"{_figure(hint):g}" if hint.published else "-" for hint in found],
+    }
+    table = {title: cells for title, cells in table.items() if set(cells) != {"-"}}
+    notes = ["+ is still rising: larger sizes (-e) give a higher peak."] if any(hint.rising for hint in found) else []
+    if "published" in table:
+        notes.append("The published figures are third parties'. A report's page names them.")
+    lines = columns(list(table), zip(*table.values(), strict=True), "<".ljust(len(table), ">"))
+    return lines + wrap(" ".join(notes + _above_ceiling(found)), hang="")
+
+
+def hint_blocks(named: Sequence[tuple[str, Hint]]) -> list[Block]:
+    """For pages. Each hint comes with the name of its curve."""
+    named = [(name, hint) for name, hint in named if hint.tests_links]
+    if not named:
+        return []
+    sources = list(dict.fromkeys(_source(hint.published) for _, hint in named if hint.published))
+    shown = {
+        tr("curve"): [name for name, _ in named],
+        tr("peak"): [format_number(hint.peak.busbw_gb_s) for _, hint in named],
+        tr("ceiling"): [_ceiling(hint) for _, hint in named],
+        tr("published"): [_published(hint, sources) for _, hint in named],
+        tr("still rising"): [
+            "-" if hint.rising is None else tr("yes") if hint.rising else tr("no") for _, hint in named
+        ],
+    }
+    shown = {title: cells for title, cells in shown.items() if set(cells) != {"-"}}
+    table = Table(list(shown), list(zip(*shown.values(), strict=True)), "<".ljust(len(shown), ">"))
+    notes = [*_notes([hint for _, hint in named]), *(f"[{number}] {text}" for number, text in enumerate(sources, 1))]
+    return [
+        Heading(tr("Is this normal?")),
+        Paragraph(
+            tr("The figures are bus bandwidth in GB/s. They are only hints, and do not decide pass or fail."),
+            quiet=True,
+        ),
+        table,
+        Bullets(notes),
+    ]
+
+
+def _ceiling(hint: Hint) -> str:
+    if not hint.ceiling_gb_s or not hint.peak.busbw_gb_s:
+        return "-"
+    return f"{hint.ceiling_gb_s:.3g} ({hint.peak.busbw_gb_s / hint.ceiling_gb_s:.0%})"
+
+
+def _figure(hint: Hint) -> float | None:
+    return hint.published.busbw_gb_s[hint.peak.num_devices] if hint.published else None
+
+
+def _published(hint: Hint, sources: list[str]) -> str:
+    if not hint.published:
+        return "-"
+    return f"{_figure(hint):g} [{sources.index(_source(hint.published)) + 1}]"
+
+
+def _source(published: Published) -> str:
+    conditions = " ".join(filter(None, [format_size(published.size_bytes), published.dtype]))
+    text = tr(
+        "A third party measured this on an {family} at {conditions} ({origin}).",
+        family=published.family,
+        conditions=conditions,
+        origin=published.origin,
+    )
+    return prose([text, tr("Small messages took about {us} us.", us=published.small_us) if published.small_us else ""])
+
+
+def _notes(found: list[Hint]) -> list[str]:
+    families = {family_of(hint.peak.device) for hint in found if hint.ceiling_gb_s}
+    notes = []
+    if families:
+        notes.append(
+            tr("The ceiling comes from msmodeling's nominal link speeds. The percentage is the peak's share of it.")
+        )
+    if "A2" in families:
+        notes.append(tr("On an A2's HCCS mesh, N ranks use only N - 1 links, so a small group has a low ceiling."))
+    if "A3" in families:
+        notes.append(tr("On an A3, traffic between the two dies of a module does not count against HCCS's ceiling."))
+    notes += _above_ceiling(found)
+    if any(hint.rising for hint in found):
+        notes.append(tr("Where bandwidth was still rising at the last size, larger sizes (-e) give a higher peak."))
+    return notes
+
+
+def _above_ceiling(found: list[Hint]) -> list[str]:
+    if any(hint.ceiling_gb_s and (hint.peak.busbw_gb_s or 0) > hint.ceiling_gb_s for hint in found):
+        return [tr("A share above 100% can mean that these hosts are not wired like the named device.")]
+    return []

@@ -1,0 +1,1 @@
+"""`algorithm` proves an algorithm tree, and counts its traffic."""

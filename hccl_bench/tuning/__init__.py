@@ -1,0 +1,1 @@
+"""`tune` finds the settings under which a step's collectives are fastest."""

@@ -1,0 +1,156 @@
+"""The answer of `tune`, as a document and as lines for a shell."""
+
+import shlex
+from collections.abc import Mapping
+
+from hccl_bench.base.units import format_number, format_size
+from hccl_bench.cases.case import CaseKey
+from hccl_bench.documents.document import (
+    Block,
+    Bullets,
+    Check,
+    Code,
+    Details,
+    Document,
+    Heading,
+    Paragraph,
+    Table,
+)
+from hccl_bench.documents.language import comma_list, prose, tr
+from hccl_bench.documents.run_blocks import provenance_facts
+from hccl_bench.documents.titles import curve_title
+from hccl_bench.documents.wording import count_cases
+from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE
+from hccl_bench.plan.env_axis import is_placeholder
+from hccl_bench.tuning.answer import recommended, tuning_data
+from hccl_bench.tuning.candidates import Candidate, TuningPlan
+from hccl_bench.tuning.choice import FEWEST_PAIRS, LEAST_GAIN, MOST_PAIRS, Confirmation, Entry, Tuner
+
+
+def describe(candidate: Candidate) -> str:
+    return " ".join(f"{name}={shlex.quote(candidate[name])}" for name in sorted(candidate)) or tr("the defaults")
+
+
+def shell_lines(settings: Mapping[str, str]) -> str:
+    """Returns lines that any POSIX shell can source. The names are already checked, and the values are quoted."""
+    return "".join(f"export {name}={shlex.quote(v)}\n" if v else f"unset {name}\n" for name, v in settings.items())
+
+
+def _title(key: CaseKey) -> str:
+    return comma_list([curve_title(key.curve), format_size(key.size_bytes)])
+
+
+def plan_document(plan: TuningPlan) -> Document:
+    cost = tr(
+        "Each of these is tried with fresh workers, which measure {cases}. "
+        "To confirm the best one, the workers start {fewest} to {most} more times.",
+        cases=count_cases(len(plan.step.cases)),
+        fewest=2 * FEWEST_PAIRS,
+        most=2 * MOST_PAIRS,
+    )
+    tried = [describe(candidate) for candidate in ({}, *plan.candidates)]
+    return Document(tr("Tuning"), [Bullets(tried), Paragraph(cost)], data={"candidates": plan.candidates})
+
+
+def unfinished_document(tuner: Tuner) -> Document:
+    return Document(tr("Tuning"), _candidates(tuner), tr("The tuning did not finish, so it recommends nothing."), "bad")
+
+
+def tuning_document(plan: TuningPlan, tuner: Tuner, provenance: Mapping[str, str]) -> Document:
+    blocks = _candidates(tuner)
+    weighing = (
+        tr("A gain is the share of a step's communication time that is saved. Each case is weighted by calls_per_step.")
+        if plan.weighted
+        else tr(
+            "A gain is the share of the time that is saved when each case is sent once, so large sizes count most. "
+            "To tune for your model, give calls_per_step in a scenario."
+        )
+    )
+    blocks.append(Paragraph(weighing, quiet=True))
+    if tuner.winner and tuner.winner.confirmation:
+        blocks += _recommendation(recommended(plan, tuner), tuner.winner.confirmation)
+    blocks.append(Details(tr("How it was measured"), [provenance_facts(provenance)]))
+    checks = [
+        Check(describe(entry.candidate), "failed" if entry.ruled_out else "passed", entry.ruled_out or _fate(entry))
+        for entry in tuner.entries
+    ]
+
+    return Document(tr("Tuning"), blocks, _verdict(tuner), "good", checks, tuning_data(plan, tuner))
+
+
+def _candidates(tuner: Tuner) -> list[Block]:
+    entries = sorted(tuner.entries, key=lambda entry: (entry.first_gain is None, -(entry.first_gain or 0)))
+    if not any(entry.first_gain is not None or entry.ruled_out for entry in entries):
+        return []
+    rows = [
+        [describe(entry.candidate), "-" if entry.first_gain is None else f"{entry.first_gain:+.1%}", _fate(entry)]
+        for entry in entries
+    ]
+    alarming = [index for index, entry in enumerate(entries) if entry.ruled_out]
+    blocks: list[Block] = [Table([tr("candidate"), tr("gain in the first run"), tr("outcome")], rows, "<><", alarming)]
+    if alarming:
+        reasons = [f"{describe(entry.candidate)}: {entry.ruled_out}" for entry in entries if entry.ruled_out]
+        blocks += [Heading(tr("Ruled out")), Bullets(reasons)]
+    return blocks
+
+
+def _fate(entry: Entry) -> str:
+    if entry.ruled_out:
+        return tr("ruled out")
+    if found := entry.confirmation:
+        gain = f"{found.gain:+.1%}"
+        return tr("confirmed: {gain}", gain=gain) if found.holds else tr("not confirmed: {gain}", gain=gain)
+    if entry.first_gain is None:
+        return tr("not measured")
+    return tr("measured once") if entry.first_gain >= LEAST_GAIN else tr("no useful gain")
+
+
+def _recommendation(settings: Mapping[str, str], found: Confirmation) -> list[Block]:
+    gain = tr(
+        "In {pairs} fresh pairs of runs, the time fell from {before} us to {after} us. "
+        "The gain's 95% interval is {low} to {high}.",
+        pairs=found.pairs,
+        before=format_number(found.defaults_us),
+        after=format_number(found.tuned_us),
+        low=f"{found.low:.1%}",
+        high=f"{found.high:.1%}",
+    )
+    notes = [gain, *(text for name, value in settings.items() if (text := caveat(name, value)))]
+    if any(map(is_placeholder, settings.values())):
+        notes.append(tr("Secret values are hidden here. The shell file of --output holds the real ones."))
+    return [Heading(tr("Recommended settings")), Code(shell_lines(settings)), *map(Paragraph, notes)]
+
+
+def caveat(name: str, value: str) -> str:
+    """What a user must know before exporting this setting, or ''."""
+    if (name, value) == (EXPANSION_MODE, "AIV"):
+        return tr(
+            "The vendor supports AIV mode only for inference, "
+            "and not when several communicators work at the same time. "
+            "It also takes vector cores from compute, which this measurement does not see."
+        )
+    if name == BUFFER_SIZE and value:
+        return tr(
+            "Every communicator holds twice HCCL_BUFFSIZE megabytes of device memory. "
+            "vllm-ascend gives every group but the experts' a size of its own, "
+            "so there this value does not reach tensor parallelism."
+        )
+    return ""
+
+
+def _verdict(tuner: Tuner) -> str:
+    if not (tuner.winner and (found := tuner.winner.confirmation)):
+        if all(entry.ruled_out for entry in tuner.entries):
+            return tr("Keep the defaults. Every candidate is ruled out.")
+        if any(entry.confirmation for entry in tuner.entries):
+            return tr("Keep the defaults. What looked like a gain did not hold in fresh runs.")
+        return tr("Keep the defaults. No working candidate gains {least} or more.", least=f"{LEAST_GAIN:.0%}")
+    use = tr(
+        "Use {settings}. It gains {gain} over the defaults.",
+        settings=describe(tuner.winner.candidate),
+        gain=f"{found.gain:.1%}",
+    )
+    if round(found.worst_change, 3) <= 0:
+        return prose([use, tr("No case is slower.")])
+    loss = tr("Its worst loss is {loss}, in {case}.", loss=f"{found.worst_change:.1%}", case=_title(found.worst_case))
+    return prose([use, loss])

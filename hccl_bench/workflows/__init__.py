@@ -1,1 +1,0 @@
-"""What each command does. A workflow returns its results, prints nothing, and never exits the process."""
