@@ -9,7 +9,8 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier, Topology
 from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState, located
 from hccl_bench.store.datasets import rank_locations
-from hccl_bench.store.diagnosis_record import StoredFinding, StoredLink
+from hccl_bench.store.diagnosis_record import Finding as StoredFinding
+from hccl_bench.store.diagnosis_record import MeasuredLink as StoredLink
 from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.novelty import field_names
 from hccl_bench.store.run_folder import Dataset
@@ -78,7 +79,7 @@ def read_diagnosis(run: Dataset) -> Diagnosis | None:
         raise damaged(run.path, "the diagnosis") from None
     any_late = any(each.kind == "late" for each in stored.findings)
     findings = [_finding(each, locations) for each in stored.findings]
-    hosts = {name: HostState(host.state, host.ratio) for name, host in stored.hosts.items()}
+    hosts = {name: HostState(host.state or "untested", host.ratio) for name, host in stored.hosts.items()}
     return Diagnosis(
         findings=findings,
         ratios={ranks: link.ratio for ranks, link in links.items()},
