@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.hardware.survey import torch_environment
 from hccl_bench.ranks.launchers.detection import Launcher
-from hccl_bench.ranks.launchers.hostfile import same_name
+from hccl_bench.ranks.launchers.hostfile import is_host, same_name
 from hccl_bench.ranks.launchers.interfaces import (
     LOOPBACK,
     address_towards,
@@ -69,8 +69,8 @@ def _is_own(address: str) -> bool:
 
 
 def find_lead(launcher: Launcher, timeout: float) -> tuple[Address, socket.socket | None]:
-    """The lead's address and, on the lead itself, the socket that listens there."""
-    host, leads = os.environ.get("MASTER_ADDR"), launcher.rank == 0
+    """Returns the lead's address and, on the lead itself, the socket that listens there."""
+    host, leads = _given_host(), launcher.rank == 0
     by_hand = launcher.name == "environment" and not launcher.per_host
     if launcher.one_host and (not host or launcher.name == "torchrun"):
         address = Address(f"\0hccl-bench-{os.getuid()}-{_job_name(launcher)}")
@@ -78,7 +78,7 @@ def find_lead(launcher: Launcher, timeout: float) -> tuple[Address, socket.socke
         address = Address(host if host and as_address(host) and is_loopback(host) else LOOPBACK, _port())
     elif launcher.name == "torchrun" and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         # torchrun's agent holds MASTER_PORT, so the lead takes any port and posts it in the agent's store.
-        own = _own_name(str(host)) if leads else ""
+        own = _own_name(host) if leads else ""
         listener = Address(own, 0).listen() if leads else None
         return _through_agent_store(Address(own, listener.getsockname()[1]) if listener else None, timeout), listener
     elif host := host or _first_host(launcher):
@@ -97,16 +97,18 @@ def find_lead(launcher: Launcher, timeout: float) -> tuple[Address, socket.socke
 
 
 def _own_name(master: str) -> str:
-    """MASTER_ADDR if that is this host. If it only forwards one port here, further ports need our own address."""
+    """Returns MASTER_ADDR if that is this host. If it only forwards one port, further ports need our own address."""
     addresses = resolve(master)
     return master if not addresses or any(map(_is_own, addresses)) else address_towards(addresses[0])
 
 
-def _first_host(launcher: Launcher) -> str | None:
+def _first_host(launcher: Launcher) -> str:
     first = next(iter(launcher.hosts), None)
     if launcher.name == "hostfile" and first and same_name(first, "localhost"):
         raise UserError("the hostfile's first host is localhost, which the others cannot reach; give its name there")
-    return first
+    if first and not is_host(first):
+        raise UserError(f"the launcher's first host, {first[:60]!r}, is not a host's name; set MASTER_ADDR")
+    return first or ""
 
 
 def _job_name(launcher: Launcher) -> str:
@@ -114,6 +116,13 @@ def _job_name(launcher: Launcher) -> str:
         return f"{os.environ.get('SLURM_JOB_ID')}.{os.environ.get('SLURM_STEP_ID')}"
     parent = launcher.parent()
     return str(parent.pid if parent else 0)
+
+
+def _given_host() -> str:
+    host = os.environ.get("MASTER_ADDR", "").strip().removeprefix("[").removesuffix("]")
+    if host and not is_host(host):
+        raise UserError(f"MASTER_ADDR={host[:60]!r} is not a host's name or address; a port belongs in MASTER_PORT")
+    return host
 
 
 def _given_port() -> int | None:

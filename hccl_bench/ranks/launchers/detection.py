@@ -11,7 +11,9 @@ from pathlib import Path
 import psutil
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.ranks.launchers.hostfile import HostLine, expand_names, own_line, read_hostfile
+from hccl_bench.ranks.launchers.hostfile import MAX_HOSTS, HostLine, expand_names, own_line, read_hostfile
+
+MAX_JOB_RANKS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -21,18 +23,18 @@ class _Convention:
     world: str
     local_rank: str
     local_world: str = ""
-    sign: str = ""  # must be set too
+    marker: str = ""  # a variable that must be set too
 
 
 # Innermost first: torchrun or mpirun may itself run inside a Slurm step.
 _CONVENTIONS = (
-    _Convention("torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", sign="TORCHELASTIC_RUN_ID"),
+    _Convention("torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", marker="TORCHELASTIC_RUN_ID"),
     _Convention("openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
                 "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    _Convention("mpich", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", sign="MPI_LOCALNRANKS"),
+    _Convention("mpich", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", marker="MPI_LOCALNRANKS"),
     # A batch script has SLURM_PROCID too, but only srun makes a step.
     _Convention("slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
-    _Convention("slurm", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", sign="SLURM_STEP_ID"),
+    _Convention("slurm", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", marker="SLURM_STEP_ID"),
     _Convention("mpich", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
     _Convention("environment", "RANK", "WORLD_SIZE", "LOCAL_RANK"),
 )  # fmt: skip
@@ -113,12 +115,17 @@ def _number(environment: Mapping[str, str], name: str) -> int:
 
 def _by_convention(environment: Mapping[str, str], per_host: bool) -> Launcher | None:
     for convention in _CONVENTIONS:
-        if all(name in environment for name in (convention.rank, convention.world, convention.sign or convention.rank)):
+        needed = (convention.rank, convention.world, convention.marker or convention.rank)
+        if all(name in environment for name in needed):
             rank, world = _number(environment, convention.rank), _number(environment, convention.world)
             if rank >= world:
                 raise UserError(f"{convention.rank}={rank} is outside {convention.world}={world}")
             by_hand = convention.name == "environment"
-            if by_hand and _is_ascendjob(environment):
+            ascendjob = by_hand and _is_ascendjob(environment)
+            limit, unit = (MAX_HOSTS, "hosts") if per_host and not ascendjob else (MAX_JOB_RANKS, "ranks")
+            if world > limit:
+                raise UserError(f"{convention.world}={world} is more than the limit of {limit:,} {unit}; correct it")
+            if ascendjob:
                 return _ascendjob(environment, rank, world)
             own_ranks = not per_host and environment.get("WORLD_SIZE", str(world)) != str(world)
             if convention.name == "slurm" and (world == 1 or own_ranks):

@@ -3,10 +3,10 @@
 import re
 import socket
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
@@ -15,15 +15,19 @@ from hccl_bench.ranks.launchers.interfaces import as_address, is_loopback, own_a
 
 MAX_HOSTS = 1 << 16
 MAX_SLOTS = 1024
-_MAX_BYTES = 16 << 20
+_MAX_BYTES = 8 << 20
+_MAX_LINES = 2 * MAX_HOSTS
 _MAX_LINE = 1 << 20
+_MAX_NAME = 253
 _MAX_RANGES = 8  # in one name
 _LOOKUPS_AT_ONCE = 32
-_NAME = re.compile(r"(?!\d+$)\w[\w.-]{0,252}", re.ASCII)
+_NAME = re.compile(r"(?![\d.]+$)\w[\w-]{0,62}(?:\.[\w-]{1,63})*\.?", re.ASCII)
 _RANGE = re.compile(r"\[(\d[\d,-]*)\]", re.ASCII)
-_WORD = re.compile(r"(?:\[[^\]\[\s]*\]|[^\s,;])+")
+_WORD = re.compile(r"(?:\[[^\]\[\s]*\]|[^\s,;])[^\s,;\[]*(?:(?:\[[^\]\[\s]*\]|\[)[^\s,;\[]*){0,16}")
+_USUAL_LINE = re.compile(r"([\w.-]+)(?:(?::| slots=)([1-9]\d{0,2}))?", re.ASCII)
 _SLOT_KEYS = ("slots", "slot", "cpu", "count", "max_slots", "max-slots")  # Open MPI's; the first that is given counts
 _FORMS = "write one host on each line, as NAME, NAME:8 or NAME slots=8"
+_TOO_MANY = f"more than the limit of {MAX_HOSTS:,} hosts"
 
 
 @dataclass(frozen=True)
@@ -34,57 +38,103 @@ class HostLine:
     text: str  # a line for this host alone, in the same form
 
 
+def is_host(text: str) -> bool:
+    """Whether the text can be a host's name or numeric address."""
+    return len(text) <= _MAX_NAME and bool(_NAME.fullmatch(text) or as_address(text))
+
+
 def expand_names(pattern: str) -> list[str]:
-    """Slurm's and pdsh's lists: 'npu[01-02,09],gpu1' gives npu01, npu02, npu09 and gpu1."""
-    names = list(islice((name for word in _WORD.findall(pattern) for name in _expanded(word)), MAX_HOSTS + 1))
-    if len(names) > MAX_HOSTS:
-        raise UserError(f"more than the limit of {MAX_HOSTS:,} hosts")
+    """Expands Slurm's and pdsh's lists: 'npu[01-02,09],gpu1' gives npu01, npu02, npu09 and gpu1."""
+    names: list[str] = []
+    for word in _WORD.finditer(pattern):
+        names += _expanded(word[0], MAX_HOSTS - len(names))
     return names
 
 
-def _expanded(word: str) -> Iterator[str]:
-    if not (found := _RANGE.search(word)) or word.count("[") > _MAX_RANGES:
-        yield word
-        return
-    for part in found[1].split(","):
+def _expanded(word: str, room: int) -> list[str]:
+    """Returns the names of one word. They are counted before they are made, and at most `room` are allowed."""
+    pieces = _RANGE.split(word)  # text and ranges in turn
+    texts, ranges = pieces[::2], [_parse_range(piece) for piece in pieces[1::2]]
+    if sum(map(len, texts)) > _MAX_NAME or len(ranges) > _MAX_RANGES:
+        raise UserError(f"{word[:60]!r}... is too long for a host's name")
+    if prod(sum(len(numbers) for numbers, _ in parts) for parts in ranges) > room:
+        raise UserError(_TOO_MANY)
+    names = texts[:1]
+    for parts, text in zip(ranges, texts[1:], strict=True):
+        names = [f"{name}{number:0{width}}{text}" for name in names for numbers, width in parts for number in numbers]
+    return names
+
+
+def _parse_range(text: str) -> list[tuple[range, int]]:
+    """Returns the numbers of each part of '01-08,12', with their width."""
+    if text.count(",") >= MAX_HOSTS:
+        raise UserError(_TOO_MANY)
+    parts = []
+    for part in text.split(","):
         bounds = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
         if not bounds or int(bounds[2] or bounds[1]) < int(bounds[1]):
-            raise UserError(f"{found[0][:60]} is not a range; write it as [01-08,12]")
-        for number in range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1):
-            yield from _expanded(f"{word[: found.start()]}{number:0{len(bounds[1])}}{word[found.end() :]}")
+            raise UserError(f"[{text[:60]}] is not a range; write it as [01-08,12]")
+        parts.append((range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1), len(bounds[1])))
+    return parts
 
 
 def read_hostfile(path: Path) -> tuple[HostLine, ...]:
-    hosts: dict[str, HostLine] = {}
-    for number, line in enumerate(read_text(path, _MAX_BYTES).splitlines(), start=1):
+    """Returns the hosts in the file's order. The file may be a pipe, so read it only once and keep the result."""
+    lines = read_text(path, _MAX_BYTES).split("\n", _MAX_LINES)
+    if len(lines) > _MAX_LINES and lines[-1]:
+        raise UserError(f"{path}: more than the limit of {_MAX_LINES:,} lines; {_FORMS}")
+    listings: dict[str, list[HostLine]] = {}
+    room = _MAX_LINES
+    for number, line in enumerate(lines, start=1):
         try:
-            for name, slots in (listed := _hosts_on(line)):
-                if earlier := hosts.get(key := _comparable(name)):
-                    raise UserError(
-                        f"{name} is listed twice, first on line {earlier.number}; list each host once, with its slots"
-                    )
+            listed = _hosts_on(line, min(room, MAX_HOSTS))
+            room -= len(listed)
+            for name, slots in listed:
                 whole = len(listed) == 1 and name in line
-                text = line.partition("#")[0].strip() if whole else f"{name}:{slots}" if slots else name
-                hosts[key] = HostLine(name, slots, number, text)
-                if len(hosts) > MAX_HOSTS:
-                    raise UserError(f"more than the limit of {MAX_HOSTS:,} hosts")
+                text = line.partition("#")[0].strip() if whole else _with_slots(name, slots)
+                listings.setdefault(_comparable(name), []).append(HostLine(name, slots, number, text))
+            if len(listings) > MAX_HOSTS:
+                raise UserError(_TOO_MANY)
         except UserError as error:
             raise UserError(f"{path}:{number}: {error}") from None
-    if not hosts:
+    if not listings:
         raise UserError(f"{path} lists no host; {_FORMS}")
-    return tuple(hosts.values())
+    return _one_for_each_host(path, listings.values())
+
+
+def _one_for_each_host(path: Path, listings: Collection[list[HostLine]]) -> tuple[HostLine, ...]:
+    """PBS and LSF repeat every host's name, once for each slot. Any other repetition is likely a mistake."""
+    if all(1 < len(own) <= MAX_SLOTS and not any(line.slots for line in own) for own in listings):
+        return tuple(replace(own[0], slots=len(own), text=_with_slots(own[0].name, len(own))) for own in listings)
+    for first, second, *_ in (own for own in listings if len(own) > 1):
+        raise UserError(
+            f"{path}:{second.number}: {second.name} is listed twice, first on line {first.number}; "
+            "list each host once, with its slots"
+        )
+    return tuple(own[0] for own in listings)
+
+
+def _with_slots(name: str, slots: int | None) -> str:
+    if not slots:
+        return name
+    return f"[{name}]:{slots}" if ":" in name else f"{name}:{slots}"
 
 
 def _comparable(name: str) -> str:
-    return as_address(name) or name.lower().rstrip(".")
+    return (":" in name and as_address(name)) or name.lower().rstrip(".")
 
 
-def _hosts_on(line: str) -> list[tuple[str, int | None]]:
+def _hosts_on(line: str, room: int) -> list[tuple[str, int | None]]:
     if len(line) > _MAX_LINE:
         raise UserError(f"the line is longer than the limit of {_MAX_LINE:,} characters")
-    text = unicodedata.normalize("NFKC", line).partition("#")[0].replace('"', "")
+    if not (text := unicodedata.normalize("NFKC", line).partition("#")[0].replace('"', "").strip()):
+        return []
+    if (usual := _USUAL_LINE.fullmatch(text)) and is_host(usual[1]):  # which is five times quicker to read
+        return [(usual[1], int(usual[2]) if usual[2] else None)]
     text = re.sub(r" ?= ?", "=", " ".join(text.split()))
     words = _WORD.findall(re.sub(r" ?: ?(?=\d+\b)", ":", text))
+    if len(words) > MAX_HOSTS:
+        raise UserError(_TOO_MANY)
     options = dict(word.lower().split("=", 1) for word in words[1:] if re.match(r"[\w-]+=", word))
     names = [word for index, word in enumerate(words) if not (index and re.match(r"[\w-]+=", word))]
     counts = [options[key] for key in _SLOT_KEYS if key in options][:1]
@@ -95,24 +145,28 @@ def _hosts_on(line: str) -> list[tuple[str, int | None]]:
     # Spaces separate an address from its name in /etc/hosts, and the words of a title. Commas separate hosts.
     if len(names) > 1 and (counts or not re.search(r"[,;]", _RANGE.sub("", text))):
         raise UserError(f"cannot read {text[:60]!r}; {_FORMS}, and begin a remark with #")
-    return [host for word in names for host in _host(word, counts)]
+    hosts: list[tuple[str, int | None]] = []
+    for word in names:
+        hosts += _hosts_of_word(word, counts, room - len(hosts))
+    return hosts
 
 
-def _host(word: str, counts: list[str]) -> list[tuple[str, int | None]]:
+def _hosts_of_word(word: str, counts: list[str], room: int) -> list[tuple[str, int | None]]:
     word = re.sub(r":(ifhn|binding|user)=.*", "", word).rpartition("@")[2]
-    if bracketed := re.fullmatch(r"\[([^\]]*:[^\]]*)\](?::(.*))?", word):
+    if bracketed := re.fullmatch(r"\[([^\]:]*:[^\]]*)\](?::(.*))?", word):
         pattern, count = bracketed.groups()
     else:
-        pattern, _, count = (word, "", "") if as_address(word) else word.partition(":")
+        pattern, _, count = (word, "", "") if word.count(":") > 1 and as_address(word) else word.partition(":")
     given = {*counts, count} - {"", None} if all(counts) else {""}
     if len(given) > 1 or not all(re.fullmatch(r"[0-9]{1,4}", each) and 0 < int(each) <= MAX_SLOTS for each in given):
         shown = " and ".join(repr(each[:20]) for each in sorted(given))
         raise UserError(f"the slots of {pattern[:60]} are {shown}; give one number from 1 to {MAX_SLOTS}")
-    names = expand_names(pattern) or [""]
+    names = _expanded(pattern, room)
     for name in names:
-        if not (as_address(name) or (_NAME.fullmatch(name) and not re.fullmatch(r"[\d.]+", name))):
+        if not is_host(name):
             raise UserError(f"{name[:60]!r} is not a host's name or address; {_FORMS}")
-    return [(name, int(min(given)) if given else None) for name in names]
+    slots = int(min(given)) if given else None
+    return [(name, slots) for name in names]
 
 
 def same_name(first: str, second: str) -> bool:
@@ -122,7 +176,7 @@ def same_name(first: str, second: str) -> bool:
 
 
 def own_line(path: Path, hosts: Sequence[HostLine]) -> int:
-    """This host's index. The name service is asked only if no line has this host's name or one of its addresses."""
+    """Returns this host's index. The name service is asked only if no line has this host's name or address."""
     name, addresses = socket.gethostname(), own_addresses()
     outer = {address for address in addresses if not is_loopback(address)}
     found = [i for i, host in enumerate(hosts) if same_name(host.name, name) or as_address(host.name) in outer]

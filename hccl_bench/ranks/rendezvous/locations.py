@@ -8,8 +8,9 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.survey import Facts
-from hccl_bench.plan.options import MAX_RANKS, Options
+from hccl_bench.plan.options import Options
 from hccl_bench.plan.planner import MAX_LOCAL_CPU_RANKS
+from hccl_bench.ranks.launchers.detection import MAX_JOB_RANKS
 from hccl_bench.ranks.rendezvous.roll_call import Roll
 from hccl_bench.ranks.watch import list_hosts
 
@@ -96,8 +97,8 @@ def seat_by_host(roll: Roll, options: Options, facts: Mapping[int, Facts], on_cp
         hello, found = roll.hellos[index], facts[index]
         ranks = hello.slots or options.npus or len(options.device_ids) or hello.devices or found.get("device_count", 1)
         _check_count(name, ranks, hello.slots, options, found)
-        if len(locations) + ranks > MAX_RANKS:
-            raise UserError(f"the job has more than the limit of {MAX_RANKS:,} ranks")
+        if len(locations) + ranks > MAX_JOB_RANKS:
+            raise UserError(f"the job has more than the limit of {MAX_JOB_RANKS:,} ranks")
         for device in (options.device_ids or range(ranks))[:ranks]:
             rank = len(locations)
             location = RankLocation(rank, name, hello.machine if roll.launcher else "")
