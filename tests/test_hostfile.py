@@ -7,10 +7,12 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.ranks.launchers import hostfile
+from hccl_bench.ranks.launchers.address import find_lead
 from hccl_bench.ranks.launchers.detection import detect
 from hccl_bench.ranks.launchers.hostfile import expand_names, own_line, read_hostfile
 from hccl_bench.ranks.rank_lists import restored, shortened
 from tests.support.launchers import ascendjob, modelarts, volcano
+from tests.support.product import bench, refused
 
 
 def read(text):
@@ -28,6 +30,8 @@ def read(text):
         "n01 8\nn02,8\n,\n",
         "n[01-02]:8",
         "n01:8,n02:8",
+        "n01\n" * 8 + "n02\n" * 8,
+        "n01\r\nn02\r\n" * 8,
         "n01 max-slots=8\nn02 cpu=8\n".encode("utf-16"),
     ],
 )
@@ -56,7 +60,12 @@ def test_addresses_and_plain_lists():
         ("192.0.2.300", "not a host's name"),
         ("# nothing", "lists no host"),
         ("n[9-1]", "not a range"),
+        ("a\nb\nb", "hosts:3: b is listed twice"),
+        ("a..b", "not a host's name"),
         ("n[1-999999999]", "limit of 65,536 hosts"),
+        pytest.param(",".join(f"r{rack}n[1-60000]" for rack in range(1000)), "limit of 65,536 hosts", id="ranges"),
+        pytest.param("n" * 100_000 + "[1-65536]", "too long for a host's name", id="long name"),
+        pytest.param("\n" * 200_000 + "a", "limit of 131,072 lines", id="blank lines"),
     ],
 )
 def test_a_wrong_hostfile_gets_one_clear_line(text, words):
@@ -106,6 +115,26 @@ def test_which_launchers_count_hosts(monkeypatch):
         detect(ascendjob(2, 2, 8, "192.0.2.9"))
     with pytest.raises(UserError, match=r"SLURM_LOCALID is 1, but --per-host"):
         detect({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "1"}, per_host=True)
+
+
+def test_a_dry_run_gives_each_host_its_own_slots():
+    read("alpha slots=8\nbeta slots=2\ngamma slots=4")
+    assert "3 hosts with 14 ranks in all" in " ".join(bench("run allreduce --hostfile hosts --dry-run").out.split())
+    assert "more than the limit of 131,072" in refused("accept preflight --hosts 65536 -p 16 --dry-run")
+
+
+def test_a_world_past_the_limit_is_refused():
+    with pytest.raises(UserError, match="WORLD_SIZE=65537 is more than the limit of 65,536 hosts"):
+        detect({"RANK": "0", "WORLD_SIZE": "65537"}, per_host=True)
+    with pytest.raises(UserError, match="limit of 131,072 ranks"):
+        detect({"RANK": "0", "WORLD_SIZE": "999999999"})
+
+
+@pytest.mark.parametrize("name", ["a..b", "a b", "n1:29500", "x" * 64])
+def test_a_master_address_that_is_none_is_refused(monkeypatch, name):
+    monkeypatch.setenv("MASTER_ADDR", name)
+    with pytest.raises(UserError, match="is not a host's name or address"):
+        find_lead(detect({"RANK": "1", "WORLD_SIZE": "2"}), 1)
 
 
 def test_lists_of_ranks_are_short_on_the_wire_and_come_back_whole():

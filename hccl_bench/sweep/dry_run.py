@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil, prod
 from pathlib import Path
@@ -61,11 +62,15 @@ class DryRun:
         return folder_for(Path(options.db), plan.device if known else "DEVICE", version)
 
 
-def dry_run(request: Request) -> DryRun | None:
-    """Plans the request on assumed machines. Under a launcher, ranks other than 0 get None."""
+def dry_run(request: Request, slots: Sequence[int | None] = ()) -> DryRun | None:
+    """Plans the request on assumed machines. Under a launcher, ranks other than 0 get None.
+
+    A caller that plans more than once passes the `hostfile_slots`, since a hostfile can be read only once.
+    """
     if (launcher := detect(per_host=request.options.per_host)) and launcher.rank:
         return None
-    request = with_known_hosts(request, launcher)
+    slots = slots or hostfile_slots(request)
+    request = _with_known_hosts(request, launcher, slots)
     options, topology = request.options, requested_topology(request)
     device = named_ascend_device(options, topology) or request.scenario_device
     topology = _with_device(topology, device)
@@ -82,10 +87,10 @@ def dry_run(request: Request) -> DryRun | None:
         on_each = Counter("" if inventory.on_cpu else location.host for location in table.locations)
         return DryRun(plan, inventory, machine, len(on_each), max(on_each.values()), len(table.locations))
     if hosts := options.hosts or (0 if launcher else _hosts_unasked(request, inventory, topology, per_host)):
-        locations = host_locations(options, hosts, per_host, inventory.on_cpu)
+        locations = host_locations(options, slots or [None] * hosts, per_host, inventory.on_cpu)
         if inventory.family == "A3":
             locations = list(in_super_pods(locations, device))
-        if hosts > 1 or not inventory.on_cpu:  # one host starts as many CPU ranks as the cases need
+        if hosts > 1 or any(slots) or not inventory.on_cpu:  # one host starts as many CPU ranks as the cases need
             inventory, machine = assumed_inventory(options, device, locations)
             inventory = replace(inventory, device_count=0 if inventory.on_cpu else per_host)
     elif launcher:
@@ -93,17 +98,24 @@ def dry_run(request: Request) -> DryRun | None:
         inventory = replace(inventory, locations=tuple(locations), launched=True)
     plan = make_plan(request, inventory, topology)
     hosts, ranks_per_host = _layout(plan, inventory, per_host)
-    return DryRun(plan, inventory, machine, hosts, ranks_per_host, hosts * ranks_per_host)
+    ranks = len(inventory.locations or ()) if hosts > 1 and slots else hosts * ranks_per_host
+    return DryRun(plan, inventory, machine, hosts, ranks_per_host, ranks)
 
 
-def with_known_hosts(request: Request, launcher: Launcher | None) -> Request:
-    """Gives the request the hosts of its hostfile, or of a launcher that counts hosts. All get the largest's ranks."""
+def hostfile_slots(request: Request) -> tuple[int | None, ...]:
+    """Reads the request's hostfile, if it has one, and returns the ranks that each line gives its host."""
     options = request.options
-    if options.hostfile:
-        if options.hosts:
-            raise UserError("--hosts and --hostfile both give the hosts; give one")
-        lines = read_hostfile(request.locate("hostfile", options.hostfile))
-        hosts, npus = len(lines), max(line.slots or 0 for line in lines) or options.npus
+    if options.hostfile and options.hosts:
+        raise UserError("--hosts and --hostfile both give the hosts; give one")
+    lines = read_hostfile(request.locate("hostfile", options.hostfile)) if options.hostfile else ()
+    return tuple(line.slots for line in lines)
+
+
+def _with_known_hosts(request: Request, launcher: Launcher | None, slots: Sequence[int | None]) -> Request:
+    """Gives the request the hosts of its hostfile, or of a launcher that counts hosts."""
+    options = request.options
+    if slots:
+        hosts, npus = len(slots), options.npus
     elif launcher and launcher.per_host:
         hosts, npus = options.hosts or launcher.world, options.npus or launcher.devices
     else:

@@ -15,7 +15,8 @@ from hccl_bench.hardware.survey import cpu_facts, might_work
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.hardware.traits import BACKENDS, CPU_BACKEND
 from hccl_bench.operations.registry import OPERATIONS
-from hccl_bench.plan.options import MAX_RANKS, Options
+from hccl_bench.plan.options import Options
+from hccl_bench.ranks.launchers.detection import MAX_JOB_RANKS
 
 _DEVICE_GIB = 64
 _USUAL_DEVICES_PER_HOST = 8
@@ -24,7 +25,7 @@ _USUAL_DEVICES_PER_HOST = 8
 def assumed_inventory(
     options: Options, ascend_device: str | None, locations: Sequence[RankLocation] = (), family: str | None = None
 ) -> tuple[Inventory, str]:
-    """The inventory, and the machine in words.
+    """Returns the inventory, and the machine in words.
 
     With no locations, there are as many devices as the cases need. `family` counts where no device is named.
     """
@@ -66,22 +67,25 @@ def devices_per_host(inventory: Inventory, ascend_device: str | None, topology: 
 
 
 def in_super_pods(locations: Sequence[RankLocation], ascend_device: str | None) -> tuple[RankLocation, ...]:
-    """These ranks of A3 hosts, in as few super-pods as can hold them. Only RoCE joins the hosts of a _ROCE device."""
+    """Puts these A3 hosts into as few super-pods as can hold them. Only RoCE joins the hosts of a _ROCE device."""
     size = 1 if is_roce_name(ascend_device or "") else SUPER_POD_SERVERS
     pod_of = {name: str(number // size) for number, name in enumerate(dict.fromkeys(each.host for each in locations))}
     return tuple(replace(location, pod=pod_of[location.host]) for location in locations)
 
 
-def host_locations(options: Options, hosts: int, per_host: int, on_cpu: bool) -> list[RankLocation]:
-    """The ranks of this many like hosts, as a launcher would start them."""
-    if not on_cpu and (wanted := max(options.npus or 0, max(options.device_ids, default=-1) + 1)) > per_host:
-        raise UserError(f"that needs {wanted} devices on a host, but one has {per_host}; correct -p or --device-ids")
-    devices = (options.device_ids or range(options.npus or per_host))[: options.npus]
-    if hosts * len(devices) > MAX_RANKS:
-        raise UserError(f"--hosts {hosts} gives more than the limit of {MAX_RANKS:,} ranks")
+def host_locations(options: Options, slots: Sequence[int | None], per_host: int, on_cpu: bool) -> list[RankLocation]:
+    """Returns the ranks as a launcher would start them. `slots` has a hostfile's ranks for each host, or None."""
+    counts = [own or options.npus or len(options.device_ids) or per_host for own in slots]
+    if options.device_ids and (most := max(own or 0 for own in slots)) > len(options.device_ids):
+        raise UserError(f"a host of the hostfile has {most} slots, but --device-ids names {len(options.device_ids)}")
+    if not on_cpu and (wanted := max(*counts, max(options.device_ids, default=-1) + 1)) > per_host:
+        cure = "the hostfile, -p or --device-ids" if any(slots) else "-p or --device-ids"
+        raise UserError(f"that needs {wanted} devices on a host, but one has {per_host}; correct {cure}")
+    if (ranks := sum(counts)) > MAX_JOB_RANKS:
+        raise UserError(f"{len(slots):,} hosts give {ranks:,} ranks, more than the limit of {MAX_JOB_RANKS:,}")
     locations: list[RankLocation] = []
-    for name in (f"host{number}" for number in range(hosts)):
-        for device in devices:
-            index = None if on_cpu else device
+    for number, count in enumerate(counts):
+        for device in (options.device_ids or range(count))[:count]:
+            name, index = f"host{number}", None if on_cpu else device
             locations.append(RankLocation(len(locations), name, name, index, index))
     return locations
