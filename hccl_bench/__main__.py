@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 
 from hccl_bench.base.bundle import prefer_libraries
 
@@ -15,9 +14,6 @@ def main() -> None:
         # There is nothing to clean up yet, and an import can swallow an exception or turn it into another.
         signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
     prefer_libraries()
-    from hccl_bench.cli.old_verdicts import withdraw_old_verdicts
-
-    withdraw_old_verdicts(sys.argv[1:])
     from hccl_bench.cli import main as command_line
 
     try:

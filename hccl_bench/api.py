@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from hccl_bench.base.errors import Fault, UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.base.interruption import Interrupted
 from hccl_bench.base.parsers import above, parsed
 from hccl_bench.job.observer import Observer
@@ -110,7 +111,7 @@ def compare(base: Folder | Iterable[Folder], new: Folder | Iterable[Folder], thr
 
 
 def _paths(folders: Iterable[Folder]) -> list[Path]:
-    if not (paths := [Path(folder).expanduser() for folder in folders]):
+    if not (paths := [user_path(folder) for folder in folders]):
         raise UserError("name at least one folder")
     return paths
 

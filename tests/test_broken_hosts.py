@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -39,7 +40,9 @@ def lead(monkeypatch):
         for name, value in (own | extra(0)).items():
             monkeypatch.setenv(name, value)
         request = resolve_request(flags.pop("target"), flags)
-        return others, open_job({"target": "allreduce", **flags}, request, Observer(), screening=True, failed=failed)
+        verdicts = failed and SimpleNamespace(begin=lambda *_: None, failed=failed)
+        flags = {"target": "allreduce", **flags}
+        return others, open_job(flags, request, Observer(), screening=True, verdicts=verdicts)
 
     return begin
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hccl_bench.cli.documents import write_documents
+from hccl_bench.cli.documents import document_files
 from hccl_bench.documents import document as blocks
 from hccl_bench.documents import formats, language
 from hccl_bench.documents.text import columns
@@ -49,8 +49,8 @@ def test_each_format_shows_what_it_can():
 def test_only_files_for_people_are_translated(monkeypatch):
     monkeypatch.setattr(language, "catalog", lambda name: {"Title": "标题"})
     paths = [Path("new/a.html"), Path("a.md"), Path("a.xml")]
-    write_documents(lambda: blocks.Document(language.tr("Title"), []), paths, "zh")
-    assert ["标题" in path.read_text(encoding="utf-8") for path in paths] == [True, True, False]
+    files = document_files(lambda: blocks.Document(language.tr("Title"), []), paths, "zh")
+    assert ["标题" in file.content for file in files] == [True, True, False]
 
 
 @pytest.mark.parametrize("name", ["{a} [red]", "曲线", "a long name " * 9])

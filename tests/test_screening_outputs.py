@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
 from hccl_bench.documents.document import Heading, Table
-from hccl_bench.documents.formats import as_junit, as_text, renderer_for
+from hccl_bench.documents.formats import as_junit, as_text, file_text
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.health.acceptance.judge import judge_runs
@@ -50,7 +50,7 @@ ENTRIES = [HostEntry("n1", "good"), HostEntry("n2", "bad", "It hung.\nrm -rf"), 
 def test_the_lists_have_the_form_of_the_given_hostfile(given, good, bad):
     if given:
         Path("hosts").write_text(given, newline="")
-    texts = host_lists(ENTRIES, given and Path("hosts"))
+    texts = host_lists(ENTRIES, read_hostfile(Path("hosts")) if given else ())
     assert texts[0] == good and [line.split()[0] for line in texts[1].splitlines()] == bad.split()
     assert "  # It hung.\\nrm -rf\n" in texts[1] and ("# It was not tested." in texts[1]) == ("n4" in bad)
     Path("bad").write_text(texts[1])
@@ -58,7 +58,7 @@ def test_the_lists_have_the_form_of_the_given_hostfile(given, good, bad):
 
 
 def test_a_name_that_two_hosts_share_is_good_only_if_both_are():
-    assert host_lists([HostEntry("vm", "good"), HostEntry("vm#2", "bad", "Slow.")], None) == ("", "vm  # Slow.\n")
+    assert host_lists([HostEntry("vm", "good"), HostEntry("vm#2", "bad", "Slow.")], ()) == ("", "vm  # Slow.\n")
 
 
 def screened(count, every=3, untested=()):
@@ -99,13 +99,13 @@ def test_a_host_that_was_not_tested_is_not_good():
     file = requirements("collective: allreduce, devices: host, sizes: 1M, max_time_us: 1e6, each: host")
     acceptance, document = judge_runs(file, [run]), diagnosis_document(run)
     assert not acceptance.passed and document.tone == "bad" and "<failure" in as_junit(document)
-    assert host_lists(hosts_of_diagnosis(run), None)[0] == host_lists(accepted_hosts(acceptance), None)[0] == "n0\nn1\n"
+    assert host_lists(hosts_of_diagnosis(run), ())[0] == host_lists(accepted_hosts(acceptance), ())[0] == "n0\nn1\n"
 
 
 def test_a_slow_host_is_not_good_even_where_it_passes():
     file = requirements("collective: allreduce, devices: host, sizes: 1M, max_time_us: 1e6, each: host")
     acceptance = judge_runs(file, [screened(3)])
-    assert acceptance.passed and host_lists(accepted_hosts(acceptance), None)[0] == "n0\nn2\n"
+    assert acceptance.passed and host_lists(accepted_hosts(acceptance), ())[0] == "n0\nn2\n"
     assert not judge_runs(replace(file, strict=True), acceptance.runs).passed
 
 
@@ -122,7 +122,7 @@ def gauges(name):
 
 def test_every_verdict_can_be_written_for_prometheus():
     run = screened(3)
-    Path("d.prom").write_text(renderer_for(Path("d.prom"))(diagnosis_document(run)))
+    Path("d.prom").write_text(file_text(diagnosis_document(run), Path("d.prom")))
     found = gauges("d.prom")
     assert [found["passed", "d"], found["host_good", "d", "n0"], found["host_good", "d", "n1"]] == [0, 1, 0]
     assert found["hosts", "d", "good"] == 2
@@ -146,13 +146,6 @@ def test_a_failed_start_still_writes_its_output(command):
     ended = bench(f"{command} --backend gloo --timeout 0.5 {outputs}", None, env=job)
     assert ended.returncode in (1, 3) and not json.loads(Path("v.json").read_text())["passed"]
     assert ElementTree.parse("v.xml").find("testsuite").get("failures") != "0" and gauges("v.prom")["passed", "v"] == 0
-
-
-def test_a_job_whose_lead_never_starts_lists_no_good_host():
-    Path("good").write_text("yesterday\n")
-    job = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    bench("diagnose --backend gloo --timeout 0.5 --good-hosts good --output v.md", 3, env=job)
-    assert Path("good").read_text() == "" and "Nothing was tested" in Path("v.md").read_text()
 
 
 def test_the_preflight_check_passes_a_job_of_one_device():

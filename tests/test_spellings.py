@@ -6,7 +6,6 @@ import pytest
 
 from hccl_bench.cli.diagnose import slowdown_ratio
 from hccl_bench.cli.main import cli
-from hccl_bench.cli.old_verdicts import _OUTPUT_FLAGS
 from hccl_bench.cli.spellings import SYNONYMS
 from tests.support.product import bench, refused
 
@@ -37,12 +36,6 @@ def test_options_that_differ_only_by_a_plural_or_a_dash_are_synonyms():
             alike[re.sub("[-_]|s$", "", spelling)].add(spelling)
     differing = {frozenset(group) for group in alike.values() if len(group) > 1} - set(map(frozenset, SYNONYMS))
     assert differing == {frozenset(["--device", "--devices"])}  # a name, and a number
-
-
-def test_an_old_verdict_is_withdrawn_under_each_spelling_of_output():
-    for name, option in OPTIONS:
-        if name in _OUTPUT_FLAGS and "--output" in option.opts:
-            assert set(_OUTPUT_FLAGS[name]) == set(option.opts), name
 
 
 def test_both_spellings_give_the_same_plan():

@@ -15,6 +15,7 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.documents.formats import as_text
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.job.observer import Observer
+from hccl_bench.job.outputs import Outputs
 from hccl_bench.job.start import Job
 from hccl_bench.measure.ranks import CallError, RankFault
 from hccl_bench.plan.env_axis import Secrets
@@ -26,7 +27,7 @@ from hccl_bench.tuning.answer import recommended
 from hccl_bench.tuning.candidates import plan_tuning
 from hccl_bench.tuning.choice import RuledOut
 from hccl_bench.tuning.page import tuning_document
-from hccl_bench.tuning.settings_file import check_destinations, write_settings
+from hccl_bench.tuning.settings_file import refuse_secrets_in_runs, settings_file
 from hccl_bench.tuning.tune import tune
 from tests.support.made_up import A3, CPU, ClockedPool
 from tests.support.product import bench
@@ -150,6 +151,10 @@ def test_defaults_that_fail_give_no_recommendation():
     assert outcome.exit_code == 3 and "the defaults do not work: rank 1 died" in str(outcome.error)
 
 
+def write_settings(path, settings, secrets):
+    Outputs([path]).write([settings_file(path, settings, secrets)], print)
+
+
 def sourced(path, name):
     script = f'. ./{path}; printf %s "${{{name}-unset}}"'
     return subprocess.run(["sh", "-c", script], env=os.environ | {name: "old"}, capture_output=True, check=True).stdout
@@ -177,7 +182,8 @@ def test_a_secret_reaches_the_file_and_nothing_else():
     assert "sesame" not in text_of(outcome) + "".join(path.read_text() for path in Path("run").iterdir())
     for name, problem in (("run/hccl.env", "may hold a secret"), ("hccl.env/x", "cannot write"), ("run", "a folder")):
         with pytest.raises(UserError, match=problem):
-            check_destinations([Path(name)], [Path(name)], outcome.plan.request.options)
+            options = outcome.plan.request.options
+            refuse_secrets_in_runs(Outputs([Path(name)], out=options.out), [Path(name)], options)
 
 
 def candidates(inventory, **flags):

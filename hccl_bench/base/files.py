@@ -42,12 +42,13 @@ def open_text(path: Path) -> TextIO:
 def read_text(path: Path, limit: int) -> str:
     """The text of a file of at most `limit` bytes."""
     try:
-        if path.stat().st_size > limit:
-            raise UserError(f"{path}: larger than the limit of {format_size(limit)} for such a file")
         with path.open("rb") as file:
-            data = file.read(limit)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            data = file.read(limit + 1) if size <= limit else b""
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
+    if max(size, len(data)) > limit:
+        raise UserError(f"{path}: larger than the limit of {format_size(limit)} for such a file")
     encoding = _encoding(data)
     if not encoding or "\0" in (text := io.TextIOWrapper(io.BytesIO(data), encoding).read()):
         raise UserError(f"{path}: not UTF-8, UTF-16 or GBK text; save it as UTF-8")
@@ -71,28 +72,31 @@ def read_json_object(path: Path, limit: int) -> dict[str, Any]:
     return data
 
 
-def write_atomically(files: Mapping[Path, str]) -> None:
-    """Readers see a file's old text or its new one. On a full disk, none of the files changes."""
-    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in files}
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """Expands ~ as a shell does, which leaves the ~ of an unknown user as it is."""
+    return Path(os.path.expanduser(name))
+
+
+def as_bytes(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
+def write_atomically(files: Mapping[Path, str | bytes], mode: int | None = None) -> None:
+    """Readers see a file's old content or its new one. On a full disk, none of the files changes.
+
+    Without `mode`, a file keeps the permissions that it had.
+    """
+    drafts = {path: path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.tmp") for path in files}
     try:
         for path, draft in drafts.items():
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.write(files[path])
+            with draft.open("xb") as file:
+                if mode is not None or path.exists():
+                    draft.chmod(path.stat().st_mode if mode is None else mode)
+                file.write(as_bytes(files[path]))
                 file.flush()
                 os.fsync(file.fileno())
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
         for path, draft in drafts.items():
             draft.replace(path)
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
-
-
-def write_output(path: Path, content: str | bytes) -> None:
-    """Write a file that the user named, making its folder."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from None

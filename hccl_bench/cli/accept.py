@@ -8,8 +8,8 @@ import click
 
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.parsers import parsed
-from hccl_bench.cli.common import emit, format_option, tell
-from hccl_bench.cli.documents import emit_document, require_known_formats
+from hccl_bench.cli.common import PATH, emit, emit_document, format_option, tell
+from hccl_bench.cli.documents import require_known_formats
 from hccl_bench.cli.flags import given, with_flags
 from hccl_bench.cli.verdict_files import VerdictFiles, verdict_file_options
 
@@ -17,14 +17,13 @@ if TYPE_CHECKING:
     from hccl_bench.health.acceptance.judge import Acceptance
     from hccl_bench.plan.scenario import Request
 
-_PATH = click.Path(path_type=Path)
 _DEFAULT_MARGIN = "10"
 
 
 @click.command(short_help="Give PASS or FAIL for each of a file's requirements.")
-@click.argument("requirements", required=False, type=_PATH)
-@click.argument("runs", metavar="[RUN]...", nargs=-1, type=_PATH)
-@click.option("--from", "good_run", metavar="RUN", type=_PATH, help="Write requirements from this known good run.")
+@click.argument("requirements", required=False, type=PATH)
+@click.argument("runs", metavar="[RUN]...", nargs=-1, type=PATH)
+@click.option("--from", "good_run", metavar="RUN", type=PATH, help="Write requirements from this known good run.")
 @click.option(
     "--margin",
     metavar="PERCENT",
@@ -61,7 +60,7 @@ def accept(
     files = VerdictFiles.take_from(flags)
     flags = given(flags)
     if not good_run:
-        require_known_formats(files.outputs)
+        require_known_formats(files.documents)
     if (runs or good_run) and (flags or no_diagnosis):
         flag = next(iter(flags), "no_diagnosis").replace("_", "-")
         raise UserError(f"--{flag} is for measuring, and stored runs are not measured again; leave it out")
@@ -70,7 +69,7 @@ def accept(
             raise UserError(f"--from writes requirements and judges nothing; to save them, use --output {requirements}")
         if files.lists:
             raise UserError("--from writes requirements and judges no host; leave out --good-hosts and --bad-hosts")
-        return _write_requirements(good_run, margin or _DEFAULT_MARGIN, files.outputs)
+        return _write_requirements(good_run, margin or _DEFAULT_MARGIN, files.documents)
     if margin:
         raise UserError("--margin is for --from; to judge with another margin, change the limits in the file")
     if not requirements:
@@ -105,7 +104,7 @@ def accept(
         from hccl_bench.health.dry_run import forecast_acceptance
 
         return print_forecast(forecast_acceptance(file, request), output_format, True, not no_diagnosis)
-    with files.leading(flags, request) as job:
+    with files.leading(flags, request, screening=True) as job:
         outcome = workflow.accept(job, file, not no_diagnosis, strict)
         _show(outcome.acceptance, output_format, files)
         return outcome.exit_code
@@ -115,24 +114,27 @@ def _show(acceptance: "Acceptance", output_format: str, files: VerdictFiles) -> 
     from hccl_bench.health.pages.acceptance import acceptance_document
     from hccl_bench.health.pages.acceptance_hosts import accepted_hosts
 
-    emit_document(acceptance_document(acceptance), output_format)
-    files.write(lambda: acceptance_document(acceptance), lambda: accepted_hosts(acceptance))
+    files.write(
+        lambda: emit_document(acceptance_document(acceptance), output_format),
+        lambda: acceptance_document(acceptance),
+        lambda: accepted_hosts(acceptance),
+    )
 
 
 def _write_requirements(folder: Path, margin: str, outputs: Sequence[Path]) -> int:
-    from hccl_bench.base.files import write_output
     from hccl_bench.base.parsers import above
     from hccl_bench.base.units import plural
     from hccl_bench.health.acceptance.baseline import baseline
+    from hccl_bench.job.outputs import File, Outputs
     from hccl_bench.store.datasets import open_dataset
 
     percent = parsed("--margin", margin, above(0, 99))
     if unfit := [path for path in outputs if path.suffix.lower() not in (".yaml", ".yml")]:
         raise UserError(f"cannot write requirements to {unfit[0]}; end the name with .yaml")
+    files = Outputs(outputs, [folder])
     written = baseline(open_dataset(folder), percent / 100)
-    for path in outputs:
-        write_output(path, written.text)
-        tell(f"wrote {plural(written.requirements, 'requirement')} to {path}")
+    count = plural(written.requirements, "requirement")
+    files.write([File(path, written.text, f"wrote {count} to {path}") for path in outputs], tell)
     if not outputs:
         emit(written.text)
     for note in written.notes:

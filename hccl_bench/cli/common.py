@@ -5,16 +5,30 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from hccl_bench.base.errors import Fault, Stop, printable
+from hccl_bench.base.files import user_path
 
 if TYPE_CHECKING:
     from hccl_bench.documents.document import Document
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _UserPath(click.Path):
+    """A shell leaves the ~ in --flag=~/name for the program to expand."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        if value == "":
+            self.fail("the name is empty; is a variable unset?", param, ctx)
+        return user_path(value)
+
+
+PATH = _UserPath()
 
 
 def format_option(*names: str) -> Callable[[Function], Function]:

@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.base.parsers import parsed
-from hccl_bench.cli.common import emit_records, format_option, tell
-from hccl_bench.cli.documents import emit_document, output_options, write_documents
+from hccl_bench.cli.common import emit_document, emit_records, format_option, tell
+from hccl_bench.cli.documents import document_files, output_options, require_known_formats
 
 
 @click.command(short_help="Say whether the new runs are slower than the base.")
@@ -34,23 +35,28 @@ def compare(
       hccl-bench compare results/before results/after --output change.html
     """
     from hccl_bench.base.parsers import above
+    from hccl_bench.job.outputs import Outputs
     from hccl_bench.regression.compare.page import comparison_document, comparison_verdict
     from hccl_bench.regression.compare.records import case_records, comparison_notes
     from hccl_bench.regression.compare.workflow import compare_folders
 
+    files = Outputs(require_known_formats(outputs), [*_paths(base), *_paths(new)])
     result = compare_folders(_paths(base), _paths(new), parsed("--threshold", threshold, above(0)) / 100)
-    if output_format == "csv":
-        emit_records(case_records(result), output_format)
-        for note in comparison_notes(result):
-            tell(f"note: {note}")
-        tell(comparison_verdict(result))
-    else:
-        emit_document(comparison_document(result, strict), output_format)
-    write_documents(lambda: comparison_document(result, strict), outputs, lang)
+
+    def show() -> None:
+        if output_format == "csv":
+            emit_records(case_records(result), output_format)
+            for note in comparison_notes(result):
+                tell(f"note: {note}")
+            tell(comparison_verdict(result))
+        else:
+            emit_document(comparison_document(result, strict), output_format)
+
+    files.write(document_files(lambda: comparison_document(result, strict), outputs, lang), tell, show)
     return ExitCode.FINDING if result.fails(strict) else ExitCode.OK
 
 
 def _paths(side: str) -> list[Path]:
     if not side.strip(", "):
         raise UserError("a side names no folder")
-    return [Path(side)] if Path(side).exists() else [Path(part).expanduser() for part in side.split(",") if part]
+    return [Path(side)] if Path(side).exists() else [user_path(part) for part in side.split(",") if part]

@@ -48,7 +48,7 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
     from hccl_bench.job.start import request_or_error
 
     files = VerdictFiles.take_from(flags)
-    require_known_formats(files.outputs)
+    require_known_formats(files.documents)
     flags = given(flags) | ({"keep_going": True} if files.lists else {})
     size_bytes, ratio = parsed("--size", size, parsers.size), parsed("--threshold", threshold, slowdown_ratio)
     if flags.get("dry_run"):
@@ -59,11 +59,14 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
     if "hosts" in flags:
         raise UserError("--hosts is for --dry-run; name real hosts with --hostfile")
     request = request_or_error(lambda: workflow.diagnosis_request(flags))
-    with files.leading(flags | {"size": size, "threshold": threshold}, request) as job:
+    with files.leading(flags | {"size": size, "threshold": threshold}, request, screening=True) as job:
         outcome = workflow.diagnose(job, size_bytes, ratio)
-        if output_format == "json":
-            emit_json(page.diagnosis_data(outcome.run))
-        elif outcome.run.record.diagnosis:
-            emit(page.diagnosis_text(outcome.run))
-        files.write(lambda: page.diagnosis_document(outcome.run), lambda: page.hosts_of_diagnosis(outcome.run))
+
+        def show() -> None:
+            if output_format == "json":
+                emit_json(page.diagnosis_data(outcome.run))
+            elif outcome.run.record.diagnosis:
+                emit(page.diagnosis_text(outcome.run))
+
+        files.write(show, lambda: page.diagnosis_document(outcome.run), lambda: page.hosts_of_diagnosis(outcome.run))
         return outcome.exit_code

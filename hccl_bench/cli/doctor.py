@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import emit, tell
+from hccl_bench.cli.common import PATH, emit, tell
 from hccl_bench.cli.flags import given, with_flags
 
 _CROSS_CHECK_FILE = Path("cross-check.json")
@@ -26,14 +26,14 @@ _CROSS_CHECK_FILE = Path("cross-check.json")
     "--hccl-test",
     "vendor",
     metavar="DIR",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="Also compare with the vendor's programs in DIR. This implies --cross-check.",
 )
 @click.option(
     "--output",
     "out",
     metavar="FILE",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help=f"The file that --cross-check writes. The default is {_CROSS_CHECK_FILE}.",
 )
 def doctor(cross_check: bool, vendor: Path | None, out: Path | None, **flags: Any) -> int:
@@ -57,29 +57,23 @@ def doctor(cross_check: bool, vendor: Path | None, out: Path | None, **flags: An
 
 
 def _cross_check(flags: dict[str, Any], vendor: Path | None, out: Path) -> int:
-    from hccl_bench.base.files import write_output
-    from hccl_bench.cli.measuring import leading
-    from hccl_bench.cli.messages import Messages
+    from hccl_bench.cli.verdict_files import VerdictFiles
     from hccl_bench.doctor.checks import checks_alone
     from hccl_bench.doctor.cross_check import cross_check_request, run_cross_check, vendor_program
     from hccl_bench.doctor.cross_check_page import cross_check_document
-    from hccl_bench.documents.formats import as_json, as_text
-    from hccl_bench.job.destinations import check_destinations, withdraw
-    from hccl_bench.job.start import open_job
+    from hccl_bench.documents.formats import as_text
 
     began = time.monotonic()
     if out.suffix.lower() != ".json":
         raise UserError(f"--output {out}: the file is JSON, so end its name with .json")
     program = vendor_program(vendor, flags) if vendor else None
     asked, request = {"cross_check": True, **flags}, cross_check_request(flags)
-    with open_job(asked, request, Messages(), alone=True) if checks_alone(flags) else leading(asked, request) as job:
-        check_destinations([out])
-        withdraw(out)  # so that an interrupted check leaves no old verdict
+    files = VerdictFiles([out])
+    with files.leading(asked, request, alone=checks_alone(flags)) as job:
         outcome = run_cross_check(job, program, began)
         document = cross_check_document(outcome.check, outcome.facts)
-        emit(as_text(document))
-        write_output(out, as_json(document))
-        tell(f"wrote {out}, which you can send us; it holds no host names, addresses, paths or secrets")
+        files.write(lambda: emit(as_text(document)), lambda: document)
+        tell(f"you can send us {out}; it holds no host names, addresses, paths or secrets")
         return outcome.exit_code
 
 

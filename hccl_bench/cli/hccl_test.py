@@ -9,7 +9,7 @@ import click
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.parsers import choice, parsed
-from hccl_bench.cli.common import tell
+from hccl_bench.cli.common import PATH, tell
 from hccl_bench.cli.flags import given, with_flags
 
 
@@ -45,7 +45,7 @@ from hccl_bench.cli.flags import given, with_flags
     "--install-shims",
     "shims",
     metavar="DIR",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="Write the eleven programs into DIR.",
 )
 def hccl_test(program: str | None, shims: Path | None, **flags: Any) -> int:
@@ -85,7 +85,7 @@ def _stand_in(program: str, flags: dict[str, Any]) -> int:
 
 def _install_shims(folder: Path, flags: dict[str, Any]) -> int:
     from hccl_bench.base.bundle import own_command
-    from hccl_bench.base.files import write_output
+    from hccl_bench.job.outputs import File, Outputs
     from hccl_bench.operations.collectives import COLLECTIVES
     from hccl_bench.plan.hccl_test import SHIM_MARK, is_shim
 
@@ -96,9 +96,8 @@ def _install_shims(folder: Path, flags: dict[str, Any]) -> int:
         if path.exists() and not is_shim(path):
             raise UserError(f"{path} exists and was not written by --install-shims; choose another folder")
     fixed = [f"--{name}={value}" for name, value in flags.items()]
-    for path in paths:
-        command = shlex.join([*own_command(), "hccl-test", path.name, *fixed])
-        write_output(path, f'#!/bin/sh\n{SHIM_MARK}\nexec {command} "$@"\n')
-        path.chmod(0o755)
+    commands = {path: shlex.join([*own_command(), "hccl-test", path.name, *fixed]) for path in paths}
+    shims = [File(path, f'#!/bin/sh\n{SHIM_MARK}\nexec {each} "$@"\n', mode=0o755) for path, each in commands.items()]
+    Outputs(paths).write(shims, say=lambda message: None)
     tell(f"wrote {len(paths)} programs in {folder}")
     return 0

@@ -7,12 +7,12 @@ import click
 
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.parsers import parsed
-from hccl_bench.cli.common import format_option
-from hccl_bench.cli.documents import emit_document, output_options, write_documents
+from hccl_bench.cli.common import PATH, emit_document, format_option, tell
+from hccl_bench.cli.documents import document_files, output_options, require_known_formats
 
 
 @click.command(short_help="Follow each curve over the runs under a folder.")
-@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("folder", type=PATH)
 @click.option("--tag", metavar="NAME=VALUE", multiple=True, help="Only the runs with this tag. You can give several.")
 @click.option("--check", is_flag=True, help="Judge the newest run against the earlier ones; exit 1 on a regression.")
 @click.option(
@@ -46,6 +46,7 @@ def history(
       hccl-bench history results --check --baseline results/after-upgrade
     """
     from hccl_bench.base.parsers import above
+    from hccl_bench.job.outputs import Outputs
     from hccl_bench.plan.tags import parse_tag_filter
     from hccl_bench.regression.history.page import history_document
     from hccl_bench.regression.history.workflow import history_of
@@ -53,7 +54,8 @@ def history(
     if not check and (strict or baseline is not None):
         raise UserError(f"{'--strict' if strict else '--baseline'} is for --check; give both")
     percent, tags = parsed("--threshold", threshold, above(0)), parsed("--tag", tag, parse_tag_filter)
+    files = Outputs(require_known_formats(outputs), [folder])
     followed = history_of(folder, tags, percent / 100, check, baseline)
-    emit_document(history_document(followed, strict), output_format)
-    write_documents(lambda: history_document(followed, strict), outputs, lang)
+    pages = document_files(lambda: history_document(followed, strict), outputs, lang)
+    files.write(pages, tell, lambda: emit_document(history_document(followed, strict), output_format))
     return ExitCode.FINDING if followed.newest and followed.newest.fails(strict) else ExitCode.OK

@@ -7,7 +7,7 @@ import click
 
 from hccl_bench.base.parsers import parsed
 from hccl_bench.base.units import plural
-from hccl_bench.cli.common import emit, emit_records, tell
+from hccl_bench.cli.common import PATH, emit, emit_records, tell
 from hccl_bench.cli.flags import given, with_flags
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command("import", short_help="Turn hccl_test or nccl-tests output into a run folder.")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @click.option("--collective", metavar="NAME", help="The collective, if the log does not name its program.")
 @click.option("--dtype", metavar="NAME", help="The dtype, if the log does not give it.")
 @click.option("--devices", metavar="N", help="The number of ranks, if the log does not give it.")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from typing import NoReturn
 
 import click
@@ -26,7 +27,7 @@ from hccl_bench.cli import (
     run,
     tune,
 )
-from hccl_bench.cli.common import show_error
+from hccl_bench.cli.common import show_error, tell
 from hccl_bench.cli.spellings import add_spellings, refuse_device_as_number
 
 
@@ -96,3 +97,7 @@ def main() -> NoReturn:
     except Stop as error:
         show_error(error)
         sys.exit(error.exit_code)
+    except Exception:  # Python would exit 1, which means a finding
+        traceback.print_exc()
+        tell("error: this is a bug in hccl-bench, and says nothing about the machines; please report the lines above")
+        sys.exit(ExitCode.FAULT)

@@ -7,7 +7,7 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.cli.progress import MessagesAndProgress
-from hccl_bench.job.start import FailedStart, Job, open_job
+from hccl_bench.job.start import Job, Verdicts, open_job
 from hccl_bench.plan.scenario import Request
 from hccl_bench.ranks.deadline import own_age
 from hccl_bench.ranks.rendezvous.joining import FollowerFinished
@@ -21,12 +21,15 @@ def leading(
     needs_npu: str | None = None,
     *,
     screening: bool = False,
-    failed: FailedStart | None = None,
+    alone: bool = False,
+    verdicts: Verdicts | None = None,
 ) -> Iterator[Job]:
     """Rank 0 enters the block. The other ranks exit with its code. See `open_job` for the arguments."""
     observer, started = MessagesAndProgress(), time.monotonic() - own_age()
     try:
-        with open_job(flags, request, observer, needs_npu, screening=screening, failed=failed, started=started) as job:
+        with open_job(
+            flags, request, observer, needs_npu, alone=alone, screening=screening, verdicts=verdicts, started=started
+        ) as job:
             yield job
     except FollowerFinished as follower:
         raise SystemExit(follower.exit_code) from None

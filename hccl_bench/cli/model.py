@@ -8,20 +8,20 @@ import click
 
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.parsers import choice, listed, parsed, size, whole
-from hccl_bench.cli.common import emit, emit_records, format_option, tell
-from hccl_bench.cli.documents import output_options, telling_warnings, write_documents
+from hccl_bench.cli.common import PATH, emit, emit_records, format_option, tell
+from hccl_bench.cli.documents import document_files, output_options, require_known_formats, telling_warnings
 from hccl_bench.cli.simulated_device import simulated_device_option
 from hccl_bench.model.engines.registry import DEFAULT_ENGINE, ENGINES
 
 if TYPE_CHECKING:
+    from hccl_bench.job.outputs import File
     from hccl_bench.model.survey import Survey
 
 MAX_TOKENS = 1 << 24
-_FILE = click.Path(path_type=Path)
 
 
 @click.command(short_help="List and price the collectives of a model's step.")
-@click.argument("source", type=_FILE)
+@click.argument("source", type=PATH)
 @click.option(
     "--engine", metavar="|".join(ENGINES), help=f"Whose traffic to list. The default is {DEFAULT_ENGINE.name}."
 )
@@ -50,7 +50,7 @@ _FILE = click.Path(path_type=Path)
 @click.option(
     "--db",
     metavar="FOLDER",
-    type=_FILE,
+    type=PATH,
     multiple=True,
     help="Take prices from this database or run. You can give several.",
 )
@@ -58,10 +58,10 @@ _FILE = click.Path(path_type=Path)
 @click.option("--grid", metavar="N,...", help="Another grid, outermost first.")
 @click.option("--device-memory", metavar="SIZE", help="Another size of one device's memory, such as 64G.")
 @click.option(
-    "--scenario", metavar="FILE", type=_FILE, help="Write the sweep of the step, or of the messages that --db lacks."
+    "--scenario", metavar="FILE", type=PATH, help="Write the sweep of the step, or of the messages that --db lacks."
 )
 @click.option("--fused", is_flag=True, help="Add the chip's fused operators to that sweep, in the model's shapes.")
-@click.option("--plot", metavar="FILE", type=_FILE, help="With --db and lists, draw the layouts as .png or .svg.")
+@click.option("--plot", metavar="FILE", type=PATH, help="With --db and lists, draw the layouts as .png or .svg.")
 @output_options
 @format_option("csv", "json")
 def model(
@@ -88,6 +88,7 @@ def model(
       hccl-bench model config.json --tp 2,4,8 --tokens 1,32,256 --db results/db
     """
     from hccl_bench.documents.formats import as_text
+    from hccl_bench.job.outputs import Outputs
     from hccl_bench.model.cluster import Cluster
     from hccl_bench.model.pages.notes import remarks
     from hccl_bench.model.pages.page import model_document
@@ -100,8 +101,7 @@ def model(
         raise UserError("--fused adds sweeps to a scenario; also pass --scenario FILE")
     if plot and plot.suffix.lower() not in (".png", ".svg"):
         raise UserError(f"cannot draw {plot}; end the name with .png or .svg")
-    if overwriting := [path for path in (*outputs, scenario) if path and path.resolve() == source.resolve()]:
-        raise UserError(f"{overwriting[0]} is the file that is being read; name another one to write")
+    files = Outputs([*require_known_formats(outputs), scenario, plot], [source, source / "config.json", *db])
     sizes = {
         name: parsed(f"--{name}", typed[name], listed(whole(1, MAX_RANKS))) or ()
         for name in ("tp", "dp", "ep", "pp", "cp", "devices")
@@ -121,50 +121,50 @@ def model(
     grid = parsed("--grid", typed["grid"], parse_grid) or ()
     memory = parsed("--device-memory", typed["device_memory"], size)
     survey = survey_model(source, serving, Cluster(db, device_name, grid, memory))
-    if plot:
-        _write_plot(survey, plot)
-    if scenario:
-        _write_scenario(survey, fused, scenario)
-    if output_format == "table":
-        emit(as_text(model_document(survey)))
-    else:
+    contents = document_files(lambda: model_document(survey), outputs, lang)
+    contents += _plot_files(survey, plot) if plot else []
+    contents += [_scenario_file(survey, fused, scenario)] if scenario else []
+
+    def show() -> None:
+        if output_format == "table":
+            emit(as_text(model_document(survey)))
+            return
         emit_records(line_records(survey), output_format)
         for layout, reason in survey.refused.items():
             tell(f"note: {layout.title()} is left out: {reason}")
         for remark in remarks(survey):
             tell(f"note: {remark}")
-    write_documents(lambda: model_document(survey), outputs, lang)
+
+    files.write(contents, tell, show)
     incomplete = survey.priced and not all(cost.total.complete for cost in survey.costs)
     return ExitCode.FINDING if incomplete else ExitCode.OK
 
 
-def _write_plot(survey: "Survey", path: Path) -> None:
-    from hccl_bench.base.files import write_output
+def _plot_files(survey: "Survey", path: Path) -> list["File"]:
     from hccl_bench.documents.plotting.failures import CannotDraw, drawing
+    from hccl_bench.job.outputs import File
 
     try:
         with telling_warnings(), drawing():
             from hccl_bench.model.pages.plot import layout_image
 
-            image = layout_image(survey, path.suffix.lower().removeprefix("."))
+            return [File(path, layout_image(survey, path.suffix.lower().removeprefix(".")))]
     except CannotDraw as failure:
         tell(f"warning: {path} is not written: {failure}")
-    else:
-        write_output(path, image)
-        tell(f"wrote {path}")
+        return []
 
 
-def _write_scenario(survey: "Survey", fused: bool, path: Path) -> None:
-    from hccl_bench.base.files import write_output
+def _scenario_file(survey: "Survey", fused: bool, path: Path) -> "File":
+    from hccl_bench.job.outputs import File
     from hccl_bench.model.scenario import model_scenario
 
     scenario = model_scenario(survey, fused)
-    write_output(path, scenario.text)
-    if scenario.only_misses:
-        tell(f"wrote {path}, with only the messages that have no price; run it, and then price the model again")
-    elif len(survey.costs) == 1:
-        tell(f"wrote {path}, with the whole step; running it ends with the step's measured cost")
-    else:
-        tell(f"wrote {path}, with the messages of all these steps; run it, and then price them with --db")
     for warning in scenario.warnings:
         tell(f"warning: {warning}")
+    if scenario.only_misses:
+        what = "only the messages that have no price; run it, and then price the model again"
+    elif len(survey.costs) == 1:
+        what = "the whole step; running it ends with the step's measured cost"
+    else:
+        what = "the messages of all these steps; run it, and then price them with --db"
+    return File(path, scenario.text, f"wrote {path}, with {what}")

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
+from hccl_bench.cli.common import PATH
 from hccl_bench.cli.flags import given, with_flags
 
 
 @click.command(short_help="Measure what an unfinished run still lacks.")
-@click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="RUN", type=PATH)
 @click.option("--env", metavar="NAME=a,b", multiple=True, help="Give the secret values of the run's --env again.")
 @with_flags("backend", "hostfile", "per_host", "timeout", "keep_going", "db", "no_db", "format")
 def resume(folder: Path, **flags: Any) -> int:

@@ -4,8 +4,7 @@ import sys
 from dataclasses import replace
 
 from hccl_bench.base.units import format_size, plural
-from hccl_bench.cli.common import tell
-from hccl_bench.cli.documents import emit_document
+from hccl_bench.cli.common import emit_document, tell
 from hccl_bench.cli.dry_run import real_arguments
 from hccl_bench.documents.document import Block, Code, Document, Facts, Paragraph
 from hccl_bench.health.dry_run import ScreenForecast

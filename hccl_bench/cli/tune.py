@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hccl_bench.cli.common import emit, format_option, tell
-from hccl_bench.cli.documents import language_option, write_documents
+from hccl_bench.cli.common import PATH, emit_document, format_option, tell
+from hccl_bench.cli.documents import language_option
 from hccl_bench.cli.flags import FLAGS, given, with_flags
+from hccl_bench.cli.verdict_files import VerdictFiles
 
 if TYPE_CHECKING:
-    from hccl_bench.documents.document import Document
     from hccl_bench.plan.scenario import Request
 
 _NOT_FOR_TUNING = ("soak", "refine", "refine_points", "check", "keep_going", "db", "no_db", "format")
@@ -24,7 +24,7 @@ _DOCUMENT_ENDINGS = (".html", ".htm", ".md", ".json", ".xml", ".prom")
     "outputs",
     metavar="FILE",
     multiple=True,
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="Write the settings as a file that a shell can source. "
     "A name that ends in .html, .md, .json, .xml or .prom gets the report. You can give several files.",
 )
@@ -42,7 +42,6 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
       hccl-bench tune deepseek-v3-decode --output hccl.env
       hccl-bench tune allreduce --env HCCL_BUFFSIZE=400,800 --timeout 60
     """
-    from hccl_bench.cli.measuring import leading
     from hccl_bench.documents.run_blocks import provenance
     from hccl_bench.job.start import request_or_error
     from hccl_bench.plan.scenario import Request, resolve_request
@@ -50,7 +49,7 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
     from hccl_bench.tuning import tune as workflow
     from hccl_bench.tuning.answer import recommended
     from hccl_bench.tuning.page import tuning_document, unfinished_document
-    from hccl_bench.tuning.settings_file import check_destinations, write_settings
+    from hccl_bench.tuning.settings_file import refuse_secrets_in_runs, settings_file
 
     flags = given(flags)
     request = request_or_error(lambda: resolve_request(target, flags))
@@ -60,19 +59,21 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
         return _print_plan(request, output_format)
     reports = [path for path in outputs if path.suffix.lower() in _DOCUMENT_ENDINGS]
     shell_files = [path for path in outputs if path not in reports]
-    with leading({"target": target, **flags}, request) as job:
-        check_destinations(outputs, shell_files, job.request.options)
+    files = VerdictFiles(reports, lang, others=shell_files)
+    with files.leading({"target": target, **flags}, request) as job:
+        refuse_secrets_in_runs(files.check(job.request), shell_files, job.request.options)
         outcome = workflow.tune(job)
         if outcome.error:
             if output_format == "table":
-                _print(unfinished_document(outcome.tuner), output_format)
+                emit_document(unfinished_document(outcome.tuner))
+            files.failed(outcome.error)
             return outcome.exit_code
-        facts = provenance(read_run(outcome.folder))
-        _print(tuning_document(outcome.plan, outcome.tuner, facts), output_format)
-        for path in shell_files:
-            write_settings(path, recommended(outcome.plan, outcome.tuner), job.secrets)
-            tell(f"wrote {path}")
-        write_documents(lambda: tuning_document(outcome.plan, outcome.tuner, facts), reports, lang)
+        facts, settings = provenance(read_run(outcome.folder)), recommended(outcome.plan, outcome.tuner)
+        files.write(
+            lambda: emit_document(tuning_document(outcome.plan, outcome.tuner, facts), output_format),
+            lambda: tuning_document(outcome.plan, outcome.tuner, facts),
+            others=[settings_file(path, settings, job.secrets) for path in shell_files],
+        )
         return outcome.exit_code
 
 
@@ -85,11 +86,5 @@ def _print_plan(request: "Request", output_format: str) -> int:
         tell(f"dry run, assuming {assumption}")
         for note in plan.step.notes:
             tell(f"warning: {note}")
-        _print(plan_document(plan), output_format)
+        emit_document(plan_document(plan), output_format)
     return 0
-
-
-def _print(document: "Document", output_format: str) -> None:
-    from hccl_bench.documents.formats import as_json, as_text
-
-    emit(as_json(document) if output_format == "json" else as_text(document))

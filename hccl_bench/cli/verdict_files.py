@@ -1,115 +1,184 @@
-"""Gives diagnose and accept their output files: documents, and the lists of good and bad hosts."""
+"""The verdict files of a command that measures: its documents, and its lists of hosts."""
 
 import contextlib
 import os
+import re
+import socket
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hccl_bench.base.errors import Stop, UserError
+from hccl_bench.base.errors import Fault, Stop, UserError
+from hccl_bench.base.files import read_text, user_path
 from hccl_bench.base.units import plural
-from hccl_bench.cli.common import Function, tell
-from hccl_bench.cli.documents import unchecked_output_options, write_documents
+from hccl_bench.cli.common import PATH, Function, tell
+from hccl_bench.cli.documents import document_files, output_options
 
 if TYPE_CHECKING:
     from hccl_bench.documents.document import Document
     from hccl_bench.health.pages.host_states import HostEntry
+    from hccl_bench.job.outputs import File, Outputs
     from hccl_bench.job.start import Job
     from hccl_bench.plan.scenario import Request
+    from hccl_bench.ranks.launchers.detection import Launcher
+    from hccl_bench.ranks.launchers.hostfile import HostLine
     from hccl_bench.ranks.rendezvous.attendance import Attendance
+
+# In the order of `host_lists`.
+_LISTS = {
+    "good_hosts": "Write the hosts that passed, as a hostfile.",
+    "bad_hosts": "Write the hosts that have a fault of their own, each with its reason.",
+}
+_MAX_VERDICT_BYTES = 256 << 20
 
 
 def verdict_file_options(function: Function) -> Function:
-    """Gives a command the arguments `outputs`, `lang`, `good_hosts` and `bad_hosts`."""
-    for flag, text in (
-        ("--bad-hosts", "Write the other hosts, each with its reason. This implies --keep-going."),
-        ("--good-hosts", "Write the hosts that passed as a hostfile. This implies --keep-going."),
-    ):
-        function = click.option(flag, metavar="FILE", type=click.Path(path_type=Path), help=text)(function)
-    return unchecked_output_options(function)
+    """Gives a command the arguments that `VerdictFiles.take_from` takes."""
+    for name, text in reversed(_LISTS.items()):
+        flag = f"--{name.replace('_', '-')}"
+        function = click.option(flag, metavar="FILE", type=PATH, help=f"{text} This implies --keep-going.")(function)
+    return output_options(function)
 
 
 @dataclass
 class VerdictFiles:
-    outputs: Sequence[Path]
-    lang: str
-    good_hosts: Path | None
-    bad_hosts: Path | None
-    hostfile: Path | None = None
-    inputs: list[Path] = field(default_factory=list)
+    """Keeps the files true at every moment: they hold an earlier job's verdict, 'not finished', or this job's."""
 
-    def __post_init__(self) -> None:
-        self.inputs += [self.hostfile] if self.hostfile else []
+    documents: Sequence[Path]
+    lang: str = "en"
+    lists: dict[str, Path] = field(default_factory=dict)  # by their names in _LISTS
+    inputs: list[Path] = field(default_factory=list)  # beyond those of the request
+    others: Sequence[Path] = ()  # outputs that are no verdict, and so stay as they are until the end
+    outputs: "Outputs | None" = None  # once they are checked
+    _hostfile: Sequence["HostLine"] = ()
+    _job: "Job | None" = None
+    _written: bool = False
 
     @classmethod
     def take_from(cls, arguments: dict[str, Any]) -> "VerdictFiles":
         """Removes the arguments of `verdict_file_options` from a command's."""
-        hostfile = Path(arguments["hostfile"]).expanduser() if arguments.get("hostfile") else None
-        outputs, lang, good, bad = (arguments.pop(name) for name in ("outputs", "lang", "good_hosts", "bad_hosts"))
-        return cls(outputs, lang, good, bad, hostfile)
+        lists = {name: path for name in _LISTS if (path := arguments.pop(name))}
+        inputs = [user_path(arguments[name]) for name in ("hostfile", "rank_table", "config") if arguments.get(name)]
+        return cls(arguments.pop("outputs"), arguments.pop("lang"), lists, inputs)
 
-    @property
-    def lists(self) -> list[Path]:
-        return [path for path in (self.good_hosts, self.bad_hosts) if path]
+    def check(self, request: "Request | None" = None) -> "Outputs":
+        from hccl_bench.job.outputs import Outputs
 
-    def check(self, out: str | None = None) -> None:
-        from hccl_bench.job.destinations import check_destinations, real_path
-
-        check_destinations([*self.outputs, *self.lists], out, self.inputs)
-        places = list(map(real_path, [*self.outputs, *self.lists]))
-        if twice := [path for path in self.lists if places.count(real_path(path)) > 1]:
-            raise UserError(f"{twice[0]} is named for two outputs; give each its own file")
+        inputs, out = (request.input_files(), request.options.out) if request else ([], None)
+        self.outputs = Outputs([*self.documents, *self.lists.values(), *self.others], [*self.inputs, *inputs], out)
+        return self.outputs
 
     def write(
-        self, document: Callable[[], "Document"], hosts: Callable[[], Sequence["HostEntry"]], why: str = ""
+        self,
+        show: Callable[[], None],
+        document: Callable[[], "Document"],
+        hosts: Callable[[], Sequence["HostEntry"]] = tuple,
+        others: Sequence["File"] = (),
     ) -> None:
-        """`why` is the reason for the hostfile's hosts that are not among `hosts`."""
-        from hccl_bench.health.host_lists import host_lists
-        from hccl_bench.job.destinations import write_verdict
-
-        write_documents(document, self.outputs, self.lang)
-        if self.lists:
-            texts = host_lists(hosts(), self.hostfile, why)
-            for path, text in zip((self.good_hosts, self.bad_hosts), texts, strict=True):
-                if path:
-                    write_verdict(path, text)
-                    tell(f"wrote {plural(len(text.splitlines()), 'host')} to {path}")
-
-    @contextlib.contextmanager
-    def leading(self, flags: dict[str, Any], request: "Request | UserError") -> Iterator["Job"]:
-        """Joins the job as `measuring.leading` does. If the job cannot start, the files say so."""
-        from hccl_bench.cli.measuring import leading
-
-        def failed(error: Stop, attendance: "Attendance | None" = None) -> None:
-            self._write_failure(error, attendance, flags.get("out"))
-
+        """Prints the verdict with `show`, and writes it. If that fails, the run's record has the exit code too."""
+        assert self.outputs
+        absent = self._job.ranks.attendance.roll.absent() if self._job else None
+        files = self._files(lambda: replace(document(), absent=absent), hosts)
+        self._written = True
         try:
-            with leading(flags, request, screening=True, failed=failed) as job:
-                try:
-                    self.check(job.request.options.out)
-                    yield job
-                except Stop as error:  # now, since a launcher kills the lead as soon as a follower exits
-                    failed(error, job.ranks.attendance)
-                    raise
-        except Stop as error:  # on any rank, as the lead may be the one that never came
-            failed(error)
+            self.outputs.write([*others, *files], tell, show)
+        except Fault as fault:
+            if self._job and self._job.writer:
+                self._job.writer.end(self._job.writer.run_record.status or "failed", fault.exit_code)
             raise
 
-    def _write_failure(self, error: Stop, attendance: "Attendance | None", out: str | None) -> None:
-        """Writes the files that are lacking. The old ones are gone, so a file that exists is from this job."""
+    @contextlib.contextmanager
+    def leading(self, flags: dict[str, Any], request: "Request | UserError", **options: Any) -> Iterator["Job"]:
+        """Joins the job as `measuring.leading` does. If the job gives no verdict, the files say why."""
+        from hccl_bench.cli.measuring import leading
+
+        try:
+            with leading(flags, request, verdicts=self, **options) as self._job:
+                try:
+                    yield self._job
+                except Stop as error:  # now, since a launcher kills the lead as soon as a follower exits
+                    if isinstance(error, UserError) and not self._job.writer:
+                        self._restore()
+                    self.failed(error, self._job.ranks.attendance)
+                    raise
+        except UserError:
+            self._restore()
+            raise
+
+    def begin(self, request: "Request", launcher: "Launcher | None") -> None:
+        """Runs before any wait, so that a job that is killed leaves no old PASS. Only the lead writes."""
+        from hccl_bench.store.run_writer import require_unused
+
+        self._hostfile = launcher.hostfile_lines if launcher else ()
+        if not (launcher and launcher.rank):
+            require_unused(request.options.out)
+            self.check(request).write_for_now(self._no_verdict(None), lambda text: tell(f"warning: {text}"))
+
+    def failed(self, error: Stop, attendance: "Attendance | None" = None) -> None:
+        if self.outputs and not self._written:
+            self._written = True
+            with contextlib.suppress(Stop):  # the first error is the one to report
+                self.outputs.write(self._no_verdict(error, attendance), tell)
+
+    def missed_lead(self, error: Stop, launcher: "Launcher", request: "Request | None") -> None:
+        """Runs on a follower that never met its lead, which may be dead, or may have finished without it."""
+        from hccl_bench.documents.formats import absent_in
+        from hccl_bench.job.outputs import is_stream
+
+        absent = {path: absent_in(_text_of(path)) for path in self.documents}
+        if any(launcher.rank in (each or ()) for each in absent.values()):
+            return
+        earlier = [path for path, each in absent.items() if each is not None]
+        if earlier or _lists_this_host(_text_of(self.lists.get("good_hosts")), launcher):
+            earlier += self.lists.values()
+        with contextlib.suppress(Stop):
+            files = [file for file in self._no_verdict(error) if file.path in earlier or not os.path.lexists(file.path)]
+            self.check(request).write([file for file in files if not is_stream(file.path)], tell)
+
+    def _restore(self) -> None:
+        if self.outputs and not self._written:
+            self._written = True
+            self.outputs.restore()
+
+    def _no_verdict(self, error: Stop | None, attendance: "Attendance | None" = None) -> list["File"]:
+        if not (self.documents or self.lists):
+            return []
         from hccl_bench.health.diagnose import failed_start_diagnosis
         from hccl_bench.health.pages.no_verdict import hosts_at_roll_call, no_verdict_document, no_verdict_text
 
         roll_call = failed_start_diagnosis(attendance.hosts, attendance.left_out.values()) if attendance else None
-        good, bad = (None if not path or os.path.exists(path) else path for path in (self.good_hosts, self.bad_hosts))
-        outputs = [path for path in self.outputs if not os.path.exists(path)]
-        with contextlib.suppress(Stop):  # the first error is the one to report
-            self.check(out)
-            VerdictFiles(outputs, self.lang, good, bad, self.hostfile).write(
-                lambda: no_verdict_document(error, roll_call),
-                lambda: hosts_at_roll_call(roll_call),
-                no_verdict_text(error),
-            )
+        return self._files(
+            lambda: no_verdict_document(error, roll_call), lambda: hosts_at_roll_call(roll_call), no_verdict_text(error)
+        )
+
+    def _files(
+        self, document: Callable[[], "Document"], hosts: Callable[[], Sequence["HostEntry"]], why: str = ""
+    ) -> list["File"]:
+        """`why` is the reason for the hostfile's hosts that are not among `hosts`."""
+        from hccl_bench.health.host_lists import host_lists
+        from hccl_bench.job.outputs import File
+
+        texts = dict(zip(_LISTS, host_lists(hosts(), self._hostfile, why), strict=True)) if self.lists else {}
+        return document_files(document, self.documents, self.lang) + [
+            File(path, texts[name], f"wrote {plural(len(texts[name].splitlines()), 'host')} to {path}")
+            for name, path in self.lists.items()
+        ]
+
+
+def _text_of(path: Path | None) -> str:
+    from hccl_bench.job.outputs import is_stream
+
+    with contextlib.suppress(UserError):
+        return read_text(path, _MAX_VERDICT_BYTES) if path and not is_stream(path) else ""
+    return ""
+
+
+def _lists_this_host(text: str, launcher: "Launcher") -> bool:
+    from hccl_bench.ranks.launchers.hostfile import same_name
+
+    own = [socket.gethostname(), *(launcher.hosts[launcher.rank : launcher.rank + 1] if launcher.per_host else ())]
+    listed = re.findall(r"^(?:\S*@)?([^\s#]+?)(?::\d+)?(?:\s|$)", text, re.MULTILINE)
+    return any(same_name(name, each) for name in listed for each in own)

@@ -8,6 +8,7 @@ from math import prod
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.base.units import plural
 from hccl_bench.database.coverage import (
     SIMULATED_GRIDS,
@@ -152,7 +153,7 @@ def _example_group_size(database: Database, device: FittedDevice) -> int:
 
 
 def _command(out: Path, checkout: Path | None, model: str, device: str, devices: int) -> str:
-    path = Path(model).expanduser()
+    path = user_path(model)
     if path.exists():
         model = str((path.parent if path.is_file() else path).resolve())
     lines = [

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.base.units import plural
 from hccl_bench.cases.case import AXES, OVER_ROCE
 from hccl_bench.cases.result import Result
@@ -103,7 +104,7 @@ def _contributions(
 
 
 def _own_folder(plan: Plan) -> Path:
-    return folder_for(Path(plan.options.db).expanduser(), plan.device, plan.version)
+    return folder_for(user_path(plan.options.db), plan.device, plan.version)
 
 
 def _files_itself(plan: Plan, settings: Mapping[str, str]) -> bool:

@@ -102,3 +102,5 @@ class Document:
     checks: Sequence[Check] = ()
     data: Mapping[str, Any] = field(default_factory=dict)  # the JSON form
     gauges: Sequence[Gauge] = ()  # beyond those that follow from the tone and the checks
+    finished: bool = True  # false while the job runs, and if it could not start
+    absent: Sequence[int] | None = None  # for the verdict of a job: the launcher's processes that never came

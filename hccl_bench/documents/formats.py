@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -131,10 +131,28 @@ DOCUMENT_FORMATS: dict[str, Callable[[Document], str]] = {
     ".txt": as_text,
     ".prom": as_prometheus,
 }
+_ABSENT = re.compile(r"""hccl-bench, absent processes: (\[[\d, ]*\])|"absent_processes": (\[[\d, ]*\])""")
 
 
 def renderer_for(path: Path) -> Callable[[Document], str]:
     if path.suffix.lower() not in DOCUMENT_FORMATS:
         raise UserError(f"cannot write {path}; end the name with one of {', '.join(DOCUMENT_FORMATS)}")
-    render = DOCUMENT_FORMATS[path.suffix.lower()]
-    return partial(as_prometheus, report=path.stem) if render is as_prometheus else render
+    return DOCUMENT_FORMATS[path.suffix.lower()]
+
+
+def file_text(document: Document, path: Path) -> str:
+    """Lays out a file. A job's verdict ends with its absent processes, where `absent_in` finds them again."""
+    render = renderer_for(path)
+    if render is as_json and document.absent is not None:
+        return as_json(replace(document, data={**document.data, "absent_processes": list(document.absent)}))
+    text = as_prometheus(document, path.stem) if render is as_prometheus else render(document)
+    if document.absent is None:
+        return text
+    remark = f"hccl-bench, absent processes: {list(document.absent)}"
+    return f"{text}# {remark}\n" if render in (as_prometheus, as_text) else f"{text}\n<!-- {remark} -->\n"
+
+
+def absent_in(text: str) -> list[int] | None:
+    """Returns the processes that a job's verdict lists as absent, or None if the text is no such verdict."""
+    found = _ABSENT.findall(text)
+    return [int(number[:9]) for number in re.findall(r"\d+", "".join(found[-1]))] if found else None

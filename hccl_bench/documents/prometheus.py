@@ -50,6 +50,7 @@ def _verdict(document: Document) -> Iterator[Gauge]:
     if judged or document.tone == "bad":
         passed = document.tone != "bad" and all(check.outcome == "passed" for check in judged)
         yield Gauge("passed", "1 if the verdict is good, and 0 if it is bad or could not be given.", passed)
+    yield Gauge("finished", "0 while the job runs, and if it was killed or could not start.", document.finished)
     yield Gauge("in_doubt", "1 if the verdict is inconclusive, or comes with remarks.", document.tone == "unsure")
     yield Gauge("verdict_timestamp_seconds", "When the verdict was written.", round(time.time()))
     for check in (each for each in judged if not each.name.startswith("host ")):  # hosts have gauges of their own

@@ -1,10 +1,10 @@
 """Plans a diagnosis or an acceptance on assumed machines, without starting a rank."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.health.acceptance.requirements import RequirementsFile
 from hccl_bench.health.diagnose import default_size
 from hccl_bench.health.search.duration import longest_wait_seconds, screen_seconds
@@ -51,7 +51,7 @@ def _with_hosts(request: Request, hosts: int = 0, per_host: int = 0) -> Request:
     if options.hostfile:
         if options.hosts:
             raise UserError("--hosts and --hostfile both give the hosts; give one")
-        lines = read_hostfile(Path(options.hostfile).expanduser())
+        lines = read_hostfile(user_path(options.hostfile))
         hosts, per_host = len(lines), max(line.slots or 0 for line in lines) or per_host
     npus = options.npus or (None if options.device_ids else per_host or None)
     return _updated(request, hosts=options.hosts or hosts or None, npus=npus, hostfile=None)

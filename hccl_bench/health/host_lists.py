@@ -1,19 +1,18 @@
 """Writes the good and the bad hosts as hostfiles, in the form of the one that was given."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from hccl_bench.base.errors import printable
 from hccl_bench.health.pages.host_states import STATES, HostEntry
-from hccl_bench.ranks.launchers.hostfile import read_hostfile, same_name
+from hccl_bench.ranks.launchers.hostfile import HostLine, same_name
 
 _LONGEST_REASON = 500
 _NOT_TESTED = "It was not tested."
 
 
-def host_lists(hosts: Sequence[HostEntry], hostfile: Path | None, why_untested: str = "") -> tuple[str, str]:
+def host_lists(hosts: Sequence[HostEntry], hostfile: Sequence[HostLine], why_untested: str = "") -> tuple[str, str]:
     """Returns the good and the bad hosts. A host of the hostfile that has no entry was not tested, so is not good."""
-    lines = {host.name: host.text for host in read_hostfile(hostfile)} if hostfile else {}
+    lines = {host.name: host.text for host in hostfile}
     by_label: dict[str, list[str]] = {}
     for name in lines:
         by_label.setdefault(_first_label(name), []).append(name)

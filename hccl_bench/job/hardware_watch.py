@@ -9,8 +9,8 @@ from itertools import takewhile
 
 from pydantic import TypeAdapter, ValidationError
 
-from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.base.files import write_output
+from hccl_bench.base.errors import ExitCode
+from hccl_bench.base.files import write_atomically
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result, unmeasured
 from hccl_bench.faults.hardware_signs import Place, host_hardware, merged, run_signs, state_signs, stops, updated
@@ -177,11 +177,13 @@ class HardwareWatch:
         self._write("readings.json", json.dumps(both, default=vars))
 
     def _write(self, name: str, text: str) -> None:
+        path = self._writer.folder / HARDWARE_FOLDER / name
         try:
             if text:
-                write_output(self._writer.folder / HARDWARE_FOLDER / name, text)
-        except UserError as problem:
-            self._job.observer.warn(str(problem))
+                path.parent.mkdir(exist_ok=True)
+                write_atomically({path: text})
+        except OSError as error:
+            self._job.observer.warn(f"cannot write {path}: {error.strerror}")
 
     @staticmethod
     def _lines(signs: Sequence[Sign]) -> list[str]:

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from hccl_bench.base.errors import Stop, UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.base.units import plural
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.secrets import hide_in_argument
@@ -33,7 +33,15 @@ _LEAD_ONLY = ("out", "db", "no_db", "format", "description", "tag", "timeout", "
 # These say how this process was started. They are not stored, since a run may be resumed in another way.
 _LAUNCH = {"hostfile": None, "per_host": False, "deadline": None}
 
-FailedStart = Callable[[Stop, Attendance], None]
+
+class Verdicts(Protocol):
+    """The files of a command that gives a verdict, which must hear how the job starts."""
+
+    def begin(self, request: Request, launcher: Launcher | None) -> None: ...
+
+    def failed(self, error: Stop, attendance: Attendance) -> None: ...
+
+    def missed_lead(self, error: Stop, launcher: Launcher, request: Request | None) -> None: ...
 
 
 @dataclass
@@ -48,11 +56,12 @@ class Job:
     observer: Observer
     command: list[str] | None = None  # to record, where it is not the command line
     deadline: Deadline = field(default_factory=Deadline)
+    writer: RunWriter | None = None  # once it has a run folder
 
     def new_run(self, plan: Plan, kind: str) -> RunWriter:
-        return RunWriter.create(
-            plan, kind, machine_facts(self, plan) | ({"command": self.command} if self.command else {})
-        )
+        facts = machine_facts(self, plan) | ({"command": self.command} if self.command else {})
+        self.writer = RunWriter.create(plan, kind, facts)
+        return self.writer
 
     def announce(self, writer: RunWriter, cases: int) -> None:
         if self.inventory.traits.ascend:
@@ -72,13 +81,13 @@ def open_job(
     *,
     alone: bool = False,
     screening: bool = False,
-    failed: FailedStart | None = None,
+    verdicts: Verdicts | None = None,
     started: float | None = None,
 ) -> Iterator[Job]:
     """Enters the block on rank 0 alone, once all ranks have arrived and agree.
 
     `alone` ignores any launcher. With `screening`, --keep-going leaves out the hosts that cannot take part.
-    `failed` is called on rank 0 if the block is never entered. The deadline counts from `started`, on time.monotonic().
+    The deadline counts from `started`, on time.monotonic().
 
     Report the results inside the block: a launcher may kill rank 0 as soon as another rank exits.
     Files may exist only on rank 0's host, so another rank that cannot resolve the request joins anyway.
@@ -98,18 +107,27 @@ def open_job(
         timeout, topology = request.options.timeout, requested_topology(request)
         if "rank_table" in request.flagged and options.rank_table:  # so that a bad one starts no rank
             topology_and_locations(request.locate("rank_table", options.rank_table))
+        if verdicts:
+            verdicts.begin(request, launcher)
     except UserError as error:
         problem, timeout = error, _timeout_flag(flags)
-    deadline, job = Deadline(seconds, started), None
-    intent = Intent(asked, timeout, trust, deadline, problem, keep_going)
+    deadline, met, job = Deadline(seconds, started), False, None
+
+    def missed_lead(error: Stop) -> None:
+        if verdicts and launcher and not isinstance(error, UserError):
+            verdicts.missed_lead(error, launcher, request if isinstance(request, Request) else None)
 
     def report(error: Stop, attendance: Attendance) -> None:
         observer.error(error)
-        if failed and not job and not problem and not (launcher and launcher.rank):
-            failed(error, attendance)
+        refused = isinstance(error, UserError) and not met  # later, it is the machines that are not as they should be
+        if verdicts and not job and not refused:
+            verdicts.failed(error, attendance)
+
+    intent = Intent(asked, timeout, trust, deadline, problem, keep_going, missed_lead)
 
     with raising_on_signals(), deadline.enforced(), join(launcher, intent, report, observer.warn) as ranks:
         assert isinstance(request, Request)
+        met = True
         ranks.check_agreement()
         if named := named_ascend_device(request.options, topology):
             needs_npu = f"the Ascend device {named} is named"
@@ -125,7 +143,7 @@ def _to_agree_on(values: dict[str, Any]) -> dict[str, Any]:
 
 def _launcher(flags: dict[str, Any], request: Request | UserError) -> Launcher | None:
     if isinstance(request, UserError):
-        hostfile = Path(flags["hostfile"]).expanduser() if flags.get("hostfile") else None
+        hostfile = user_path(flags["hostfile"]) if flags.get("hostfile") else None
         return detect(per_host=bool(flags.get("per_host")), hostfile=hostfile)
     options = request.options
     hostfile = request.locate("hostfile", options.hostfile) if options.hostfile else None
@@ -172,5 +190,5 @@ def machine_facts(job: Job, plan: Plan) -> dict[str, Any]:
         "hosts": list(dict.fromkeys(location.host for location in plan.locations)),
         "devices": {} if inventory.on_cpu else devices,
         "versions": inventory.versions, "settings": inventory.settings,
-        "database_root": str(Path(plan.options.db).expanduser().absolute()),
+        "database_root": str(user_path(plan.options.db).absolute()),
     }  # fmt: skip

@@ -1,6 +1,7 @@
 """Finds the scenario that a target names, and lays the flags over it."""
 
 import contextlib
+import os
 import re
 import shlex
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import UserError, unknown
-from hccl_bench.base.files import read_text
+from hccl_bench.base.files import read_text, user_path
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.yaml_file import MAX_BYTES, Document, Place, normal_key, parse_yaml, validate
 from hccl_bench.hardware.devices import backend_of, is_ascend_name
@@ -47,6 +48,7 @@ class Request:
     folder: Path = field(default_factory=Path)  # the scenario's; its file names start here
     scenario_device: str | None = None  # the Ascend device of a scenario's config that --grid has replaced
     cpu_scales: tuple[dict[str, Any], ...] = ()  # for each sweep, its groups and sizes under `on_cpu`
+    source: Path | None = None  # the scenario or the requirements file
 
     def fitted_to(self, inventory: Inventory) -> "Request":
         if not (inventory.on_cpu and self.cpu_scales):
@@ -56,8 +58,16 @@ class Request:
         return replace(self, options=self.options.model_copy(update={"sweeps": sweeps}), cpu_scales=())
 
     def locate(self, option: str, name: str) -> Path:
-        beside = self.folder / Path(name).expanduser()
-        return beside if option not in self.flagged and beside.exists() else Path(name).expanduser()
+        beside = self.folder / user_path(name)
+        return beside if option not in self.flagged and beside.exists() else user_path(name)
+
+    def input_files(self) -> list[Path]:
+        """Lists the files that a job with this request may read."""
+        named = [(option, getattr(self.options, option)) for option in ("hostfile", "rank_table", "config")]
+        for option in ("algorithm", "skew"):
+            named += [(option, value) for sweep in self.options.sweeps for value in sweep.values(option)]
+        files = [self.source, *(self.locate(option, name) for option, name in named if name)]
+        return [path for path in files if path and os.path.exists(path)]
 
 
 def bundled_scenarios() -> dict[str, Path]:
@@ -132,7 +142,9 @@ def resolve_request(target: str | None, flags: dict[str, Any]) -> Request:
     if options.hosts and not options.dry_run:
         where = "--hosts" if "hosts" in given else f"{path}: hosts"
         raise UserError(f"{where} is only for --dry-run, since a launcher gives a run its hosts; remove it to measure")
-    request = Request(options, frozenset(given), path.parent if path else Path(), cpu_scales=tuple(cpu_scales))
+    request = Request(
+        options, frozenset(given), path.parent if path else Path(), cpu_scales=tuple(cpu_scales), source=path
+    )
     return _keeping_device(request, scenario.config) if scenario.config and not options.config else request
 
 

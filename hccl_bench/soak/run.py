@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.base.files import write_output
+from hccl_bench.base.files import write_atomically
 from hccl_bench.base.units import plural
 from hccl_bench.cases.result import Result
 from hccl_bench.documents.formats import as_html
@@ -61,8 +61,8 @@ def run_soak(job: Job) -> SweepOutcome:
     if recording.exit_code == ExitCode.USAGE and not error:
         error = UserError(f"nothing was soaked, as every case was skipped (the first: {results[0].reason})")
     try:
-        write_output(writer.folder / PAGE_FILE, as_html(soak_document(read_run(writer.folder))))
+        write_atomically({writer.folder / PAGE_FILE: as_html(soak_document(read_run(writer.folder)))})
         job.observer.say(f"wrote {writer.folder / PAGE_FILE}")
-    except UserError as problem:
-        job.observer.warn(str(problem))
+    except (OSError, UserError) as problem:
+        job.observer.warn(f"cannot write {writer.folder / PAGE_FILE}: {problem}")
     return SweepOutcome(writer.folder, plan, results, recording.exit_code, error)

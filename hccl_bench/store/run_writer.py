@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import Fault, UserError
-from hccl_bench.base.files import write_atomically
+from hccl_bench.base.files import user_path, write_atomically
 from hccl_bench.cases.case import AXES, Case
 from hccl_bench.cases.result import Result, unmeasured
 from hccl_bench.plan.plan import Plan
@@ -46,7 +47,7 @@ def claim_folder(out: str | None, kind: str) -> Path:
     """Makes an empty folder for a run. Two runs that start at the same moment get different folders."""
     stamp = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
     names = (stamp + (f"-{index}" if index > 1 else "") for index in count(1))
-    for folder in [Path(out).expanduser()] if out else (DEFAULT_PARENT / name for name in names):
+    for folder in [user_path(out)] if out else (DEFAULT_PARENT / name for name in names):
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if not any(folder.iterdir()):
@@ -58,8 +59,18 @@ def claim_folder(out: str | None, kind: str) -> Path:
             raise UserError(
                 f"cannot write the run folder {folder}: {error.strerror}; choose another with --out"
             ) from None
-    resumable = f", or continue it with 'hccl-bench resume {out}'" if (folder / RUN_FILE).exists() else ""
-    raise UserError(f"--out {out} is already in use; choose a new or empty folder{resumable}")
+    raise _in_use(str(out))
+
+
+def require_unused(out: str | None) -> None:
+    """Refuses now, without making anything, what `claim_folder` would refuse later."""
+    if out and os.path.exists(folder := user_path(out)) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise _in_use(out)
+
+
+def _in_use(out: str) -> UserError:
+    resumable = f", or continue it with 'hccl-bench resume {out}'" if (user_path(out) / RUN_FILE).exists() else ""
+    return UserError(f"--out {out} is already in use; choose a new or empty folder{resumable}")
 
 
 class RunWriter:

@@ -6,35 +6,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.job import destinations
+from hccl_bench.job.outputs import File, Outputs
 from hccl_bench.plan.env_axis import Secrets, is_placeholder
 from hccl_bench.plan.options import Options
 from hccl_bench.tuning.page import caveat, shell_lines
 
+_HEADER = "# The settings that 'hccl-bench tune' recommends.\n"
 
-def check_destinations(outputs: Sequence[Path], shell_files: Sequence[Path], options: Options) -> None:
-    """Refuses now what would otherwise be refused after the measuring. `options` hold placeholders for secrets."""
-    destinations.check_destinations(outputs, options.out)
+
+def refuse_secrets_in_runs(outputs: Outputs, shell_files: Sequence[Path], options: Options) -> None:
+    """`options` hold placeholders for the secrets."""
     if any(is_placeholder(value) for sweep in options.sweeps for each in sweep.env.values() for value in each):
         for path in shell_files:
-            if runs := destinations.run_folders_above(path, options.out):
+            if runs := outputs.run_folders_above(path):
                 raise UserError(
                     f"--output {path} may hold a secret, and run folders get shared; write it outside {runs[0]}"
                 )
 
 
-def write_settings(path: Path, settings: Mapping[str, str], secrets: Secrets) -> None:
+def settings_file(path: Path, settings: Mapping[str, str], secrets: Secrets) -> File:
     revealed = {name: secrets.reveal(name, value) for name, value in settings.items()}
-    secret = revealed != settings
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if secret else 0o666)) as file:
-            if secret and path.is_file():
-                path.chmod(0o600)  # the file may have been there before
-            text = destinations.SETTINGS_HEADER + "".join(_entry(*setting) for setting in revealed.items())
-            file.write(os.fsencode(text))  # the very bytes that the workers got
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from None
+    text = _HEADER + "".join(_entry(*setting) for setting in revealed.items())
+    return File(path, os.fsencode(text), mode=0o600 if revealed != settings else None)  # the bytes that workers got
 
 
 def _entry(name: str, value: str) -> str:

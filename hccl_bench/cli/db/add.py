@@ -6,16 +6,15 @@ from typing import Any
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import emit, tell
+from hccl_bench.base.files import user_path
+from hccl_bench.cli.common import PATH, emit, tell
 from hccl_bench.cli.flags import given, with_flags
 
 
 @click.command(short_help="Add the rows of runs to the database.")
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @with_flags("db")
-@click.option(
-    "--into", metavar="FOLDER", type=click.Path(path_type=Path), help="An existing msmodeling folder, in place of --db."
-)
+@click.option("--into", metavar="FOLDER", type=PATH, help="An existing msmodeling folder, in place of --db.")
 @click.option("--dtype", metavar="NAME,...", help="File only these dtypes.")
 @click.option(
     "--replace",
@@ -50,7 +49,7 @@ def add(
     if into and "db" in chosen:
         raise UserError("--db and --into both name the destination; give one")
     options = AddOptions(
-        root=Path(chosen.get("db", Options().db)).expanduser(),
+        root=user_path(chosen.get("db", Options().db)),
         into=into,
         dtypes=chosen.get("dtype", ()),
         device_name=chosen.get("device_name"),

@@ -4,25 +4,23 @@ from pathlib import Path
 
 import click
 
-from hccl_bench.cli.common import emit_document, tell
+from hccl_bench.cli.common import PATH, emit_document, tell
 from hccl_bench.cli.simulated_device import simulated_device_option
-
-_FOLDER = click.Path(path_type=Path)
 
 
 @click.command(short_help="Build a folder and a command line for msmodeling.")
-@click.argument("folder", metavar="DIR", type=_FOLDER)
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option(
     "--compute",
     metavar="FOLDER",
     required=True,
-    type=_FOLDER,
+    type=PATH,
     help="msmodeling's compute database, which is the folder with op_mapping.yaml.",
 )
 @click.option(
     "--out",
     metavar="FOLDER",
-    type=_FOLDER,
+    type=PATH,
     default="results/export",
     help="Where to build it. The default is results/export.",
 )
@@ -34,7 +32,7 @@ _FOLDER = click.Path(path_type=Path)
     "--msmodeling",
     "checkout",
     metavar="FOLDER",
-    type=_FOLDER,
+    type=PATH,
     help="The checkout. By default it is the one that holds the compute database.",
 )
 def export(folder: Path, compute: Path, out: Path, device_name: str | None, model: str, checkout: Path | None) -> int:

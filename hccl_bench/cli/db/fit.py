@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from hccl_bench.cli.common import emit_document, emit_records, format_option, tell
+from hccl_bench.cli.common import PATH, emit_document, emit_records, format_option, tell
 
 
 @click.command(short_help="Fit a latency and a bandwidth to each tier.")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option(
     "--write", is_flag=True, help="Put the fitted figures in comm_config.yaml, keeping its comments and a backup."
 )

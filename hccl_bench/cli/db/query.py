@@ -7,12 +7,12 @@ import click
 
 from hccl_bench.base.errors import ExitCode
 from hccl_bench.base.parsers import listed, parsed, size, whole
-from hccl_bench.cli.common import emit_document, emit_records, format_option
+from hccl_bench.cli.common import PATH, emit_document, emit_records, format_option
 from hccl_bench.cli.simulated_device import simulated_device_option
 
 
 @click.command(short_help="Show the time that the simulator would look up.")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--collective", metavar="NAME", required=True, help="The collective whose table is used.")
 @click.option(
     "--sizes",

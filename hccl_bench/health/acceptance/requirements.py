@@ -171,7 +171,7 @@ class RequirementsFile:
         own = self.options.model_fields_set - ({"config", "grid"} if given.keys() & {"config", "grid"} else set())
         options = {name: getattr(self.options, name) for name in own} | given
         options |= {"sweeps": tuple(each.sweep() for each in self.requirements), "no_db": True}
-        return Request(Options.model_construct(**options), frozenset(given), self.path.parent)
+        return Request(Options.model_construct(**options), frozenset(given), self.path.parent, source=self.path)
 
     def under(self, request: Request) -> "RequirementsFile":
         """Returns the file with the options of this request, so that the flags count in the verdict too."""

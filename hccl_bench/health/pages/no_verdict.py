@@ -1,4 +1,4 @@
-"""Lays out what stands in for a verdict when the job could not start."""
+"""Lays out what stands in for a verdict while the job runs, or if it could not start."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,9 @@ from hccl_bench.health.pages import diagnosis_hosts
 from hccl_bench.health.pages.host_states import HostEntry, host_gauges, hosts_data
 
 
-def no_verdict_text(error: Stop) -> str:
+def no_verdict_text(error: Stop | None) -> str:
+    if error is None:
+        return tr("Not finished: the job is still running, or it was killed.")
     return tr("Nothing was tested: {error}.", error=str(error).rstrip("."))
 
 
@@ -20,10 +22,13 @@ def hosts_at_roll_call(roll_call: Diagnosis | None) -> Sequence[HostEntry]:
     return [host if host.state == "bad" else replace(host, reason=tr("The job did not start.")) for host in hosts]
 
 
-def no_verdict_document(error: Stop, roll_call: Diagnosis | None) -> Document:
+def no_verdict_document(error: Stop | None, roll_call: Diagnosis | None) -> Document:
     """`roll_call` has the hosts that were missing or broken, where that is known."""
     text, hosts = no_verdict_text(error), hosts_at_roll_call(roll_call)
     blocks = list(diagnosis_hosts.host_blocks(hosts, roll_call)) if roll_call and len(hosts) > 1 else []
-    verdict, checks = prose([text, diagnosis_hosts.hosts_sentence(hosts)]), [Check("the job starts", "failed", text)]
-    data = {"passed": False, "error": str(error), "host_states": hosts_data(hosts)}
-    return Document(tr("No verdict"), blocks, verdict, "bad", checks, data, list(host_gauges(hosts)))
+    verdict, checks = (
+        prose([text, diagnosis_hosts.hosts_sentence(hosts)]),
+        [Check("the job starts" if error else "the job finishes", "failed", text)],
+    )
+    data = {"passed": False, "error": str(error or "not finished"), "host_states": hosts_data(hosts)}
+    return Document(tr("No verdict"), blocks, verdict, "bad", checks, data, list(host_gauges(hosts)), finished=False)

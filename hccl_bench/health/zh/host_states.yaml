@@ -2,6 +2,7 @@
 "It took part in an exchange that gave wrong data.": "它参与的一次数据交换出现了数据错误。"
 "It was not tested.": "该主机未经测试。"
 "No link was measured.": "没有测量任何链路。"
+"Not finished: the job is still running, or it was killed.": "尚未完成：作业仍在运行，或已被终止。"
 "No verdict": "没有结论"
 "Nothing was tested: {error}.": "没有进行任何测试：{error}。"
 "Of the bad hosts, {counts}.": "异常主机中：{counts}。"

@@ -50,6 +50,7 @@ class Intent:
     deadline: Deadline
     problem: UserError | None = None  # what is wrong with it
     keep_going: bool = False  # leave out the hosts that cannot take part
+    missed_lead: Callable[[Stop], None] = lambda error: None  # called on a follower that never meets its lead
 
 
 @contextlib.contextmanager
@@ -63,7 +64,7 @@ def join(
     allow_many_sockets()
     roll, parent = Roll(launcher, {0: _own_hello(launcher, intent)}), ParentWatch(launcher, intent.deadline)
     attendance = Attendance(roll, warn, intent.keep_going, host_names(roll, on_cpu=False))
-    joined = None
+    joined = follower = None
     code: int = ExitCode.FAULT
     try:
         if launcher and launcher.world > 1:
@@ -82,6 +83,8 @@ def join(
         ignore_signals()
         code = error.exit_code
         report(error, attendance)
+        if launcher and launcher.rank and not follower:
+            intent.missed_lead(error)
         raise
     finally:
         ignore_signals()

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from hccl_bench.base.files import user_path
 from hccl_bench.hardware.settings import is_related
 from hccl_bench.ranks.rendezvous.handshake import TOKEN_VARIABLE, token
 from hccl_bench.store.run_writer import DEFAULT_PARENT
@@ -48,7 +49,7 @@ class Trust:
         if self.own_lead:
             return Path(asked)
         run = path.parent.parent.name if _FOLDER_NAME.fullmatch(path.parent.parent.name) else "run"
-        return Path(self.out or DEFAULT_PARENT / run, "profiles", path.name).expanduser().absolute()
+        return (user_path(self.out or DEFAULT_PARENT / run) / "profiles" / path.name).absolute()
 
 
 def is_harmless(name: str, value: str) -> bool:
