@@ -19,8 +19,8 @@ from hccl_bench.documents.document import Document
 from hccl_bench.documents.formats import as_html
 from hccl_bench.documents.language import speaking
 from hccl_bench.faults.hardware_page import hardware_blocks, stall_cause
-from hccl_bench.faults.hardware_signs import host_hardware, merged, run_signs, state_signs, stops, updated
-from hccl_bench.faults.hardware_text import by_place, cause_text, sign_sentences, unchecked_lines
+from hccl_bench.faults.hardware_text import by_place, cause_text, event_sentences, unchecked_lines
+from hccl_bench.faults.health_events import host_hardware, merged, run_events, state_events, stops, updated
 from hccl_bench.hardware import host
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.servers import needs_roce_ports
@@ -36,7 +36,7 @@ from hccl_bench.job.observer import Observer
 from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
 from hccl_bench.store.evidence_file import pack_evidence
-from hccl_bench.store.hardware_record import HardwareRecord, Sign
+from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import RunRecord
 from hccl_bench.store.soak_log import Event
@@ -60,20 +60,20 @@ def look(monkeypatch):
     return inspect
 
 
-def said(signs):
-    return [sign_sentences(own) for own in by_place(merged(signs))]
+def said(events):
+    return [event_sentences(own) for own in by_place(merged(events))]
 
 
-def page(readings, signs):
-    hardware = HardwareRecord(hosts={name: host_hardware(each) for name, each in readings.items()}, signs=signs)
+def page(readings, events):
+    hardware = HardwareRecord(hosts={name: host_hardware(each) for name, each in readings.items()}, events=events)
     run = Dataset(Path("run"), [], RunRecord(hardware=hardware), None)
     return as_html(Document("", list(hardware_blocks([run], with_cards=True))))
 
 
 @pytest.mark.parametrize("family", CHIPS)
-def test_a_healthy_host_has_no_sign_and_every_query_only_reads(look, family):
+def test_a_healthy_host_has_no_event_and_every_query_only_reads(look, family):
     before, after = ({"n": look(family, again=again, tool_log="asked")} for again in (False, True))
-    assert state_signs(updated(before, after), EVERY_PORT) == run_signs(before, after, EVERY_PORT, NOW, 9) == []
+    assert state_events(updated(before, after), EVERY_PORT) == run_events(before, after, EVERY_PORT, NOW, 9) == []
     hardware = host_hardware(before["n"])
     assert (len(hardware.cards), hardware.driver) == (2 if family == "A3" else 4, "25.2.0")
     assert hardware.firmware == ["7.7.0.6.236"]
@@ -100,13 +100,13 @@ def test_a_healthy_host_has_no_sign_and_every_query_only_reads(look, family):
     ],
 )
 def test_each_fault_is_named_with_its_device(look, family, fault, words):
-    (sentence,) = said(state_signs({"n": look(family, **{fault: 3})}, EVERY_PORT))
+    (sentence,) = said(state_events({"n": look(family, **{fault: 3})}, EVERY_PORT))
     assert sentence.startswith(f"n, device 3: {words}")
 
 
 def test_a_port_counts_only_where_the_job_needs_it(look):
-    (sign,) = state_signs({"n": look(port_down=3)}, needed=())
-    assert sign.weight == "note" and "Only jobs that use RoCE" in sign_sentences([sign])
+    (event,) = state_events({"n": look(port_down=3)}, needed=())
+    assert event.weight == "note" and "Only jobs that use RoCE" in event_sentences([event])
 
     def group(*seats):
         return [RankLocation(0, name, physical=physical, pod=pod) for name, physical, pod in seats]
@@ -116,18 +116,18 @@ def test_a_port_counts_only_where_the_job_needs_it(look):
     assert needs_roce_ports("A2", one, {"HCCL_INTRA_ROCE_ENABLE": "1"})
     assert not needs_roce_ports("A3", two, {}) and needs_roce_ports("A3", two, {"HCCL_INTER_HCCS_DISABLE": "TRUE"})
     assert needs_roce_ports("A3", group(("a", 0, "1"), ("b", 0, "2")), {})
-    tls = Sign(kind="tls_on", weight="blocks", host="a", devices=(0, 8))
+    tls = HealthEvent(kind="tls_on", weight="blocks", host="a", devices=(0, 8))
     assert [stops(tls, each, "A2", {}, {("a", 0), ("a", 8)}) for each in (one, two)] == [False, True]
 
 
 def test_hosts_are_compared_with_each_other(look):
     readings = {name: look(tls_on=tls) for name, tls in (("a", "0,1,2,3"), ("b", ""), ("c", "0,1,2,3"))}
     readings["b"].devices[2].hccs.lanes[0] = 0
-    assert [cause_text([sign]) for sign in merged(state_signs(readings, ()))] == [
+    assert [cause_text([event]) for event in merged(state_events(readings, ()))] == [
         "b, devices 0-3: TLS is off here, but the other devices use it",
         "b, device 2: only 6 of its 7 HCCS links work",
     ]
-    twins = merged(state_signs({name: readings[name] for name in "ac"}, {("a", 1), ("c", 1)}))
+    twins = merged(state_events({name: readings[name] for name in "ac"}, {("a", 1), ("c", 1)}))
     assert len(twins) == 2 and re.fullmatch(
         r"a, device 1: it has .*\.2, and so has device 1 of c", cause_text(twins[:1])
     )
@@ -154,7 +154,7 @@ def test_a_tool_without_an_answer_costs_seconds_and_reads_not_checked(look, trou
         reading = look(devices=[0], seconds=seconds, port_down=0, tool_trouble=f"npu-smi:{trouble},hccn_tool:{trouble}")
     assert time.monotonic() - began < 30  # the stand-in would hang for a minute
     assert reading.devices[0].unchecked == dict.fromkeys(TOPICS, trouble.replace("flood", "unknown"))
-    assert state_signs({"n": reading}, EVERY_PORT) == []
+    assert state_events({"n": reading}, EVERY_PORT) == []
     lines = unchecked_lines({"n": host_hardware(reading)})
     assert len(lines) == 2 and all(line.startswith("Not checked on n (device 0): ") for line in lines)
     assert "nothing amiss" not in page({"n": reading}, [])
@@ -179,27 +179,27 @@ def test_a_flap_is_dated_and_explains_the_stall_at_that_time(look):
     before = {"n": look(flapping=1)}
     time.sleep(1.05)
     after = {"n": look(flapping=1, dim_lane=1, again=True)}
-    signs = merged(run_signs(before, after, EVERY_PORT, NOW, 60) + state_signs(updated(before, after), EVERY_PORT))
+    events = merged(run_events(before, after, EVERY_PORT, NOW, 60) + state_events(updated(before, after), EVERY_PORT))
     pattern = r"n, device 1: the link went down .* during the run, lane 1 receives too little light, and .* resent"
-    assert re.match(pattern, sign_sentences(signs)) and "400GE1/0/2." in sign_sentences(signs)
+    assert re.match(pattern, event_sentences(events)) and "400GE1/0/2." in event_sentences(events)
     stall = Event(at=NOW, kind="stall", case="", stall_us=1e6)
-    assert stall_cause(stall, signs).endswith("the link went down on n, device 1")
+    assert stall_cause(stall, events).endswith("the link went down on n, device 1")
     later = stall.model_copy(update={"at": NOW + timedelta(minutes=5)})
-    assert stall_cause(later, signs) == ""
-    assert "lost packet" in stall_cause(later.model_copy(update={"stall_us": 4.3e6}), signs)
+    assert stall_cause(later, events) == ""
+    assert "lost packet" in stall_cause(later.model_copy(update={"stall_us": 4.3e6}), events)
     # Without an earlier reading, only the dates tell. Counters that were cleared tell nothing.
-    assert [sign.kind for sign in run_signs({}, after, EVERY_PORT, NOW, 60)] == ["flaps"]
-    assert run_signs(after, before, EVERY_PORT, NOW, 60) == []
+    assert [event.kind for event in run_events({}, after, EVERY_PORT, NOW, 60)] == ["flaps"]
+    assert run_events(after, before, EVERY_PORT, NOW, 60) == []
 
 
-def test_signs_explain_measured_findings_or_become_findings():
+def test_events_explain_measured_findings_or_become_findings():
     places = [RankLocation(rank, "ab"[rank // 2], physical=4 + rank % 2) for rank in range(4)]
     slow = Finding("rank", (1,), 2.0, hosts=("a",), devices={"a": (5,)}, dropped=("a",))
     states = {"a": HostState("bad"), "b": HostState("good")}
     lanes, flaps = (
-        Sign(kind=k, weight="fault", host=h, devices=(5,)) for k, h in (("hccs_lanes", "a"), ("flaps", "b"))
+        HealthEvent(kind=k, weight="fault", host=h, devices=(5,)) for k, h in (("hccs_lanes", "a"), ("flaps", "b"))
     )
-    note = Sign(kind="resends", weight="note", host="b", devices=(4,))
+    note = HealthEvent(kind="resends", weight="note", host="b", devices=(4,))
     found = explained(Diagnosis([slow], {}, {}, {}, 0, [], [], False, states), [lanes, flaps, note], places, list)
     assert [(each.kind, each.ranks, each.signs) for each in found.findings] == [
         ("hardware", (3,), (flaps,)),
@@ -213,8 +213,8 @@ def test_signs_explain_measured_findings_or_become_findings():
 )
 def test_a_blocked_device_is_tested_for_as_long_as_it_can_work(kind, devices, stage):
     places = [RankLocation(rank, "ab"[rank // 2], physical=4 + rank % 2) for rank in range(4)]
-    sign, odd = Sign(kind=kind, weight="blocks", host="b", devices=devices), {("b", each) for each in devices}
-    (found,) = hardware_findings([sign], places, lambda group: [sign] * stops(sign, group, "A2", {}, odd))
+    event, odd = HealthEvent(kind=kind, weight="blocks", host="b", devices=devices), {("b", each) for each in devices}
+    (found,) = hardware_findings([event], places, lambda group: [event] * stops(event, group, "A2", {}, odd))
     assert (found.symptom, found.stage, found.ranks) == ("blocked", stage, (2, 3)[: len(devices)])
 
 
@@ -248,8 +248,10 @@ def test_the_real_samples():
         )
         return {"n": HostReading({0: DeviceReading(ports={"": port})})}
 
-    signs = run_signs(reading(before), reading(after), EVERY_PORT, NOW, 1800) + state_signs(reading(after), EVERY_PORT)
-    assert cause_text(merged(signs)) == (
+    events = run_events(reading(before), reading(after), EVERY_PORT, NOW, 1800) + state_events(
+        reading(after), EVERY_PORT
+    )
+    assert cause_text(merged(events)) == (
         "n, device 0: the link went down once during the run, lane 1 receives too little light, lane 0 has too much "
         "light, and the driver's own ping from its RoCE port ends with 'Socket failed'"
     )
@@ -290,7 +292,7 @@ def test_mutated_output_stays_text_from_the_tool_to_the_page(look, family, monke
     faults = dict.fromkeys(("alarm", "port_taken", "lost_lane", "dim_lane", "unreachable", "flapping"), 1)
     faults |= dict.fromkeys(("process_name", "firmware"), "<script>x</script>\x1b[2J")
     first = look(family, **faults)
-    assert "&lt;script&gt;" in page({"n": first}, state_signs({"n": first}, ()))
+    assert "&lt;script&gt;" in page({"n": first}, state_events({"n": first}, ()))
     shown, chance = first.transcript | look(family, again=True, **faults).transcript, random.Random(family)
 
     def output(self, command):
@@ -303,9 +305,9 @@ def test_mutated_output_stays_text_from_the_tool_to_the_page(look, family, monke
         seed = chance.random()
         sent = json.loads(json.dumps(asdict(look(family, again=seed < 0.5))))
         readings = {"n": TypeAdapter(HostReading).validate_python(sent)}
-        signs = run_signs({"n": first}, readings, EVERY_PORT, NOW, 9) + state_signs(readings, EVERY_PORT)
+        events = run_events({"n": first}, readings, EVERY_PORT, NOW, 9) + state_events(readings, EVERY_PORT)
         with speaking(chance.choice(["en", "zh"])):
-            text = page(readings, merged(signs))
+            text = page(readings, merged(events))
         assert "<script>x" not in text and not re.search("[\0\x1b\u202e]", text)
 
 

@@ -12,8 +12,8 @@ from typing import Any
 from hccl_bench.base.errors import Stop, UserError
 from hccl_bench.base.units import format_size
 from hccl_bench.cases.result import Result
-from hccl_bench.faults.hardware_signs import host_hardware, merged, state_signs
-from hccl_bench.faults.hardware_text import by_place, sign_sentences, topic_names, unchecked_lines
+from hccl_bench.faults.hardware_text import by_place, event_sentences, topic_names, unchecked_lines
+from hccl_bench.faults.health_events import host_hardware, merged, state_events
 from hccl_bench.hardware import host, settings
 from hccl_bench.hardware.devices import chip_family
 from hccl_bench.hardware.hccl_timeouts import SETUP_PATIENCE
@@ -193,16 +193,16 @@ def _check_hardware(checklist: Checklist, facts: Facts) -> None:
     devices = host.visible_devices("hccl") or range(facts.get("device_count", 0))
     reading = inspect_host(dict.fromkeys(devices, ()), chip_family(facts.get("chip", "")))
     name = host.identity()["host"]
-    hardware, signs = host_hardware(reading), merged(state_signs({name: reading}, needed=()))
-    for own in by_place(signs):
+    hardware, events = host_hardware(reading), merged(state_events({name: reading}, needed=()))
+    for own in by_place(events):
         # Others may rightly be at work on a shared host.
-        broken = any(sign.weight != "note" and sign.kind != "process" for sign in own)
-        checklist.say("FAIL" if broken else "note", "hardware", sign_sentences(own))
+        broken = any(event.weight != "note" and event.kind != "process" for event in own)
+        checklist.say("FAIL" if broken else "note", "hardware", event_sentences(own))
     for line in unchecked_lines({name: hardware}):
         checklist.say("note", "hardware", line)
     lacking = {topic for each in hardware.unchecked for topic in each.topics} | {"counters"}  # those need a run
     lacking |= set() if any(device.hccs for device in reading.devices.values()) else {"hccs"}
-    if not signs and (checked := [topic for topic in TOPICS if topic not in lacking]):
+    if not events and (checked := [topic for topic in TOPICS if topic not in lacking]):
         checklist.say("ok", "hardware", f"nothing is amiss in {topic_names(checked)}")
     if hardware.firmware:
         checklist.say("ok" if len(hardware.firmware) == 1 else "note", "firmware", " and ".join(hardware.firmware))

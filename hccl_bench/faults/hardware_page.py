@@ -8,9 +8,9 @@ from typing import Any
 from hccl_bench.documents.coverage_blocks import some_names
 from hccl_bench.documents.document import Block, Bullets, Details, Heading, Paragraph, Table
 from hccl_bench.documents.language import comma_list, prose, tr
-from hccl_bench.faults.hardware_signs import faults_of
-from hccl_bench.faults.hardware_text import by_place, cause_text, place_text, sign_sentences, unchecked_lines
-from hccl_bench.store.hardware_record import HardwareRecord, HostHardware, Sign
+from hccl_bench.faults.hardware_text import by_place, cause_text, event_sentences, place_text, unchecked_lines
+from hccl_bench.faults.health_events import faults_of
+from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.soak_log import Event
 
@@ -24,12 +24,12 @@ def _joined(runs: Sequence[Dataset]) -> HardwareRecord:
     dated = sorted(runs, key=lambda run: run.record.started.timestamp() if run.record.started else 0)
     records = [run.record.hardware for run in dated if run.record.hardware]
     hosts = {host: own for record in records for host, own in record.hosts.items()}
-    return HardwareRecord(hosts=hosts, signs=[sign for record in records for sign in record.signs])
+    return HardwareRecord(hosts=hosts, events=[event for record in records for event in record.events])
 
 
-def _in_findings(runs: Sequence[Dataset]) -> set[Sign]:
+def _in_findings(runs: Sequence[Dataset]) -> set[HealthEvent]:
     diagnoses = [run.record.diagnosis.evidence for run in runs if run.record.diagnosis]
-    return {sign for each in diagnoses if each for finding in each.findings for sign in finding.signs}
+    return {event for each in diagnoses if each for finding in each.findings for event in finding.signs}
 
 
 def hardware_blocks(runs: Sequence[Dataset], with_cards: bool = False, level: int = 2) -> Iterator[Block]:
@@ -38,7 +38,7 @@ def hardware_blocks(runs: Sequence[Dataset], with_cards: bool = False, level: in
         return
     yield Heading(tr("Hardware"), level)
     told = _in_findings(runs)
-    lines = list(dict.fromkeys(map(sign_sentences, by_place(sign for sign in record.signs if sign not in told))))
+    lines = list(dict.fromkeys(map(event_sentences, by_place(event for event in record.events if event not in told))))
     if told:
         yield Paragraph(tr("What npu-smi and hccn_tool show of a bad host is given with its finding."))
     if lines:
@@ -52,7 +52,7 @@ def hardware_blocks(runs: Sequence[Dataset], with_cards: bool = False, level: in
         unchecked.append(tr("The hardware of {hosts} was not checked.", hosts=some_names(list(dict.fromkeys(unasked)))))
     if unchecked:
         yield Bullets(unchecked[:_MOST_SHOWN])
-    elif not record.signs:
+    elif not record.events:
         yield Paragraph(tr("npu-smi and hccn_tool show nothing amiss on the job's devices."))
     if with_cards:
         yield from _cards(record.hosts)
@@ -97,21 +97,21 @@ def hardware_verdict(run: Dataset) -> str:
 
 def hardware_data(runs: Sequence[Dataset]) -> dict[str, Any] | None:
     record = _joined(runs)
-    return record.model_dump(mode="json") if record.hosts else None
+    return record.model_dump(mode="json", by_alias=True) if record.hosts else None
 
 
-def stall_cause(event: Event, signs: Sequence[Sign]) -> str:
+def stall_cause(stall: Event, events: Sequence[HealthEvent]) -> str:
     """Says what the hardware did at the time of a soak's stall or fault, or returns ''."""
-    seconds = (event.stall_us or 0) / 1e6
-    first, last = (event.at + timedelta(seconds=each) for each in (-seconds - _SLACK_SECONDS, _SLACK_SECONDS))
-    used = [sign for sign in signs if not sign.unused]
-    if flapped := [sign for sign in used if any(first <= at <= last for at in sign.times)]:
+    seconds = (stall.stall_us or 0) / 1e6
+    first, last = (stall.at + timedelta(seconds=each) for each in (-seconds - _SLACK_SECONDS, _SLACK_SECONDS))
+    used = [event for event in events if not event.unused]
+    if flapped := [event for event in used if any(first <= at <= last for at in event.times)]:
         return tr("at about that time the link went down on {places}", places=_places(flapped))
-    if seconds >= _RESEND_SECONDS and (resent := [sign for sign in used if sign.kind == "resends"]):
+    if seconds >= _RESEND_SECONDS and (resent := [event for event in used if event.kind == "resends"]):
         return tr("a lost packet takes this long, and packets were resent by {places}", places=_places(resent))
     return ""
 
 
-def _places(signs: Sequence[Sign]) -> str:
-    places = [place_text(sign.host, sign.devices) for sign in signs]
+def _places(events: Sequence[HealthEvent]) -> str:
+    places = [place_text(event.host, event.devices) for event in events]
     return tr("; ").join([*places[:_MOST_PLACES], *(["..."] if places[_MOST_PLACES:] else [])])

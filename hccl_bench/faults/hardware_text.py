@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from hccl_bench.base.units import format_number, format_ranks
 from hccl_bench.documents.coverage_blocks import some_names
 from hccl_bench.documents.language import comma_list, labelled, prose, tr
-from hccl_bench.store.hardware_record import HostHardware, Sign, Unchecked
+from hccl_bench.store.hardware_record import HealthEvent, HostHardware, Unchecked
 
 _MOST_CLAUSES = 5
-# Who mends each kind of sign. The others are for the network team.
+# Who mends each kind of event. The others are for the network team.
 _VENDOR = ("health", "hccs_lanes", "hccs_links", "hccs_health", "hccs_retries", "hccs_errors")
 _ADMINISTRATOR = ("tls_on", "tls_off", "no_address", "same_address", "address_family")
 
@@ -17,8 +17,8 @@ def _how_often(count: int) -> str:
     return {1: tr("once"), 2: tr("twice")}.get(count) or tr("{count:,} times", count=count)
 
 
-def _device_clause(sign: Sign) -> str:
-    facts = {"text": sign.text, "value": sign.value, "usual": sign.usual}
+def _device_clause(event: HealthEvent) -> str:
+    facts = {"text": event.text, "value": event.value, "usual": event.usual}
     return {
         "health": tr("its health is {text}", **facts),
         "process": tr("another process (pid {text}) holds {value:,} MB on it", **facts),
@@ -29,15 +29,15 @@ def _device_clause(sign: Sign) -> str:
         "hccs_health": tr("npu-smi reports its HCCS as not OK"),
         "hccs_retries": tr("its HCCS links resent {value:,} packets during the run", **facts),
         "hccs_errors": tr("its HCCS links received {value:,} damaged packets during the run", **facts),
-    }.get(sign.kind, "")
+    }.get(event.kind, "")
 
 
-def _port_clause(sign: Sign) -> str:
-    port = tr("port {name}", name=sign.port) if sign.port else tr("RoCE port")
-    facts = {"port": port, "text": sign.text, "value": sign.value}
-    address, _, other = sign.text.partition(" ")
-    speed, usual = (format_number(each / 1000).removesuffix(".0") for each in (sign.value, sign.usual))
-    link = tr("the link of port {name}", name=sign.port) if sign.port else tr("the link")
+def _port_clause(event: HealthEvent) -> str:
+    port = tr("port {name}", name=event.port) if event.port else tr("RoCE port")
+    facts = {"port": port, "text": event.text, "value": event.value}
+    address, _, other = event.text.partition(" ")
+    speed, usual = (format_number(each / 1000).removesuffix(".0") for each in (event.value, event.usual))
+    link = tr("the link of port {name}", name=event.port) if event.port else tr("the link")
     return {
         "port_down": tr("its {port} is down", **facts),
         "no_address": tr("its {port} has no address", **facts),
@@ -54,12 +54,12 @@ def _port_clause(sign: Sign) -> str:
         "dim_out": tr("lane {text} sends too little light", **facts),
         "too_bright": tr("lane {text} has too much light", **facts),
         "signal_lost": tr("its optical module reports a lost signal"),
-        "flaps": tr("{link} went down {often} during the run", link=link, often=_how_often(sign.value)),
+        "flaps": tr("{link} went down {often} during the run", link=link, often=_how_often(event.value)),
         "resends": tr("its {port} resent {value:,} packets during the run", **facts),
         "damaged_frames": tr("its {port} received {value:,} damaged frames during the run", **facts),
         "roce_errors": tr("its {port} counted {value:,} RoCE errors during the run", **facts),
         "congestion": tr("its {port} counted {value:,} pause or congestion frames during the run", **facts),
-    }.get(sign.kind, sign.kind)
+    }.get(event.kind, event.kind)
 
 
 def place_text(host: str, devices: Sequence[int]) -> str:
@@ -68,42 +68,44 @@ def place_text(host: str, devices: Sequence[int]) -> str:
     return tr("{host}, devices {numbers}", host=host, numbers=format_ranks(devices))
 
 
-def by_place(signs: Iterable[Sign]) -> list[list[Sign]]:
-    places: dict[tuple[str, tuple[int, ...]], list[Sign]] = {}
-    for sign in signs:
-        places.setdefault((sign.host, sign.devices), []).append(sign)
+def by_place(events: Iterable[HealthEvent]) -> list[list[HealthEvent]]:
+    places: dict[tuple[str, tuple[int, ...]], list[HealthEvent]] = {}
+    for event in events:
+        places.setdefault((event.host, event.devices), []).append(event)
     return list(places.values())
 
 
-def cause_text(signs: Iterable[Sign]) -> str:
+def cause_text(events: Iterable[HealthEvent]) -> str:
     """Returns a phrase such as 'node17, device 3: its RoCE port is down'."""
 
-    def phrase(own: list[Sign]) -> str:
-        *first, last = [_device_clause(sign) or _port_clause(sign) for sign in own[:_MOST_CLAUSES]]
+    def phrase(own: list[HealthEvent]) -> str:
+        *first, last = [_device_clause(event) or _port_clause(event) for event in own[:_MOST_CLAUSES]]
         clauses = tr("{clauses}, and {last}", clauses=comma_list(first), last=last) if first else last
         return labelled(place_text(own[0].host, own[0].devices), clauses)
 
-    return tr("; ").join(map(phrase, by_place(signs)))
+    return tr("; ").join(map(phrase, by_place(events)))
 
 
-def _advice(sign: Sign) -> str:
-    if sign.kind == "process":
+def _advice(event: HealthEvent) -> str:
+    if event.kind == "process":
         return tr("Ask the process's owner to end it.")
-    if sign.kind in _VENDOR:
+    if event.kind in _VENDOR:
         return tr("Call the server's vendor.")
-    if sign.kind in _ADMINISTRATOR:
+    if event.kind in _ADMINISTRATOR:
         return tr("Ask the cluster's administrator to correct it with hccn_tool.")
-    if sign.switch_port:
-        return tr("Ask the network team to check the cable, its modules and switch port {port}.", port=sign.switch_port)
+    if event.switch_port:
+        return tr(
+            "Ask the network team to check the cable, its modules and switch port {port}.", port=event.switch_port
+        )
     return tr("Ask the network team to check the cable, its modules and the switch port.")
 
 
-def sign_sentences(signs: Sequence[Sign]) -> str:
-    """Says what the signs show, and whom to call about those that are faults."""
-    advice = [_advice(sign) for sign in signs if sign.weight != "note"]
-    if all(sign.unused for sign in signs):
+def event_sentences(events: Sequence[HealthEvent]) -> str:
+    """Says what the events show, and whom to call about those that are faults."""
+    advice = [_advice(event) for event in events if event.weight != "note"]
+    if all(event.unused for event in events):
         advice = [tr("Only jobs that use RoCE need that port.")]
-    return prose([tr("{sentence}.", sentence=cause_text(signs)), *dict.fromkeys(advice)])
+    return prose([tr("{sentence}.", sentence=cause_text(events)), *dict.fromkeys(advice)])
 
 
 def topic_names(topics: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from hccl_bench.hardware.servers import needs_roce_ports
 from hccl_bench.hardware.tools.hccn_tool import COUNTERS
 from hccl_bench.hardware.tools.inspection import TOPICS
 from hccl_bench.hardware.tools.readings import DeviceReading, HostReading, LinkHistory, PortReading
-from hccl_bench.store.hardware_record import HostHardware, Sign, StoredCard, Unchecked, Weight
+from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware, StoredCard, Unchecked, Weight
 from hccl_bench.store.run_folder import Dataset
 
 Readings = Mapping[str, HostReading]  # by host
@@ -46,11 +46,11 @@ class _Subject:
     unused: bool = False
     switch_port: str = ""
 
-    def sign(self, kind: str, weight: Weight, **facts: Any) -> Sign:
+    def event(self, kind: str, weight: Weight, **facts: Any) -> HealthEvent:
         facts |= {"port": self.port, "unused": self.unused, "switch_port": self.switch_port}
         given = {name: value for name, value in facts.items() if value}
         host, number = self.place
-        return Sign(kind=kind, weight="note" if self.unused else weight, host=host, devices=(number,), **given)
+        return HealthEvent(kind=kind, weight="note" if self.unused else weight, host=host, devices=(number,), **given)
 
 
 @dataclass(frozen=True)
@@ -70,23 +70,23 @@ def _ports(readings: Readings, needed: Collection[Place]) -> list[_Port]:
     ]
 
 
-def state_signs(readings: Readings, needed: Collection[Place]) -> list[Sign]:
+def state_events(readings: Readings, needed: Collection[Place]) -> list[HealthEvent]:
     """Returns what is amiss at one moment. `needed` are the devices whose RoCE ports the job needs."""
     devices, ports = _devices(readings), _ports(readings, needed)
-    signs = [sign for place, device in devices.items() for sign in _health(_Subject(place), device)]
-    signs += [*_hccs(devices), *_tls(devices), *_addresses(ports), *_speeds(ports)]
-    return signs + [sign for port in ports for sign in _link(port.subject, port.reading)]
+    events = [event for place, device in devices.items() for event in _health(_Subject(place), device)]
+    events += [*_hccs(devices), *_tls(devices), *_addresses(ports), *_speeds(ports)]
+    return events + [event for port in ports for event in _link(port.subject, port.reading)]
 
 
-def _health(subject: _Subject, device: DeviceReading) -> Iterator[Sign]:
+def _health(subject: _Subject, device: DeviceReading) -> Iterator[HealthEvent]:
     if weight := _HEALTH_WEIGHTS.get(device.health or ""):
         detail = f" ({device.health_detail})" if device.health_detail else ""
-        yield subject.sign("health", weight, text=f"{device.health}{detail}")
+        yield subject.event("health", weight, text=f"{device.health}{detail}")
     for process in (device.strangers or [])[:_PROCESSES_NAMED]:
-        yield subject.sign("process", "fault", text=f"{process.pid} {process.name}".strip(), value=process.memory_mb)
+        yield subject.event("process", "fault", text=f"{process.pid} {process.name}".strip(), value=process.memory_mb)
 
 
-def _hccs(devices: Mapping[Place, DeviceReading]) -> Iterator[Sign]:
+def _hccs(devices: Mapping[Place, DeviceReading]) -> Iterator[HealthEvent]:
     """A link without lanes may just be unused, so their number is compared with that of the other devices."""
     read = {place: device.hccs for place, device in devices.items() if device.hccs}
     working = {place: sum(map(bool, hccs.lanes)) for place, hccs in read.items()}
@@ -96,22 +96,22 @@ def _hccs(devices: Mapping[Place, DeviceReading]) -> Iterator[Sign]:
         narrow = {link: lanes for link, lanes in enumerate(hccs.lanes) if 0 < lanes < _FULL_LANES}
         for lanes in sorted(set(narrow.values())):
             links = format_ranks(link for link in narrow if narrow[link] == lanes)
-            yield subject.sign("hccs_lanes", "fault", text=links, value=lanes, usual=_FULL_LANES)
+            yield subject.event("hccs_lanes", "fault", text=links, value=lanes, usual=_FULL_LANES)
         if working[place] < (usual or 0):
-            yield subject.sign("hccs_links", "fault", value=working[place], usual=usual)
+            yield subject.event("hccs_links", "fault", value=working[place], usual=usual)
         elif not hccs.healthy and not narrow:
-            yield subject.sign("hccs_health", "fault")
+            yield subject.event("hccs_health", "fault")
 
 
-def _tls(devices: Mapping[Place, DeviceReading]) -> Iterator[Sign]:
+def _tls(devices: Mapping[Place, DeviceReading]) -> Iterator[HealthEvent]:
     switches = {place: device.tls for place, device in devices.items() if device.tls is not None}
     usual = _usual(switches.values())
     for place, switch in switches.items():
         if switch != usual:
-            yield _Subject(place).sign("tls_on" if switch else "tls_off", "blocks")
+            yield _Subject(place).event("tls_on" if switch else "tls_off", "blocks")
 
 
-def _addresses(ports: list[_Port]) -> Iterator[Sign]:
+def _addresses(ports: list[_Port]) -> Iterator[HealthEvent]:
     used = [(port.subject, port.reading.address) for port in ports if not port.subject.unused and port.reading.address]
     usually_six = _usual(":" in address for _, address in used)
     owners: dict[str, list[Place]] = {}
@@ -119,60 +119,60 @@ def _addresses(ports: list[_Port]) -> Iterator[Sign]:
         owners.setdefault(address, []).append(subject.place)
     for subject, address in used:
         if other := next((place for place in owners[address] if place != subject.place), None):
-            yield subject.sign("same_address", "blocks", text=f"{address} {other[0]}", value=other[1])
+            yield subject.event("same_address", "blocks", text=f"{address} {other[0]}", value=other[1])
         elif (":" in address) != usually_six:
-            yield subject.sign("address_family", "blocks", text=address)
-    yield from (port.subject.sign("no_address", "blocks") for port in ports if port.reading.address == "")
+            yield subject.event("address_family", "blocks", text=address)
+    yield from (port.subject.event("no_address", "blocks") for port in ports if port.reading.address == "")
 
 
-def _speeds(ports: list[_Port]) -> Iterator[Sign]:
+def _speeds(ports: list[_Port]) -> Iterator[HealthEvent]:
     speeds = [(port.subject, port.reading.speed_mbit) for port in ports if port.reading.speed_mbit]
     usual = _usual(sorted((speed for _, speed in speeds), reverse=True)) or 0
     yield from (
-        subject.sign("slow_port", "fault", value=speed, usual=usual) for subject, speed in speeds if speed < usual
+        subject.event("slow_port", "fault", value=speed, usual=usual) for subject, speed in speeds if speed < usual
     )
 
 
-def _link(subject: _Subject, port: PortReading) -> Iterator[Sign]:
+def _link(subject: _Subject, port: PortReading) -> Iterator[HealthEvent]:
     if port.up is False:
-        yield subject.sign("port_down", "fault" if subject.port else "blocks")
+        yield subject.event("port_down", "fault" if subject.port else "blocks")
     elif port.probe not in _NO_PROBE_FAILURE:  # the address that it pings may never have been set up
-        yield subject.sign("probe", "note", text=port.probe)
+        yield subject.event("probe", "note", text=port.probe)
     if not (optics := port.optics):
         return
     if port.up is False and not optics.present:  # a copper cable needs none
-        yield subject.sign("no_module", "note")
+        yield subject.event("no_module", "note")
     for kind, lanes in (("dim_in", optics.dim_in), ("dim_out", optics.dim_out), ("too_bright", optics.too_bright)):
         if lanes:
-            yield subject.sign(kind, "fault", text=format_ranks(lanes))
+            yield subject.event(kind, "fault", text=format_ranks(lanes))
     if optics.signal_lost and not (optics.dim_in or optics.dim_out):  # the flag may be left from an earlier loss
-        yield subject.sign("signal_lost", "note")
+        yield subject.event("signal_lost", "note")
 
 
-def run_signs(
+def run_events(
     before: Readings, after: Readings, needed: Collection[Place], ended: datetime, seconds: float
-) -> list[Sign]:
+) -> list[HealthEvent]:
     """Returns what happened during a run of this length. Without a reading `before`, only a link's history tells."""
     earlier = _devices(before)
-    signs: list[Sign] = []
+    events: list[HealthEvent] = []
     for port in _ports(after, needed):
         old = earlier.get(port.subject.place, DeviceReading()).ports.get(port.subject.port, PortReading())
         if port.reading.history:
-            signs += _flaps(port.subject, old.history, port.reading.history, ended, seconds)
+            events += _flaps(port.subject, old.history, port.reading.history, ended, seconds)
         for kind, names in COUNTERS.items():
             counts = [((old.counters or {}).get(name), (port.reading.counters or {}).get(name)) for name in names]
             # The largest, since one packet may be in several counters.
             if grown := max(_growth(*pair) for pair in counts):
-                signs.append(port.subject.sign(kind, "note", value=grown))
+                events.append(port.subject.event(kind, "note", value=grown))
     for place, device in _devices(after).items():
         if (new := device.hccs) and (first := earlier.get(place, DeviceReading()).hccs):
             growths = {"hccs_retries": (first.retries, new.retries), "hccs_errors": (first.errors, new.errors)}
-            signs += [
-                _Subject(place).sign(kind, "note", value=_growth(*pair))
+            events += [
+                _Subject(place).event(kind, "note", value=_growth(*pair))
                 for kind, pair in growths.items()
                 if _growth(*pair)
             ]
-    return signs
+    return events
 
 
 def _growth(old: int | None, new: int | None) -> int:
@@ -182,7 +182,7 @@ def _growth(old: int | None, new: int | None) -> int:
 
 def _flaps(
     subject: _Subject, old: LinkHistory | None, new: LinkHistory, ended: datetime, seconds: float
-) -> Iterator[Sign]:
+) -> Iterator[HealthEvent]:
     if old:
         downs = sorted((Counter(new.down_at) - Counter(old.down_at)).elements())
     else:
@@ -192,7 +192,7 @@ def _flaps(
     if count := _growth(old.downs, new.downs) if old and counted else len(downs):
         ages = [] if new.now is None else [new.now - at for at in downs]
         times = tuple(ended - timedelta(seconds=age) for age in ages if 0 <= age <= seconds + 60)
-        yield subject.sign("flaps", "fault", value=count, times=times)
+        yield subject.event("flaps", "fault", value=count, times=times)
 
 
 def updated(before: Readings, after: Readings) -> dict[str, HostReading]:
@@ -213,45 +213,45 @@ def updated(before: Readings, after: Readings) -> dict[str, HostReading]:
     return hosts
 
 
-def merged(signs: Iterable[Sign]) -> list[Sign]:
-    """Makes one sign of equal ones on a host's devices, and puts the weightiest first.
+def merged(events: Iterable[HealthEvent]) -> list[HealthEvent]:
+    """Makes one event of equal ones on a host's devices, and puts the weightiest first.
 
-    Of two signs of a kind on one device, the later one counts.
+    Of two events of a kind on one device, the later one counts.
     """
     latest = {
         (
-            sign.host,
-            sign.devices,
-            sign.port,
-            sign.kind,
-            sign.text if sign.kind in ("process", "hccs_lanes") else "",
-        ): sign
-        for sign in signs
+            event.host,
+            event.devices,
+            event.port,
+            event.kind,
+            event.text if event.kind in ("process", "hccs_lanes") else "",
+        ): event
+        for event in events
     }
-    devices: dict[Sign, list[int]] = {}
-    for sign in latest.values():
-        devices.setdefault(sign.model_copy(update={"devices": ()}), []).extend(sign.devices)
-    joined = (sign.model_copy(update={"devices": tuple(sorted(numbers))}) for sign, numbers in devices.items())
+    devices: dict[HealthEvent, list[int]] = {}
+    for event in latest.values():
+        devices.setdefault(event.model_copy(update={"devices": ()}), []).extend(event.devices)
+    joined = (event.model_copy(update={"devices": tuple(sorted(numbers))}) for event, numbers in devices.items())
     return sorted(joined, key=_importance)
 
 
-def _importance(sign: Sign) -> tuple[int, bool, bool, int]:
+def _importance(event: HealthEvent) -> tuple[int, bool, bool, int]:
     """A busy network always has some congestion, so that comes last. Of the other counters the largest come first."""
-    counted = sign.kind in COUNTERS
-    return _WEIGHTS.index(sign.weight), counted, sign.kind == "congestion", -sign.value * counted
+    counted = event.kind in COUNTERS
+    return _WEIGHTS.index(event.weight), counted, event.kind == "congestion", -event.value * counted
 
 
-def faults_of(run: Dataset) -> list[Sign]:
-    return [sign for sign in run.record.hardware.signs if sign.weight != "note"] if run.record.hardware else []
+def faults_of(run: Dataset) -> list[HealthEvent]:
+    return [event for event in run.record.hardware.events if event.weight != "note"] if run.record.hardware else []
 
 
 def stops(
-    sign: Sign, group: Sequence[RankLocation], family: str, settings: Mapping[str, str], odd: Collection[Place]
+    event: HealthEvent, group: Sequence[RankLocation], family: str, settings: Mapping[str, str], odd: Collection[Place]
 ) -> bool:
-    """Whether a group cannot work because of this sign. `odd` are all devices whose TLS differs from most."""
-    if sign.weight != "blocks" or not any(at.host == sign.host and at.physical in sign.devices for at in group):
+    """Whether a group cannot work because of this event. `odd` are all devices whose TLS differs from most."""
+    if event.weight != "blocks" or not any(at.host == event.host and at.physical in event.devices for at in group):
         return False
-    if sign.kind.startswith("tls"):
+    if event.kind.startswith("tls"):
         return any((at.host, at.physical) not in odd for at in group)
     return needs_roce_ports(family, group, settings)
 
@@ -276,3 +276,28 @@ def host_hardware(reading: HostReading) -> HostHardware:
             for (tool, why, names), numbers in devices.items()
         ],
     )
+
+
+def host_switches(record: HardwareRecord | None) -> dict[str, str]:
+    """Returns the name of each host's switch, by LLDP. Hosts with the same name share their switches.
+
+    A host whose devices are on several switches gets all their names, joined by '+'. It is grouped with the hosts that
+    most of its ports agree with, so a port that is down or miscabled does not set it apart. A host is left out if
+    none of its ports told its switch.
+    """
+    cabling = {
+        host: frozenset((device, switch.chassis or switch.name) for device, switch in own.switches.items())
+        for host, own in (record.hosts if record else {}).items()
+        if own.switches
+    }
+    switches = (switch for own in (record.hosts if record else {}).values() for switch in own.switches.values())
+    names = {switch.chassis or switch.name: switch.name for switch in switches}
+    uses = Counter(names.values())
+    titles = {key: name if name and uses[name] == 1 else f"{name} {key}".strip() for key, name in names.items()}
+    hosts_with, usual, groups = Counter(cabling.values()), list[frozenset[tuple[int, str]]](), {}
+    for ports in sorted(hosts_with, key=lambda each: (-len(each), -hosts_with[each], sorted(each))):
+        group = next((each for each in usual if 2 * len(each & ports) > len(ports)), None)
+        if group is None:
+            usual.append(group := ports)
+        groups[ports] = "+".join(sorted({titles[key] for _, key in group}))
+    return {host: groups[ports] for host, ports in cabling.items()}

@@ -81,7 +81,7 @@ def diagnosis_plan(job: Job, request: Request, ranks: int, size_bytes: int | Non
 def examine(job: Job, loop: Loop, template: Case, threshold: float | None, recording: Recording) -> dict[str, Any]:
     """Searches the job for bad hosts, and returns what run.json stores as `diagnosis`. The workers keep running."""
     known, hardware = roll_call_findings(job.ranks.left_out.values()), recording.hardware
-    known += hardware_findings(hardware.signs, loop.plan.locations, hardware.obstacles)
+    known += hardware_findings(hardware.events, loop.plan.locations, hardware.obstacles)
     found = Examination(job, loop.plan, loop.listener, template, recording.causes).run(
         threshold, known, job.ranks.hosts
     )
@@ -96,9 +96,9 @@ def add_hardware(recording: Recording) -> None:
     """Asks the tools once more, and adds what they show to the diagnosis. Without one, their faults make one."""
     writer, hardware = recording.writer, recording.hardware
     hardware.look_after()
-    if hardware.signs:
+    if hardware.events:
         found = read_diagnosis(writer.dataset()) or Diagnosis([], {}, {}, {}, 0, [], [], False)
-        found = explained(found, hardware.signs, writer.plan.locations, hardware.obstacles)
+        found = explained(found, hardware.events, writer.plan.locations, hardware.obstacles)
         if found.findings:
             writer.note(diagnosis=diagnosis_facts(found, writer.plan.location_of))
 

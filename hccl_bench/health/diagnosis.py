@@ -8,7 +8,7 @@ from hccl_bench.cases.result import Result
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.health.search.probes import Link
-from hccl_bench.store.hardware_record import Sign
+from hccl_bench.store.hardware_record import HealthEvent
 
 _PROBES = 3  # in a row, since a busy host can make a rank seem stalled twice by chance
 _LEAST_RUNNING = 0.001  # a share of time; keeps the ratio finite for a rank that never ran
@@ -34,7 +34,7 @@ class Finding:
     stage: str = ""  # of the search
     probe: str = ""  # what a device alone was bad at: matmul or copy
     dropped: tuple[str, ...] = ()  # the hosts that it makes bad; of a link between hosts, only one end
-    signs: tuple[Sign, ...] = ()  # what npu-smi and hccn_tool show on its devices
+    signs: tuple[HealthEvent, ...] = ()  # what npu-smi and hccn_tool show on its devices
 
 
 @dataclass(frozen=True)

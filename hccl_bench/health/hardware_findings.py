@@ -5,22 +5,24 @@ from dataclasses import replace
 
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState
-from hccl_bench.store.hardware_record import Sign
+from hccl_bench.store.hardware_record import HealthEvent
 
 HARDWARE = "hardware"  # the kind of a finding that only the tools show
 _MOST_ATTACHED = 8
 
-Obstacles = Callable[[Sequence[RankLocation]], list[Sign]]  # the signs because of which a group cannot work
+Obstacles = Callable[[Sequence[RankLocation]], list[HealthEvent]]  # the signs because of which a group cannot work
 
 
-def _by_host(signs: Iterable[Sign]) -> dict[str, list[Sign]]:
-    hosts: dict[str, list[Sign]] = {}
+def _by_host(signs: Iterable[HealthEvent]) -> dict[str, list[HealthEvent]]:
+    hosts: dict[str, list[HealthEvent]] = {}
     for sign in signs:
         hosts.setdefault(sign.host, []).append(sign)
     return hosts
 
 
-def hardware_findings(signs: Sequence[Sign], locations: Iterable[RankLocation], obstacles: Obstacles) -> list[Finding]:
+def hardware_findings(
+    signs: Sequence[HealthEvent], locations: Iterable[RankLocation], obstacles: Obstacles
+) -> list[Finding]:
     """Returns a finding for each set of a host's devices that has a fault, with the notes on those devices.
 
     A blocked finding has the first stage of the search that its ranks cannot take part in.
@@ -44,7 +46,7 @@ def hardware_findings(signs: Sequence[Sign], locations: Iterable[RankLocation], 
     return findings
 
 
-def _attached(finding: Finding, signs: dict[str, list[Sign]]) -> tuple[Sign, ...]:
+def _attached(finding: Finding, signs: dict[str, list[HealthEvent]]) -> tuple[HealthEvent, ...]:
     """A finding without devices is about whole hosts. In a wide group, some device always has a note."""
     near = [
         sign
@@ -57,7 +59,7 @@ def _attached(finding: Finding, signs: dict[str, list[Sign]]) -> tuple[Sign, ...
 
 
 def explained(
-    diagnosis: Diagnosis, signs: Sequence[Sign], locations: Iterable[RankLocation], obstacles: Obstacles
+    diagnosis: Diagnosis, signs: Sequence[HealthEvent], locations: Iterable[RankLocation], obstacles: Obstacles
 ) -> Diagnosis:
     """Attaches the signs to the measured findings. A fault that explains none of them becomes a finding of its own."""
     # A blocked device was kept out of the groups that it would have spoiled, so it explains nothing.

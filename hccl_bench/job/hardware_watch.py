@@ -13,8 +13,8 @@ from hccl_bench.base.errors import ExitCode
 from hccl_bench.base.files import write_atomically
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result, unmeasured
-from hccl_bench.faults.hardware_signs import Place, host_hardware, merged, run_signs, state_signs, stops, updated
-from hccl_bench.faults.hardware_text import by_place, cause_text, sign_sentences, unchecked_lines
+from hccl_bench.faults.hardware_text import by_place, cause_text, event_sentences, unchecked_lines
+from hccl_bench.faults.health_events import Place, host_hardware, merged, run_events, state_events, stops, updated
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.servers import needs_roce_ports
 from hccl_bench.hardware.tools.inspection import INSPECTION_SECONDS
@@ -22,7 +22,7 @@ from hccl_bench.hardware.tools.readings import HostReading
 from hccl_bench.job.start import Job
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.store.evidence_file import HARDWARE_FOLDER, pack_evidence
-from hccl_bench.store.hardware_record import HardwareRecord, HostHardware, Sign, Unchecked
+from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware, Unchecked
 from hccl_bench.store.kinds import ACCEPT, DOCTOR
 from hccl_bench.store.run_writer import RunWriter
 
@@ -42,7 +42,7 @@ class HardwareWatch:
     def __init__(self, job: Job, writer: RunWriter) -> None:
         self._job, self._writer = job, writer
         self._active = job.inventory.traits.ascend and writer.run_record.kind != DOCTOR.name
-        self.signs: list[Sign] = []
+        self.events: list[HealthEvent] = []
         self._needed: set[Place] = set()
         self._before: dict[str, HostReading] = {}
         self._after: dict[str, HostReading] = {}
@@ -59,7 +59,7 @@ class HardwareWatch:
         self._need(cases, all_together)
         self._before = self._ask("before", again=False)
         self._store(self._state(self._before))
-        for line in self._lines(self.signs):
+        for line in self._lines(self.events):
             self._job.observer.warn(line)
 
     def look_after(self, faulted: bool = False) -> None:
@@ -70,10 +70,10 @@ class HardwareWatch:
         if self._watching:
             self._look_again()
         elif faulted and self._looked_at is None:
-            for line in self.witness(()):
+            for line in self.after_fault(()):
                 self._job.observer.warn(line)
 
-    def witness(self, ranks: Sequence[int]) -> list[str]:
+    def after_fault(self, ranks: Sequence[int]) -> list[str]:
         """Says what the tools show after a fault among these ranks. A watched run says so once, at its end."""
         if not self._active or self._watching:
             return []
@@ -82,22 +82,22 @@ class HardwareWatch:
             self._look_again()
         hosts = {at.host for rank in ranks if (at := self._writer.plan.location_of.get(rank))}
         record = self._writer.run_record.hardware or HardwareRecord()
-        lines = self._lines(sorted(self.signs, key=lambda sign: sign.host not in hosts))
+        lines = self._lines(sorted(self.events, key=lambda event: event.host not in hosts))
         return lines + unchecked_lines(record.hosts)[:_MOST_SAID]
 
-    def obstacles(self, group: Sequence[RankLocation], settings: Mapping[str, str] | None = None) -> list[Sign]:
-        """Returns the signs because of which this group cannot work."""
-        blocking = list(takewhile(lambda sign: sign.weight == "blocks", self.signs))  # they come first
-        odd = {(sign.host, number) for sign in blocking if sign.kind.startswith("tls") for number in sign.devices}
+    def obstacles(self, group: Sequence[RankLocation], settings: Mapping[str, str] | None = None) -> list[HealthEvent]:
+        """Returns the events because of which this group cannot work."""
+        blocking = list(takewhile(lambda event: event.weight == "blocks", self.events))  # they come first
+        odd = {(event.host, number) for event in blocking if event.kind.startswith("tls") for number in event.devices}
         family, settings = self._job.inventory.family, settings or self._job.inventory.settings
-        return [sign for sign in blocking if stops(sign, group, family, settings, odd)]
+        return [event for event in blocking if stops(event, group, family, settings, odd)]
 
     def runnable(self, cases: Sequence[Case], finished: Callable[[Sequence[Result]], None]) -> list[Case]:
         """Returns the cases that can work. The others would only wait for a time-out, so they end as skipped."""
         found = {key: self.obstacles(*self._group(*key)) for key in {(case.ranks, case.env) for case in cases}}
-        stopped = [(case, signs) for case in cases if (signs := found[case.ranks, case.env])]
+        stopped = [(case, events) for case in cases if (events := found[case.ranks, case.env])]
         if stopped:
-            finished([unmeasured(case, "skipped", cause_text(signs[:1])) for case, signs in stopped])
+            finished([unmeasured(case, "skipped", cause_text(events[:1])) for case, events in stopped])
         return [case for case in cases if not found[case.ranks, case.env]]
 
     def pack_evidence(self, exit_code: int) -> None:
@@ -124,15 +124,18 @@ class HardwareWatch:
         self._after = self._ask("after", again=self._watching)
         ended, seconds = datetime.now().astimezone(), time.monotonic() - self._began
         now = self._state(updated(self._before, self._after))
-        happened = run_signs(self._before, self._after, self._needed, ended.replace(microsecond=0), seconds)
+        happened = run_events(self._before, self._after, self._needed, ended.replace(microsecond=0), seconds)
         self._store([*happened, *self._state(self._before), *now])
 
-    def _state(self, readings: Mapping[str, HostReading]) -> list[Sign]:
+    def _state(self, readings: Mapping[str, HostReading]) -> list[HealthEvent]:
         """A host that was left out is not compared with the others."""
         taking_part = {location.host for location in self._writer.plan.locations}
-        signs = state_signs({host: own for host, own in readings.items() if host in taking_part}, self._needed)
-        return signs + [
-            sign for host, own in readings.items() if host not in taking_part for sign in state_signs({host: own}, ())
+        events = state_events({host: own for host, own in readings.items() if host in taking_part}, self._needed)
+        return events + [
+            event
+            for host, own in readings.items()
+            if host not in taking_part
+            for event in state_events({host: own}, ())
         ]
 
     def _ask(self, when: str, again: bool) -> dict[str, HostReading]:
@@ -164,15 +167,15 @@ class HardwareWatch:
         self._write(f"{when}.txt", "".join(said))
         return {host: replace(reading, transcript={}) for host, reading in readings.items()}
 
-    def _store(self, signs: Iterable[Sign]) -> None:
-        self.signs = merged(signs)
+    def _store(self, events: Iterable[HealthEvent]) -> None:
+        self.events = merged(events)
         hosts = {host: host_hardware(reading) for host, reading in updated(self._before, self._after).items()}
         for host, why in sorted(self._missed.items()):
             known = hosts.get(host, HostHardware())
             missed = Unchecked(tool="", why=why, topics=("counters",) if host in hosts else ())
             hosts[host] = known.model_copy(update={"unchecked": [*known.unchecked, missed]})
-        kept = sum(sign.weight != "note" for sign in self.signs) + _MOST_NOTES
-        self._writer.note(hardware=HardwareRecord(hosts=hosts, signs=self.signs[:kept]))
+        kept = sum(event.weight != "note" for event in self.events) + _MOST_NOTES
+        self._writer.note(hardware=HardwareRecord(hosts=hosts, events=self.events[:kept]))
         both = {"before": self._before, "after": self._after}
         self._write("readings.json", json.dumps(both, default=vars))
 
@@ -186,9 +189,9 @@ class HardwareWatch:
             self._job.observer.warn(f"cannot write {path}: {error.strerror}")
 
     @staticmethod
-    def _lines(signs: Sequence[Sign]) -> list[str]:
-        places = by_place(sign for sign in signs if not sign.unused)
-        lines = list(map(sign_sentences, places[:_MOST_SAID]))
+    def _lines(events: Sequence[HealthEvent]) -> list[str]:
+        places = by_place(event for event in events if not event.unused)
+        lines = list(map(event_sentences, places[:_MOST_SAID]))
         return lines + [f"The run folder's run.json has {len(places) - _MOST_SAID:,} more."] * (
             len(places) > _MOST_SAID
         )

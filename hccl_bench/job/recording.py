@@ -69,7 +69,7 @@ class Recording:
             working_curves={row.curve for row in timed(writer.rows.values())},
         )
         self.causes = Causes(job, writer, self._observer.warn)
-        self.causes.witnesses.append(self.hardware.witness)
+        self.causes.witnesses.append(self.hardware.after_fault)
         ranks = ExplainedRanks(SecretKeeper(job.ranks.pool, job.secrets), job, writer, self.causes)
         self.loop = Loop(writer.plan, ranks, self, profiles, self._conditions)
 

@@ -12,9 +12,9 @@ from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.documents.run_blocks import provenance, provenance_facts
 from hccl_bench.documents.titles import case_title, curve_title
 from hccl_bench.faults.hardware_page import hardware_blocks, hardware_data, hardware_verdict, stall_cause
-from hccl_bench.faults.hardware_signs import faults_of
+from hccl_bench.faults.health_events import faults_of
 from hccl_bench.soak.summary import CaseHistory, case_histories
-from hccl_bench.store.hardware_record import Sign
+from hccl_bench.store.hardware_record import HealthEvent
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.soak_log import Event, SoakLog, curve_of, read_soak
 from hccl_bench.timing.soak import STALL_FACTOR, STALL_SECONDS
@@ -79,8 +79,8 @@ def soak_document(dataset: Dataset, with_provenance: bool = True) -> Document:
     early = dataset.record.status in ("interrupted", "running") or bool(dataset.record.error)
     events = totals["wrong"] + totals["stalls"] + totals["faults"]
     titles = {row.title(): case_title(row) for row in dataset.rows}  # for the events of an older log
-    signs = dataset.record.hardware.signs if dataset.record.hardware else []
-    blocks = [*_plot(log, cases), *_events(log, events, titles, signs), *hardware_blocks([dataset], level=3)]
+    health_events = dataset.record.hardware.events if dataset.record.hardware else []
+    blocks = [*_plot(log, cases), *_events(log, events, titles, health_events), *hardware_blocks([dataset], level=3)]
     blocks += _cases(cases)
     if with_provenance:
         blocks.append(Details(tr("How it was measured"), [provenance_facts(provenance(dataset))]))
@@ -140,12 +140,12 @@ def _draw(log: SoakLog, cases: Sequence[CaseHistory]) -> str:
     return soak_svg(log, cases, _CASE_COLOUR, _MEDIAN_COLOUR, _EVENT_COLOURS)
 
 
-def _events(log: SoakLog, total: int, titles: Mapping[str, str], signs: Sequence[Sign]) -> list[Block]:
+def _events(log: SoakLog, total: int, titles: Mapping[str, str], health_events: Sequence[HealthEvent]) -> list[Block]:
     if not log.events:
         return []
 
     def line(event: Event) -> str:
-        cause = "" if event.kind == "wrong" else stall_cause(event, signs)
+        cause = "" if event.kind == "wrong" else stall_cause(event, health_events)
         return tr("; ").join(filter(None, [event_line(event, titles), cause]))
 
     by_kind = [[event for event in log.events if event.kind == kind] for kind in log.counts]

@@ -7,7 +7,7 @@ from hccl_bench.base.files import write_atomically
 from hccl_bench.base.units import plural
 from hccl_bench.cases.result import Result
 from hccl_bench.documents.formats import as_html
-from hccl_bench.faults.hardware_signs import faults_of
+from hccl_bench.faults.health_events import faults_of
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
 from hccl_bench.job.warnings_only import WarningsOnly

@@ -5,7 +5,7 @@ They hold evidence and no verdict. health/verdict.py works out each host's state
 
 from typing import Any, Literal
 
-from hccl_bench.store.hardware_record import Sign
+from hccl_bench.store.hardware_record import HealthEvent
 from hccl_bench.store.stored import Stored
 
 Hosts = tuple[str, ...]
@@ -37,7 +37,7 @@ class Finding(Stored):
     slow_share: float | None = None  # of the calls, if only some are slow
     sets: tuple[Hosts, ...] = ()  # in a finding about the fabric
     switches: tuple[str, ...] = ()
-    signs: tuple[Sign, ...] = ()  # what npu-smi and hccn_tool show on its devices
+    signs: tuple[HealthEvent, ...] = ()  # what npu-smi and hccn_tool show on its devices
 
 
 class Fabric(Stored):

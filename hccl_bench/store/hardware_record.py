@@ -2,14 +2,16 @@
 
 from typing import Literal
 
+from pydantic import ConfigDict, Field
+
 from hccl_bench.store.stored import Moment, Stored
 
-# A sign that `blocks` makes the job's calls fail. A `fault` spoils them. A `note` is no finding by itself.
+# An event that `blocks` makes the job's calls fail. A `fault` spoils them. A `note` is no finding by itself.
 Weight = Literal["blocks", "fault", "note"]
 
 
-class Sign(Stored):
-    """One thing that the tools show to be amiss. It is stored as facts, so that a page can say it in any language."""
+class HealthEvent(Stored):
+    """One thing that the tools show to be wrong. It is stored as facts, so that a page can say it in any language."""
 
     kind: str
     weight: Weight
@@ -32,11 +34,23 @@ class StoredCard(Stored):
     firmware: str = ""
 
 
+class StoredSwitch(Stored):
+    chassis: str = ""  # its LLDP chassis id, which is usually a MAC address
+    name: str = ""  # optional in LLDP, and two switches may have the same
+
+
 class Unchecked(Stored):
     tool: str  # '' if the host itself did not answer, or was not asked
     why: str
-    topics: tuple[str, ...] = ()
+    topics: tuple[str, ...] = ()  # none means all
     devices: tuple[int, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        """Whether a check that applies to this host did not work. A tool that cannot be used here does not apply."""
+        if self.why in ("hung", "busy", "silent"):
+            return True
+        return self.why in ("late", "deadline", "unknown") and (not self.topics or "health" in self.topics)
 
 
 class HostHardware(Stored):
@@ -44,8 +58,12 @@ class HostHardware(Stored):
     driver: str = ""
     firmware: list[str] = []  # each version that a card has
     unchecked: list[Unchecked] = []
+    roce_up: dict[int, bool] = {}  # by physical device, for each RoCE port that was read
+    switches: dict[int, StoredSwitch] = {}  # by physical device, for each port whose switch is known
 
 
 class HardwareRecord(Stored):
+    model_config = ConfigDict(populate_by_name=True)
+
     hosts: dict[str, HostHardware] = {}
-    signs: list[Sign] = []
+    events: list[HealthEvent] = Field(default=[], serialization_alias="signs", validation_alias="signs")  # as released

@@ -22,7 +22,7 @@ class Stored(BaseModel):
 
     def as_data(self) -> dict[str, Any]:
         """Returns the keys that were given, as JSON holds them."""
-        return self.model_dump(mode="json", exclude_unset=True)
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
     def unknown_keys(self) -> set[str]:
         """Returns the keys that no field declares, here or in any part, as in 'diagnosis.evidence.colour'."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from hccl_bench.base.units import format_number, format_ranks
 from hccl_bench.documents.language import current, prose, tr
 from hccl_bench.documents.titles import case_title
-from hccl_bench.faults.hardware_text import sign_sentences
+from hccl_bench.faults.hardware_text import event_sentences
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.health.diagnosis import Diagnosis, Finding
 from hccl_bench.health.search.pairings import ALL_PAIRS_UP_TO, every_host_pair
@@ -97,7 +97,7 @@ def _rank_with_host(location: RankLocation) -> str:
 def sentence(finding: Finding, locations: Locations) -> str:
     """Says what is wrong, with the cause where one is known, and which end of a link is left out."""
     if finding.kind == "hardware":
-        return sign_sentences(finding.signs)
+        return event_sentences(finding.signs)
     if finding.kind == "roll_call":
         parts = [_left_out(finding)]
     else:
@@ -107,7 +107,7 @@ def sentence(finding: Finding, locations: Locations) -> str:
     if finding.cause:
         parts.append(tr("Cause: {cause}.", cause=finding.cause.rstrip(". ")))
     if finding.signs:
-        parts.append(tr("On {signs}", signs=sign_sentences(finding.signs)))
+        parts.append(tr("On {signs}", signs=event_sentences(finding.signs)))
     if finding.kind == "link" and len(finding.dropped) == 1 < len(finding.hosts):
         parts.append(tr("Either end may be at fault; leaving out {host} clears the link.", host=finding.dropped[0]))
     elif finding.kind == "group" and not finding.dropped:
