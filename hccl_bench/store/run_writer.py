@@ -189,7 +189,7 @@ class RunWriter:
         write_atomically({self.folder / RESULTS_FILE: format_results(self.results())})
         # One key a line, but the plan, which is long, last and unindented.
         data: dict[str, Any] = {"format_version": self.run_record.format_version, "kind": self.run_record.kind}
-        data |= self.run_record.model_dump(mode="json", exclude_unset=True, exclude={"plan"})
+        data |= self.run_record.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"plan"})
         data |= {"plan": self.run_record.plan}
         lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in data.items()]
         write_atomically({self.folder / RUN_FILE: "{\n" + ",\n".join(lines) + "\n}\n"})
