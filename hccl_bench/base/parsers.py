@@ -23,6 +23,12 @@ def text(value: Any) -> str:
     return str(value).strip()
 
 
+def file_name(value: Any) -> str:
+    if not (name := text(value)) or "\0" in name:
+        raise UserError("the name is empty; is a variable unset?" if not name else "a name cannot hold a NUL")
+    return name
+
+
 def whole(least: int, most: int) -> Parser:
     def parse(value: Any) -> int:
         digits = text(value)

@@ -61,7 +61,8 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
     shell_files = [path for path in outputs if path not in reports]
     files = VerdictFiles(reports, lang, others=shell_files)
     with files.leading({"target": target, **flags}, request) as job:
-        refuse_secrets_in_runs(files.check(job.request), shell_files, job.request.options)
+        assert files.outputs
+        refuse_secrets_in_runs(files.outputs, shell_files, job.request.options)
         outcome = workflow.tune(job)
         if outcome.error:
             if output_format == "table":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator as Parsed
 from pydantic import create_model
 
-from hccl_bench.base.parsers import Parser, above, choice, duration, listed, matmul_shape, size, text, whole
+from hccl_bench.base.parsers import Parser, above, choice, duration, file_name, listed, matmul_shape, size, text, whole
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.units import parse_size
 from hccl_bench.cases.case import AXES, AXIS_OPTIONS
@@ -124,8 +124,8 @@ class Options(Sweep):
     npus: Annotated[int | None, Parsed(whole(1, MAX_RANKS))] = None
     device_ids: Annotated[Numbers, Parsed(parse_device_ids)] = ()
     config: Annotated[str | None, Parsed(text)] = None
-    rank_table: Annotated[str | None, Parsed(text)] = None
-    hostfile: Annotated[str | None, Parsed(text)] = None
+    rank_table: Annotated[str | None, Parsed(file_name)] = None
+    hostfile: Annotated[str | None, Parsed(file_name)] = None
     per_host: bool = False
     hosts: Annotated[int | None, Parsed(whole(1, MAX_RANKS))] = None
     grid: Annotated[Numbers, Parsed(parse_grid)] = ()
@@ -138,8 +138,8 @@ class Options(Sweep):
     device_name: Annotated[str | None, Parsed(text)] = None
     cann_version: Annotated[str | None, Parsed(text)] = None
     tag: Annotated[dict[str, str], Parsed(parse_tags)] = {}
-    out: Annotated[str | None, Parsed(text)] = None
-    db: Annotated[str, Parsed(text)] = "results/db"
+    out: Annotated[str | None, Parsed(file_name)] = None
+    db: Annotated[str, Parsed(file_name)] = "results/db"
     no_db: bool = False
     format: Annotated[str, Parsed(choice("format", ("table", "csv", "json")))] = "table"
     dry_run: bool = False
