@@ -7,8 +7,8 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.database import audit as auditing
-from hccl_bench.database.pages.check import audit_document
-from hccl_bench.database.roughness import rough_places
+from hccl_bench.database.audit import rough_places
+from hccl_bench.database.pages import audit_document
 from hccl_bench.documents.formats import as_text
 from hccl_bench.measure.refine import Refiner
 from hccl_bench.store.database.folder import PROVENANCE_FILE, find_folder, open_database

@@ -1,6 +1,6 @@
-"""db check: what is wrong with a database, what it lacks, and how well it interpolates."""
+"""db check: what is wrong with a database, and how well it interpolates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -9,13 +9,12 @@ import pandas as pd
 
 from hccl_bench.base.units import format_number, plural
 from hccl_bench.database.merge import dtype_disagreement
-from hccl_bench.database.roughness import rough_places
 from hccl_bench.hardware.devices import DEVICES, is_cpu_name
 from hccl_bench.hardware.topology import Topology, format_grid, tier_capacity
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, match_dtype
 from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, open_database, other_table_names
-from hccl_bench.store.database.lookup import leave_one_out
+from hccl_bench.store.database.lookup import Pair, leave_one_out
 from hccl_bench.store.database.table import ANY_TIER, DURATION_COLUMNS, HEADER, Point, Table, row_of, table_path
 
 _BANDWIDTH_TOLERANCE = 0.02
@@ -213,3 +212,28 @@ def _lost_rows(database: Database) -> Iterator[str]:
                 f"{path.name} has lost {plural(len(lost), 'row')} that {PROVENANCE_FILE} lists, such as {lost[0]}; "
                 "if that was not intended, restore the table or file the runs again with 'db add'"
             )
+
+
+OUT_OF_LINE = 1.3
+
+
+def rough_places(curve: Sequence[Pair]) -> list[int]:
+    """Returns the places of spikes, and of times well above the next. Sizes must be distinct and rising."""
+    return [place for place in range(len(curve) - 1) if _falls(curve, place) or _spikes(curve, place)]
+
+
+def _falls(curve: Sequence[Pair], place: int) -> bool:
+    return curve[place][1] > OUT_OF_LINE * curve[place + 1][1]
+
+
+def _spikes(curve: Sequence[Pair], place: int) -> bool:
+    """Whether a time is well above the lines through its neighbours. A step lies on the line of one side."""
+    if not 2 <= place < len(curve) - 2:
+        return False
+    size, time = curve[place]
+    lines = ((place - 2, place - 1), (place - 1, place + 1), (place + 1, place + 2))
+    return all(time > OUT_OF_LINE * _on_line(curve[first], curve[second], size) for first, second in lines)
+
+
+def _on_line(first: Pair, second: Pair, size: int) -> float:
+    return first[1] + (second[1] - first[1]) * (size - first[0]) / (second[0] - first[0])

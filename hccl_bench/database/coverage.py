@@ -1,12 +1,18 @@
-"""The groups that the simulator will ask for on a device, and whether the tables have them at that tier."""
+"""What a database lacks: groups that the simulator will ask for, and cases that msmodeling recommends."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from hccl_bench.base.errors import unknown
-from hccl_bench.hardware.devices import DEVICES
+from hccl_bench.cases.result import Result
+from hccl_bench.hardware.devices import DEVICES, backend_of, is_ascend_name
 from hccl_bench.hardware.topology import Grid, Topology, tier_of
 from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.operations.dtypes import DTYPES
+from hccl_bench.plan.planner import make_plan
+from hccl_bench.plan.scenario import resolve_request
+from hccl_bench.plan.scenario_writer import Wanted, scenario_text
+from hccl_bench.ranks.rendezvous.assumed import assumed_inventory
 from hccl_bench.store.database.folder import Database
 
 # TEST_DEVICE is what msmodeling simulates when no device is named.
@@ -53,3 +59,69 @@ def uncovered_groups(database: Database, grid: Grid) -> list[Uncovered]:
         if lacking := [name for name in mapped if tier not in tiers[name] and (name, devices) not in at_any_tier]:
             found.append(Uncovered(devices, tier, lacking, sorted({at for name in lacking for at in tiers[name]})))
     return found
+
+
+_MATRIX = "a3-matrix"  # its axes are the collection matrix of every device
+
+
+@dataclass(frozen=True)
+class Gaps:
+    database: Database
+    matrix: list[Result]  # empty if the database's grid is unknown
+    missing: list[Result]
+
+    def scenario(self) -> str:
+        wanted = (
+            Wanted(row.collective, row.dtype, row.num_devices, row.topology_tier, row.message_bytes)
+            for row in self.missing
+        )
+        return scenario_text(f"What {self.database.folder} lacks", collection_options(self.database), wanted)
+
+
+def find_gaps(database: Database) -> Gaps:
+    matrix = _matrix(database)
+    return Gaps(database, matrix, _lacking(database, matrix))
+
+
+def collection_options(database: Database) -> dict[str, object]:
+    """Returns the options under which new rows would be filed in this folder."""
+    topology, device, origins = database.topology, database.device, database.provenance.origins
+    timing = origins[-1]["timing"] if origins else "kernel" if is_ascend_name(device) else None
+    return {
+        "backend": backend_of(device).name,
+        "device_name": device,
+        "cann_version": database.config.cann_version if database.config else database.folder.name.removeprefix("v"),
+        "grid": list(topology.grid) if topology and not topology.by_host else None,
+        "timing": timing,
+    }
+
+
+def _matrix(database: Database) -> list[Result]:
+    """Plans the collection matrix for this device, so that the cases that cannot fit are marked as skipped."""
+    if not (topology := database.topology):
+        return []
+    backend = collection_options(database)["backend"]
+    request = resolve_request(_MATRIX, {"backend": backend, "timing": "isolated", "dry_run": True})
+    inventory, _ = assumed_inventory(request.options, database.device)
+    (whole,) = request.options.sweeps
+    # The simulator ignores the dtype, and a further one would only disturb its interpolation.
+    filed = {point.dtype for table in database.tables.values() for point in table.points}
+    dtypes = tuple(name for name in whole.dtype if DTYPES[name].database_name in filed) or ("bf16",)
+    collectives = tuple(name for name in whole.collectives if COLLECTIVES[name].simulator_op)
+    sweep = whole.model_copy(update={"dtype": dtypes, "collectives": collectives})
+    request = replace(request, options=request.options.model_copy(update={"sweeps": (sweep,)}))
+    return make_plan(request, inventory, replace(topology, device=None)).rows
+
+
+def _lacking(database: Database, matrix: list[Result]) -> list[Result]:
+    """Lists the matrix's cases that can be measured and are not in the tables."""
+    present = {
+        (name, p.curve, p.dtype, p.message_bytes) for name, table in database.tables.items() for p in table.points
+    }
+    return [
+        row
+        for row in matrix
+        if row.status == "planned"
+        and (row.collective, (row.num_devices, row.topology_tier), DTYPES[row.dtype].database_name, row.message_bytes)
+        not in present
+    ]

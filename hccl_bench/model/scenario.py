@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.database.gaps import collection_options
+from hccl_bench.database.coverage import collection_options
 from hccl_bench.model.cost import Line
 from hccl_bench.model.prices import DatabasePrices, fits_a_table
 from hccl_bench.model.survey import Survey

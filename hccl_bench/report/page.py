@@ -55,7 +55,7 @@ def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
     blocks += hint_blocks(named_hints(sweeps))
     for dataset in datasets:
         if dataset.traits.has_database_tables:
-            from hccl_bench.database.pages.coverage import coverage_blocks  # it loads pandas
+            from hccl_bench.database.pages import coverage_blocks  # it loads pandas
 
             blocks += coverage_blocks(dataset)
     if with_plots:

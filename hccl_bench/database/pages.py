@@ -1,0 +1,217 @@
+"""The documents of `db check` and `db export`, and a database's part of a report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hccl_bench.base.errors import printable
+from hccl_bench.base.units import format_number, format_size, plural
+from hccl_bench.cases.result import Result
+from hccl_bench.database.audit import Audit, audit
+from hccl_bench.database.coverage import Uncovered, simulated_topology
+from hccl_bench.database.simulator_device import FittedDevice
+from hccl_bench.documents.document import Block, Bullets, Code, Details, Document, Heading, Paragraph, Table
+from hccl_bench.documents.language import comma_list, tr
+from hccl_bench.hardware.topology import Topology
+from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.store.run_folder import Dataset
+
+_ERRORS_SHOWN = 30
+
+
+def audit_document(
+    audit: Audit, matrix: list[Result], gaps: list[Result], device: str | None, uncovered: Sequence[Uncovered]
+) -> Document:
+    """`uncovered` is what msmodeling will miss when it simulates `device`."""
+    topology = audit.database.topology_or_blank
+    blocks = [
+        _unwrapped([str(audit.database.folder)]),
+        *_interpolation_blocks(audit, topology),
+        *_gap_blocks(matrix, gaps, topology),
+        *(uncovered_blocks(device, uncovered, simulated_topology(device), topology) if device else ()),
+        *(Paragraph(f"warning: {warning}") for warning in audit.warnings),
+        _unwrapped(_error_lines(audit.errors)),  # one line each, for an editor to jump to
+    ]
+    data = _audit_data(audit, matrix, gaps)
+    if device:
+        data |= {"simulated_device": device, "uncovered": [asdict(each) for each in uncovered]}
+    verdict = f"{plural(len(audit.errors), 'error')}, {plural(len(audit.warnings), 'warning')}"
+    return Document("Database check", blocks, verdict, "bad" if audit.errors else "good", data=data)
+
+
+def uncovered_blocks(
+    device: str, uncovered: Sequence[Uncovered], simulated: Topology, measured: Topology
+) -> list[Block]:
+    if not uncovered:
+        return [Paragraph(f"The tables have every usual group that msmodeling asks for on {device}.")]
+    cells = [
+        [
+            str(each.num_devices),
+            simulated.tier_cell(each.topology_tier),
+            ", ".join(map(measured.tier_cell, each.other_tiers)) or "-",
+            ", ".join(each.collectives),
+        ]
+        for each in uncovered
+    ]
+    return [
+        Paragraph(f"On {device}, msmodeling asks for these groups. The tables lack them, so it will use a formula."),
+        Table(["devices", "asked tier", "rows at tier", "lacking"], cells, ">><<"),
+    ]
+
+
+def _unwrapped(lines: Sequence[str]) -> Code:
+    return Code("\n".join(map(printable, lines)), indent="")
+
+
+def _tier_cell(topology: Topology, tier: int | None) -> str:
+    return "any" if tier is None else topology.tier_cell(tier)
+
+
+def _interpolation_blocks(audit: Audit, topology: Topology) -> Iterator[Block]:
+    cells = [
+        [
+            curve.table,
+            str(curve.num_devices),
+            _tier_cell(topology, curve.topology_tier),
+            str(curve.sizes),
+            *("-" if error is None else f"{error:.1f}%" for error in (curve.mean_percent, curve.worst_percent)),
+        ]
+        for curve in audit.curves
+    ]
+    if cells:
+        yield Heading("Interpolation error, when each size is left out and predicted from the others")
+        yield Table(["table", "devices", "tier", "sizes", "mean error", "worst error"], cells, "<>>>>>")
+
+
+def _gap_blocks(matrix: list[Result], gaps: list[Result], topology: Topology) -> Iterator[Block]:
+    if not matrix:
+        return
+    possible = sum(row.status == "planned" for row in matrix)
+    yield Paragraph(
+        f"The collection matrix lacks {len(gaps):,} of {plural(possible, 'case')}; "
+        f"{len(matrix) - possible:,} more cannot run."
+    )
+    groups: dict[tuple[int, int | None], list[Result]] = {}
+    for row in gaps:
+        groups.setdefault((row.num_devices, row.topology_tier), []).append(row)
+    cells = [
+        [
+            str(devices),
+            _tier_cell(topology, tier),
+            str(len(rows)),
+            ", ".join(dict.fromkeys([*(row.collective for row in rows), *(row.dtype for row in rows)])),
+        ]
+        for (devices, tier), rows in groups.items()
+    ]
+    if cells:
+        yield Table(["devices", "tier", "missing", "collectives and dtypes"], cells, ">>><")
+
+
+def _error_lines(errors: Sequence[str]) -> list[str]:
+    lines = [f"error: {error}" for error in errors[:_ERRORS_SHOWN]]
+    if len(errors) > _ERRORS_SHOWN:
+        lines.append(f"and {len(errors) - _ERRORS_SHOWN:,} more; --format json lists all")
+    return lines
+
+
+def _audit_data(audit: Audit, matrix: list[Result], gaps: list[Result]) -> dict[str, Any]:
+    axes = ("collective", "dtype", "num_devices", "topology_tier", "message_bytes")
+    return {
+        "folder": str(audit.database.folder),
+        "errors": audit.errors,
+        "warnings": audit.warnings,
+        "curves": [asdict(curve) for curve in audit.curves],
+        "missing": [{axis: getattr(row, axis) for axis in axes} for row in gaps],
+        "cannot_run": sum(row.status == "skipped" for row in matrix),
+    }
+
+
+def export_document(
+    folder: Path,
+    device: FittedDevice,
+    uncovered: Sequence[Uncovered],
+    reference: str | None,
+    command: str,
+    in_checkout: bool,
+) -> Document:
+    blocks: list[Block] = [Code(printable(f"Wrote {folder}."), indent=""), *_fit_blocks(device)]
+    blocks += uncovered_blocks(device.name, uncovered, device.topology, device.topology)
+    if reference:
+        advice = "To use the database itself and not this copy, set this line in your own op_mapping.yaml:"
+        blocks += [Paragraph(advice), Code(printable(reference), indent="")]
+    where = "In msmodeling's checkout and" if in_checkout else "In"
+    blocks.append(Paragraph(f"{where} msmodeling's Python environment, run this with your own layout:"))
+    return Document("Database export", [*blocks, Code(command, indent="")])
+
+
+def _fit_blocks(device: FittedDevice) -> Iterator[Block]:
+    cells = [
+        [
+            device.topology.tier_cell(tier),
+            str(link.rows),
+            format_number(link.hop_latency_us),
+            format_number(link.bandwidth_gbps),
+            f"{link.mean_error_percent:.1f}%",
+            f"{link.worst_error_percent:.1f}%",
+        ]
+        for tier in device.tiers
+        if (link := device.link(tier))
+    ]
+    if cells:
+        yield Paragraph(
+            "Where the tables have no time, the simulator uses its formula with these fitted figures, "
+            f"and adds {format_number(device.fit.call_us)} us to every call."
+        )
+        yield Table(["tier", "rows", "time per hop (us)", "GB/s", "mean error", "worst error"], cells, ">>>>>>")
+    for tier in device.tiers:
+        if not device.link(tier):
+            yield Paragraph(
+                f"Tier {device.topology.tier_cell(tier)} has too few or too small sizes for a fit, "
+                f"so it keeps the nominal figures of tier {device.base_tier(tier)} of {device.base}."
+            )
+
+
+def coverage_blocks(dataset: Dataset) -> list[Block]:
+    found = audit(dataset.path)
+    sizes: dict[tuple[str, int, int | None], list[int]] = {}
+    for row in dataset.rows:
+        sizes.setdefault((row.collective, row.num_devices, row.topology_tier), []).append(row.message_bytes)
+    rows, topology = [], dataset.topology or Topology(())
+    for curve in found.curves:
+        covered = sizes[curve.table, curve.num_devices, curve.topology_tier]
+        tier = tr("any") if curve.topology_tier is None else topology.tier_cell(curve.topology_tier)
+        ends = map(format_size, (min(covered), max(covered)))
+        errors = (
+            "-" if percent is None else f"{percent:.1f}%" for percent in (curve.mean_percent, curve.worst_percent)
+        )
+        rows.append([curve.table, str(curve.num_devices), tier, str(curve.sizes), *ends, *errors])
+    header = [
+        tr("table"),
+        tr("devices"),
+        tr("tier"),
+        tr("number of sizes"),
+        tr("smallest message"),
+        tr("largest message"),
+    ]
+    blocks: list[Block] = [
+        Heading(tr("Coverage and interpolation error of {name}", name=dataset.name)),
+        Paragraph(
+            tr(
+                "The simulator finds a time only for these groups, and between these sizes. "
+                "To find the error, each size is left out in turn, and its time is predicted by the simulator's rule."
+            ),
+            quiet=True,
+        ),
+        Table([*header, tr("mean error"), tr("worst error")], rows, "<>>>>>>>"),
+    ]
+    present = {curve.table for curve in found.curves}
+    if absent := [name for name, each in COLLECTIVES.items() if each.simulator_op and name not in present]:
+        blocks.append(
+            Paragraph(tr("The simulator also reads {tables}, which have no rows.", tables=comma_list(absent)))
+        )
+    if found.errors:
+        blocks.append(Details(tr("Errors ({count})", count=len(found.errors)), [Bullets(found.errors)], open=True))
+    if found.warnings:
+        blocks.append(Details(tr("Warnings ({count})", count=len(found.warnings)), [Bullets(found.warnings)]))
+    return blocks
