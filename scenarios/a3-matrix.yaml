@@ -11,4 +11,5 @@ size_basis: message
 minbytes: 128
 maxbytes: 1G
 stepfactor: 2
+prefer_aiv: true  # on the A3 and the 950, unless you choose a mode
 timing: kernel

@@ -10,4 +10,5 @@ size_basis: message
 minbytes: 128
 maxbytes: 1G
 stepfactor: 2
+prefer_aiv: true  # on the A3 and the 950, unless you choose a mode
 on_cpu: {devices: [2, 4], maxbytes: 2M, stepfactor: 4}

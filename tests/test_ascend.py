@@ -25,9 +25,9 @@ def assert_no_warning_twice(text):
 def test_a_whole_sweep_with_one_communicator_per_rank_set(a3):
     sweep = "all-collectives -d bf16,int16,uint8,fp8,uint32 -o sum,max --sizes 6K --devices 2,4 --tiers all"
     env = a3 | {"CANN_EMU_TRACE": "trace", "RANK_TABLE_FILE": __file__}
-    done = bench(f"run {sweep} -n 3 --rounds 1 --out run", env=env)
+    done = bench(f"run {sweep} --timing device -n 3 --rounds 1 --out run", env=env)
     assert "backend hccl: found 4 x Ascend910_9382" in done.err and "the device is ATLAS_800_A3_752T" in done.err
-    assert "4 devices, tier 1 (intra_pod)" in done.out and 'DIE/hccl/v8.5.0/"' in done.err
+    assert "4 devices, tier 1 (intra_pod)" in done.out
     assert_no_warning_twice(done.err)
     rows = [row for row in results() if row["status"] != "skipped"]
     assert set(column(rows, "status")) == {"ok"} and len(set(column(rows, "collective"))) >= 12

@@ -119,8 +119,9 @@ def test_a_graph_on_an_a3_includes_the_ai_cpu_and_across_roce_holds_few_calls(np
     assert sum(call.details.get("captured") == "1" for call in traced()[-1]) == 1 + 10
 
 
-def test_alltoallv_outside_one_mesh_of_an_a2_is_timed_with_its_wait_and_filed(npu):
-    env = npu | {"CANN_EMU_DEVICES": "16", "CANN_EMU_LATENCY_US": "1000"}
+@pytest.mark.parametrize("mode", ["HOST", "AIV"])
+def test_alltoallv_outside_one_mesh_of_an_a2_is_timed_with_its_wait_and_filed(mode, npu):
+    env = npu | {"HCCL_OP_EXPANSION_MODE": mode, "CANN_EMU_DEVICES": "16", "CANN_EMU_LATENCY_US": "1000"}
     done = bench(f"run alltoallv,alltoall --sizes 1K --device-ids 0,8 {FEW} -n 4 --out run", env=env)
     blocking, gated = results()
     assert (blocking["timing"], gated["timing"]) == ("blocking", "device")

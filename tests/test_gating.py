@@ -85,5 +85,5 @@ def test_a_host_that_waits_for_the_device_is_given_up_on_quickly_and_once():
 def test_a_row_says_when_its_calls_were_timed_almost_one_by_one(depth, remarked):
     gating, host = Gating(), Host(depth=depth)
     rounds = [gating.take_round(20, 0, host) for _ in range(6)]
-    (row,) = timed_rows(plan_for("allreduce", sizes="1K"))
-    assert with_remarks(row, "A2", {}, rounds).reason == SHORT_BURSTS * remarked
+    (row,) = timed_rows(plan := plan_for("allreduce", sizes="1K"))
+    assert with_remarks(row, plan, {}, rounds).reason == SHORT_BURSTS * remarked

@@ -39,7 +39,8 @@ def test_other_tools_spellings():
 
 
 def test_every_flag_is_a_scenario_key():
-    assert set(FLAGS) == set(Options.model_fields) - {"collectives", "description", "sweeps", "name", "calls_per_step"}
+    without_flag = {"collectives", "description", "sweeps", "name", "calls_per_step", "prefer_aiv"}
+    assert set(FLAGS) == set(Options.model_fields) - without_flag
 
 
 @pytest.mark.parametrize(

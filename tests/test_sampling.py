@@ -122,10 +122,10 @@ def test_a_call_that_blocks_the_host_on_one_group_is_still_gated_on_another():
     assert [(row.topology_tier, row.timing) for row in rows] == [(0, "pipelined"), (1, "device")]
 
 
-@pytest.mark.parametrize(("mode", "across"), [("", "blocking"), ("HOST_TS", "blocking"), ("AI_CPU", "device")])
+@pytest.mark.parametrize(("mode", "across"), [("", "blocking"), ("AIV", "blocking"), ("AI_CPU", "device")])
 def test_alltoallv_between_a2_servers_is_known_to_block(mode, across):
     inventory = replace(A2_HOSTS, settings={"HCCL_OP_EXPANSION_MODE": mode})
-    plan = plan_for("alltoallv,alltoall", inventory, sizes="1K", devices="2", tiers="0,1")
+    plan = plan_for("alltoallv,alltoall", inventory, sizes="1K", devices="2", tiers="0,1", timing="device")
     assert [row.timing for row in plan.rows] == [across, "device", "device", "device"]
 
 

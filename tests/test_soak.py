@@ -238,4 +238,4 @@ def test_a_call_that_missed_its_gate_on_any_rank_has_no_time():
 def test_a_soaks_timing(inventory, flags, timing):
     request = adapt_to_soak(resolve_request("allreduce", {"sizes": "1K", "soak": "1s"} | flags))
     plan = make_plan(request, inventory, None)
-    assert plan.rows[0].timing == timing and all("AI CPU mode" in note for note in plan.notes)
+    assert plan.rows[0].timing == timing and not plan.notes

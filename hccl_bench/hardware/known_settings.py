@@ -1,5 +1,6 @@
 """The environment variables that HCCL, torch-npu, NCCL and torch document. Only these have their values recorded."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -92,16 +93,24 @@ EXPANSION_MODE, BUFFER_SIZE = "HCCL_OP_EXPANSION_MODE", "HCCL_BUFFSIZE"
 INTRA_PCIE, INTRA_ROCE = "HCCL_INTRA_PCIE_ENABLE", "HCCL_INTRA_ROCE_ENABLE"
 HOST_PORTS, BASE_PORT = "HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_IF_BASE_PORT"
 SERVED_IN_AIV = ("A3", "950")  # the families on which the vendor recommends that mode for inference
-# By family. Given another chip's mode, an A2 or A3 uses its default in silence.
-EXPANSION_MODES = {
+# By family, with the default first. Given another chip's mode, an A2 or A3 uses its default in silence.
+_EXPANSION_MODES = {
     "A2": ("HOST", "HOST_TS", "AI_CPU", "AIV"),
     "A3": ("AI_CPU", "AICPU_TS", "AICPU_CacheDisable", "AIV"),
     "950": ("AICPU_TS", "AI_CPU", "AICPU_CacheDisable", "AIV", "CCU_MS", "CCU_SCHED"),
 }
+_FIRST_950_CANN = re.compile(r"v?(9\.0\b|9\.1\.0\W?beta)", re.IGNORECASE)
+_FIRST_950_MODES = ("CCU_SCHED", "AI_CPU", "AIV", "CCU_MS")  # those releases reject the other two
+
+
+def expansion_modes(family: str, cann: str = "") -> tuple[str, ...]:
+    """Returns the chip's modes under this version of CANN, with the default first. An unknown version counts as new."""
+    return _FIRST_950_MODES if family == "950" and _FIRST_950_CANN.match(cann) else _EXPANSION_MODES.get(family, ())
+
 
 # The documented values of the settings that are most often swept, on any chip.
 WORDS = {
-    EXPANSION_MODE: tuple(sorted({mode for modes in EXPANSION_MODES.values() for mode in modes})),
+    EXPANSION_MODE: tuple(sorted({mode for modes in _EXPANSION_MODES.values() for mode in modes})),
     "HCCL_DETERMINISTIC": ("false", "true", "strict"),
     "HCCL_INTER_HCCS_DISABLE": ("TRUE", "FALSE"),
     "TASK_QUEUE_ENABLE": ("0", "1", "2"),

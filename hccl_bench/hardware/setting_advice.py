@@ -7,10 +7,10 @@ from hccl_bench.hardware.hccl_algo import algo_mistake
 from hccl_bench.hardware.known_settings import (
     ANY_LETTER_CASE,
     EXPANSION_MODE,
-    EXPANSION_MODES,
     KNOWN_SETTINGS,
     NUMBERS,
     WORDS,
+    expansion_modes,
 )
 from hccl_bench.hardware.secrets import suggests_secret
 from hccl_bench.hardware.settings import is_related
@@ -19,7 +19,7 @@ _ALIKE = 0.85  # of two names, above which one is taken for a slip of the other
 
 
 def advice(
-    swept: Iterable[Mapping[str, Sequence[str]]], exported: Mapping[str, str], backend: str, family: str
+    swept: Iterable[Mapping[str, Sequence[str]]], exported: Mapping[str, str], backend: str, family: str, cann: str = ""
 ) -> list[str]:
     """Warnings about swept and exported settings. A shell also serves other programs, so its settings draw fewer."""
     found: list[str] = []
@@ -30,12 +30,12 @@ def advice(
             elif is_related(name) and not suggests_secret(name):
                 found.append(f"{name} is not a setting that hccl-bench knows, so it may have no effect")
             continue
-        found += _wrong_values(name, values, family)
+        found += _wrong_values(name, values, family, cann)
         if (owner := KNOWN_SETTINGS[name].backend) != backend:
             found.append(f"{name} is a setting of {owner}, so it has no effect on {backend}")
     for name, value in exported.items():
         if name in KNOWN_SETTINGS:
-            found += _wrong_values(name, [value], family) if KNOWN_SETTINGS[name].backend == backend else ()
+            found += _wrong_values(name, [value], family, cann) if KNOWN_SETTINGS[name].backend == backend else ()
         elif (nearest := _nearest_name(name)) and KNOWN_SETTINGS[nearest].backend == backend:
             found.append(_misspelt(name, nearest))
     return list(dict.fromkeys(found))
@@ -49,12 +49,14 @@ def _misspelt(name: str, nearest: str) -> str:
     return f"{name} is not a known setting, so it may have no effect; did you mean {nearest}?"
 
 
-def _wrong_values(name: str, values: Sequence[str], family: str) -> Iterator[str]:
+def _wrong_values(name: str, values: Sequence[str], family: str, cann: str) -> Iterator[str]:
     for value in filter(None, values):
         if mistake := _mistake(name, value):
             yield f"{name} has no value {value[:60]!r}; {mistake}"
-        elif name == EXPANSION_MODE and value not in (modes := EXPANSION_MODES.get(family, WORDS[name])):
-            yield f"{name}={value} is for other chips, and not for the {family}; choose from {', '.join(modes)}"
+        elif name == EXPANSION_MODE and value not in (modes := expansion_modes(family, cann) or WORDS[name]):
+            later = value in expansion_modes(family)
+            why = f"is rejected by CANN {cann}" if later else f"is for other chips, and not for the {family}"
+            yield f"{name}={value} {why}; choose from {', '.join(modes)}"
 
 
 def _mistake(name: str, value: str) -> str:

@@ -12,6 +12,7 @@ from hccl_bench.cases.case import Case, CaseKey, Curve
 from hccl_bench.cases.rank_errors import NOT_CAPTURABLE, UNSUPPORTED
 from hccl_bench.cases.result import AnyCase, Result, unmeasured
 from hccl_bench.faults.error_codes import retry_can_help
+from hccl_bench.hardware.known_settings import EXPANSION_MODE
 from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.listener import Listener
@@ -50,7 +51,10 @@ def sessions(sets: Iterable[CaseSet]) -> list[list[CaseSet]]:
     by_env: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
     for case_set in sets:
         by_groups = by_env.setdefault(worker_settings(case_set[0]), {})
-        by_groups.setdefault((_groups(case_set), case_set[0].accelerator), []).append(case_set)
+        case, private = case_set[0], _needs_private_group(case_set[0])
+        # An A2's process has one context for fused operators, which serves one communicator and one algorithm.
+        context = private, private and case.comm_alg
+        by_groups.setdefault((_groups(case_set), case.accelerator, context), []).append(case_set)
     return [members for by_groups in by_env.values() for members in by_groups.values()]
 
 
@@ -121,7 +125,7 @@ class Loop:
             self._start(env)
             if not self._open:
                 described = [{"ranks": self.plan.in_grid_order(g), "levels": self.plan.level_sizes(g)} for g in groups]
-                private = any(_needs_private_group(case_set[0]) for case_set in queue)
+                private = _needs_private_group(queue[0][0])
                 doing = f"setting up the group of {name_ranks(groups[0])} for {queue[0][0].title()}"
                 order = {"groups": described, "private": private, "accelerator": queue[0][0].accelerator}
                 self.ranks.ask([list(self.plan.location_of)], doing, "open", **order)
@@ -170,20 +174,26 @@ class Loop:
             raise self._cannot_start[env]
         self._env = env
         try:
-            self.ranks.start(env_values(env))
+            self.ranks.start(self._scenario_settings() | env_values(env))
         except RankFault as fault:
             self._cannot_start[env] = fault
             raise
         self._connected = True
+
+    def _scenario_settings(self) -> dict[str, str]:
+        """Returns the mode that the scenario may have added to the settings, which no shell has exported."""
+        mode = self.sampler.settings.get(EXPANSION_MODE)
+        return {EXPANSION_MODE: mode} if mode and self.plan.options.prefer_aiv else {}
 
     def _fall_back(self, problem: str, queue: deque[CaseSet]) -> None:
         """Gives the queue's cases of this kind the mode's fallback, under its own name."""
         case = self.sampler.in_progress[0][0]
         fallback = TIMINGS[case.timing].fallback
         alike = [case_set for case_set in queue if _kind(case_set[0]) == _kind(case)]
-        if not fallback:
-            self._end(alike, queue, "skipped", f"{case.timing} timing needs a gate, but {problem}")
-            self._close()  # which also ends the prepared case
+        if case.timing == "graph":
+            self._close()  # which also frees the case's graph
+        if case.timing == self.plan.options.timing == "graph":
+            self._end(alike, queue, "skipped", f"graph timing must queue its replays in advance, but {problem}")
             return
         self.note_fallback(problem, case)
         for case_set in alike:
@@ -201,7 +211,10 @@ class Loop:
         case, kind = sets[0][0], fault.kind if isinstance(fault, CallError) and self._open else ""
         rest_of_curve = _rest_of_curve(case, queue)
         untried = len(sets) == 1 and case.curve not in self.sampler.working_curves
-        if kind == NOT_CAPTURABLE:
+        if kind == NOT_CAPTURABLE and self.plan.options.timing == "auto":
+            self._open = False  # the workers are about to be stopped
+            self._fall_back(f"a graph cannot capture its calls ({fault})", queue)
+        elif kind == NOT_CAPTURABLE:
             self._end(rest_of_curve if untried else sets, queue, "skipped", f"cannot be captured in a graph: {fault}")
         elif kind == UNSUPPORTED and untried and self.plan.in_doubt(case):
             self._end(

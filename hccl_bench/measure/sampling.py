@@ -8,7 +8,7 @@ from itertools import accumulate, compress, count
 from pathlib import Path
 from typing import Any
 
-from hccl_bench.cases.case import CaseKey
+from hccl_bench.cases.case import Case, CaseKey
 from hccl_bench.cases.result import Result, unmeasured
 from hccl_bench.hardware.devices import is_roce_name
 from hccl_bench.hardware.servers import by_server, crosses_roce
@@ -25,7 +25,9 @@ from hccl_bench.operations.registry import operation_of
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
-from hccl_bench.timing.modes import TIMINGS
+from hccl_bench.plan.timing_choice import expansion_of
+from hccl_bench.timing.expansion import on_ai_cpu
+from hccl_bench.timing.modes import TIMINGS, hides_expansion
 from hccl_bench.timing.rounds import Round
 from hccl_bench.vendor_output.kernel_matching import fence_count
 
@@ -41,6 +43,7 @@ _PROFILER_SLOWDOWN = 3  # of launching, while the profiler records the host too
 # Across RoCE each captured call builds links of its own, and before CANN 9.0 only the end of the group frees them.
 _ROCE_GRAPH_CALLS = 10
 _ROCE_CAPTURES_PER_GROUP = 200
+_KEPT_GRAPHS_PER_GROUP = 24  # in the AIV mode; each holds streams
 
 
 def _kernel_calls(size_bytes: int, options: Options) -> int:
@@ -81,19 +84,20 @@ class Sampler:
         self._gatings: dict[tuple[Any, ...], Gating] = {}
         self._prepared: set[int] = set()
         self._gate_built = False
+        self._kept_graphs = 0
         self._captured_across_roce = 0  # calls, on the groups that are open
         self._no_gate: dict[str, str] = {}  # why, by the workers' settings
         self._numbers, self._batches = count(), count(1)
 
     @property
     def needs_fresh_groups(self) -> bool:
-        """Says whether graphs have left so many links in the open groups that these should be opened again."""
-        return self._captured_across_roce >= _ROCE_CAPTURES_PER_GROUP
+        """Says whether graphs have left so much behind in the open groups that these should be opened again."""
+        return self._captured_across_roce >= _ROCE_CAPTURES_PER_GROUP or self._kept_graphs >= _KEPT_GRAPHS_PER_GROUP
 
     def forget_group(self) -> None:
         """Notes that the ranks' prepared cases have ended with their group."""
         self._prepared.clear()
-        self._gate_built, self._captured_across_roce = False, 0
+        self._gate_built, self._captured_across_roce, self._kept_graphs = False, 0, 0
 
     def window(self, queue: deque[CaseSet]) -> None:
         """Measures the next few seconds' worth of the queue, with events or the host's clock."""
@@ -102,6 +106,8 @@ class Sampler:
         limit = FIXED_WINDOW_SECONDS if self.plan.options.iters or self.plan.options.rounds else WINDOW_SECONDS
         for case_set in list(queue):
             if expected >= limit or (case_set[0].cache, case_set[0].timing) != (first.cache, first.timing):
+                break
+            if self.needs_fresh_groups:
                 break
             trial = self._prepare(case_set)
             if not trial.rounds:
@@ -147,7 +153,7 @@ class Sampler:
                 self.finish([unmeasured(row, "failed", problem) for row in trial.case_set])
                 continue
             if (ungated := self._gating(trial.case_set).problem) and operation_of(trial.case_set[0]).rooted:
-                reason = f"without a gate its kernel's time would include the wait for late ranks, and {ungated}"
+                reason = f"its kernel's time would include the wait for late ranks, because {ungated}"
                 self.finish([unmeasured(row, "skipped", reason) for row in trial.case_set])
                 continue
             for bursts_by_rank in compress(zip(*times.values(), strict=True), counting[index]):
@@ -162,16 +168,22 @@ class Sampler:
         options, gating = self.plan.options, self._gating(trial.case_set)
         warmup = min(KERNEL_WARMUP, trial.calls) if options.warmup_iters is None else options.warmup_iters
         seconds = _PROFILER_SLOWDOWN * gating.speed.gate_seconds(trial.calls)
+        # Calls that wait behind a gate would be expanded in advance. msmodeling's collector has no gate either.
+        with_expansion = on_ai_cpu(self._expansion(trial.case_set[0])) and not hides_expansion(trial.case_set[0])
         self._ask(trial, "profile", calls=warmup, gate_seconds=0)
         counts = [False]
         while not trial.rule.stops(sum(counts), 0, lambda: False):
-            in_time = self._ask(trial, "profile", calls=trial.calls, gate_seconds=0 if gating.problem else seconds)
-            counts.append(bool(gating.problem) or all(in_time.values()))
+            ungated = with_expansion or bool(gating.problem)
+            in_time = self._ask(trial, "profile", calls=trial.calls, gate_seconds=0 if ungated else seconds)
+            counts.append(ungated or all(in_time.values()))
             if not counts[-1]:
                 seconds *= 2
                 if seconds > _LONGEST_PROFILER_GATE:
                     gating.problem = "the host cannot queue a round in time under the profiler"
         return counts
+
+    def _expansion(self, case: Case) -> str:
+        return expansion_of(case, self.plan.family, self.settings, self.plan.versions)
 
     def _unprofiled_launch(self, trial: Trial) -> float | None:
         """Returns the host's time for a call, which the profiler would lengthen."""
@@ -200,7 +212,8 @@ class Sampler:
         trial = self._trials[case.key]
         if trial.number not in self._prepared:
             check, workload = options.check and not trial.checked, self.plan.workload(case).as_data()
-            answers = self._ask(trial, "prepare", workload=workload, timer=trial.mode.timer or case.timing, check=check)
+            order = {"timer": trial.mode.timer or case.timing, "keep_graphs": self._expansion(case).startswith("AIV")}
+            answers = self._ask(trial, "prepare", workload=workload, check=check, **order)
             self._prepared.add(trial.number)
             if check:
                 trial.checked, trial.wrong = True, {rank: mismatch for rank, mismatch in answers.items() if mismatch}
@@ -230,6 +243,7 @@ class Sampler:
         def ask(calls: int, warmup: int, seconds: float) -> Reports:
             order = {"calls": calls, "warmup": warmup, "alone": lone, "part": part, "most_captured": most_captured}
             reports = self._ask(trial, "time", lone, **order, gate_seconds=seconds)
+            self._kept_graphs = max(report.get("kept_graphs", 0) for report in reports.values())
             if most_captured:
                 self._captured_across_roce += max(report["captured"] for report in reports.values())
             return reports
@@ -248,9 +262,9 @@ class Sampler:
 
     def _build_gate(self, case_set: CaseSet) -> None:
         try:
-            self.ranks.ask([row.ranks for row in case_set], "building the gate", "build_gate")
+            self.ranks.ask([row.ranks for row in case_set], "timing a first matmul", "build_gate")
         except CallError as error:
-            self._no_gate[case_set[0].env] = f"the gate's matmul cannot run ({error})"
+            self._no_gate[case_set[0].env] = f"calls are queued behind a matmul, and that matmul cannot run ({error})"
             raise NeedsFreshWorkers from None  # a failed operator breaks torch-npu's task queue
         self._gate_built = True
 
@@ -291,4 +305,4 @@ class Sampler:
         return True
 
     def _finish_with_results(self, trial: Trial) -> None:
-        self.finish([with_remarks(row, self.plan.family, self.settings, trial.rounds) for row in trial.results()])
+        self.finish([with_remarks(row, self.plan, self.settings, trial.rounds) for row in trial.results()])

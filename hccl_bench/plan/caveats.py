@@ -6,11 +6,10 @@ from hccl_bench.cases.case import OVER_ROCE
 from hccl_bench.cases.result import Result
 from hccl_bench.hardware import box16
 from hccl_bench.hardware.inventory import Inventory
-from hccl_bench.hardware.known_settings import EXPANSION_MODE, INTRA_ROCE, SERVED_IN_AIV
+from hccl_bench.hardware.known_settings import INTRA_ROCE
 from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.settings import hazards
 from hccl_bench.hardware.support import COPIES_INCLUDED, copies_shares
-from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.hccl_modes import ZERO_COPY
 from hccl_bench.plan.options import Sweep
@@ -20,14 +19,14 @@ from hccl_bench.plan.timing_choice import timing_notes
 
 def ascend_caveats(plan: Plan, inventory: Inventory, sweeps: Sequence[Sweep]) -> Iterator[str]:
     planned = [row for row in plan.rows if row.status == "planned"]
-    yield from _about_settings(plan, inventory, sweeps, planned)
+    yield from _about_settings(plan, inventory, sweeps)
     yield from _about_links(plan, inventory, planned)
-    yield from timing_notes(planned, plan.family, inventory.settings)
+    yield from timing_notes(planned, plan.options, inventory)
     if any(copies_shares(plan.family, row) for row in planned):
         yield f"for scatter, {COPIES_INCLUDED}"
 
 
-def _about_settings(plan: Plan, inventory: Inventory, sweeps: Sequence[Sweep], planned: list[Result]) -> Iterator[str]:
+def _about_settings(plan: Plan, inventory: Inventory, sweeps: Sequence[Sweep]) -> Iterator[str]:
     exported, swept = inventory.settings, {name for sweep in sweeps for name in sweep.env}
     for label in dict.fromkeys(row.env for row in plan.rows):
         yield from hazards(exported | env_values(label))
@@ -40,13 +39,6 @@ def _about_settings(plan: Plan, inventory: Inventory, sweeps: Sequence[Sweep], p
         yield f"{ZERO_COPY} alone does not show whether a row had zero copy; use --memory zero_copy"
     if "HCCL_ALGO" in swept and len(by_server(plan.locations)) == 1:
         yield "HCCL_ALGO chooses the algorithm between servers, so it has no effect on these groups in one"
-    options, tabled = plan.options, any(OPERATIONS[row.collective].in_database and not row.env for row in planned)
-    filed = tabled and options.check and not (options.no_db or options.soak)
-    if filed and plan.family in SERVED_IN_AIV and not exported.get(EXPANSION_MODE):
-        yield (
-            "the database gets times of the AI CPU mode, but inference on this chip usually runs in AIV; "
-            f"to simulate that, export {EXPANSION_MODE}=AIV"
-        )
 
 
 def _about_links(plan: Plan, inventory: Inventory, planned: list[Result]) -> Iterator[str]:

@@ -58,6 +58,8 @@ def require_machine(inventory: Inventory, memories: set[str], accelerators: set[
     here = inventory.chip if inventory.traits.ascend else f"the backend {inventory.backend}"
     if (asked := accelerators - {"default"}) and inventory.family != "950":
         raise UserError(f"-a {min(asked)} (--accelerator) needs a 950, but this is {here}; leave it out")
+    if "aicpu" in accelerators:
+        raise UserError("HCCL rejects --accelerator aicpu on the 950; use aicpu_ts, which is its AI CPU mode")
     for memory in sorted(memories - {"plain"}):
         title, families = _TITLES[memory], _COLLECTIVES[memory]
         if inventory.family not in families:
@@ -117,7 +119,7 @@ def _call_needs(case: Case, family: str, settings: Mapping[str, str]) -> str:
         return "HCCL's own call, not a tree"
     if (mode := settings.get(EXPANSION_MODE) or "AI_CPU") not in ("AI_CPU", "AICPU_TS"):
         return f"the AI CPU mode, but {EXPANSION_MODE} is {mode}"
-    if case.accelerator not in ("default", "aicpu", "aicpu_ts"):
+    if case.accelerator not in ("default", "aicpu_ts"):
         return f"the AI CPU mode, not {case.accelerator}"
     if settings.get("HCCL_DETERMINISTIC", "").lower() not in ("", "false"):
         return "HCCL_DETERMINISTIC to be off"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import exact_size
+from hccl_bench.hardware.known_settings import EXPANSION_MODE, expansion_modes
 from hccl_bench.operations.collective import Collective
-from hccl_bench.plan.hccl_modes import EXPANSION_MODE
 from hccl_bench.plan.sizes import MAX_CASES, too_many
 
 SHIM_MARK = "# Stands in for hccl_test's program of this name; written by hccl-bench."
@@ -37,7 +37,7 @@ def is_shim(path: Path) -> bool:
         return SHIM_MARK.encode() in file.read(200)
 
 
-def expansion_mode(accelerator: str | None, family: str, already_set: bool) -> str:
+def expansion_mode(accelerator: str | None, family: str, already_set: bool, cann: str = "") -> str:
     """The value of HCCL_OP_EXPANSION_MODE that -a stands for; '' to leave it alone."""
     if accelerator is None:
         return "CCU_SCHED" if family == "950" and not already_set else ""
@@ -46,7 +46,7 @@ def expansion_mode(accelerator: str | None, family: str, already_set: bool) -> s
         raise UserError(
             f"-a {accelerator} cannot be selected through {EXPANSION_MODE} on {family}; choose another mode"
         )
-    return mode
+    return "AI_CPU" if mode == "AICPU_TS" and mode not in expansion_modes(family, cann) else mode
 
 
 def sweep_values(

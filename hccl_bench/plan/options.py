@@ -112,6 +112,7 @@ class Options(Sweep):
     time_budget: Annotated[float | None, Parsed(above(0))] = None
     check: Annotated[bool, Parsed(lambda value: value == "2" or value)] = True  # hccl_test's 2 is a wordier 1
     timing: Annotated[str, Parsed(choice("timing", ("auto", *SELECTABLE)))] = "auto"
+    prefer_aiv: bool = False  # only a scenario sets it
     onlydevicetime: bool = False
     keep_profile: bool = False
     refine: Annotated[float | None, Parsed(above(0, 100))] = None

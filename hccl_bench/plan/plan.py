@@ -21,7 +21,7 @@ from hccl_bench.operations.trees.tree_file import tree_as_json
 from hccl_bench.operations.workload import Workload
 from hccl_bench.plan.options import Options
 
-_SIZE_FIELDS = ("size_bytes", "message_bytes", "status", "reason", "imbalance", "shape")
+_SIZE_FIELDS = ("size_bytes", "message_bytes", "status", "reason", "imbalance", "shape", "expansion")
 _PLAIN_FIELDS = ("backend", "family", "device", "version", "cache_bytes", "trees", "matrices", "notes", "versions")
 STORED_KEYS = (*_PLAIN_FIELDS, "options", "topology", "seats", "case_fields", "curves")
 

@@ -35,7 +35,7 @@ from hccl_bench.plan.rank_table import laid_over, topology_and_locations
 from hccl_bench.plan.scenario import Request
 from hccl_bench.plan.sites import site_of
 from hccl_bench.plan.sizes import check_case_count, size_request, varies_along
-from hccl_bench.plan.timing_choice import choose_timing, curve_timing
+from hccl_bench.plan.timing_choice import CurveTimings, choose_timing, with_preferred_mode
 
 MAX_LOCAL_CPU_RANKS = 256
 _DEFAULT_CPU_DEVICES = 2
@@ -45,6 +45,7 @@ _WHOLE_GRID_UP_TO = 16  # with no --devices, a CPU run fills a given grid of at 
 def make_plan(request: Request, inventory: Inventory, given: Topology | None) -> Plan:
     request = request.fitted_to(inventory)
     options, tabled = request.options, None
+    inventory = with_preferred_mode(inventory, options)
     if device_naming.gives_way(request, inventory):
         given = None
     if options.rank_table:
@@ -148,7 +149,8 @@ class _Planner:
             raise _too_many_ranks(len(used))
         if any(row.memory == "zero_copy" and row.status == "planned" for row in plan.rows):
             hccl_modes.require_ranks(plan.locations)
-        plan.notes += advice((axes.env for axes in sweeps), self.inventory.settings, plan.backend, plan.family)
+        swept, cann = (axes.env for axes in sweeps), plan.versions.get("cann", "")
+        plan.notes += advice(swept, self.inventory.settings, plan.backend, plan.family, cann)
         if self.inventory.traits.ascend:
             for caveat in ascend_caveats(plan, self.inventory, sweeps):
                 self.note(caveat)
@@ -176,7 +178,7 @@ class _Planner:
                 raise UserError(f"--{option.replace('_', '-')} does not apply to {min(asked)}, which takes {own}")
 
     def sweep(self, axes: Sweep, timing: str) -> Iterator[Result]:
-        request = size_request(axes)
+        request, timings = size_request(axes), CurveTimings(self.request, axes, self.inventory)
         values = {axis: axes.values(axis) for axis in AXES if axis not in ("env", "groups", "stride")}
         values["algorithm"] = [self.algorithm(name) for name in values["algorithm"]]
         values["skew"] = [self.skew(spec) for spec in values["skew"]]
@@ -208,7 +210,9 @@ class _Planner:
                 as_bytes = travels_as_bytes(self.inventory.family, dtype, self.inventory.versions, template.is_direct)
                 called = called_operation(template)
                 for algorithm in called.algorithms(template.algorithm, self.inventory.vendor_calls, as_bytes):
-                    yield from self.curve(called.in_form(template, algorithm), choice, request)
+                    curve = called.in_form(template, algorithm)
+                    curve = replace(curve, timing=timings.of(curve, self.members(choice)))
+                    yield from self.curve(curve, choice, request, timings.expansion(curve))
 
     def members(self, choice: _GroupChoice) -> list[list[RankLocation]]:
         return [[self.placement.locations[rank] for rank in group] for group in choice.groups]
@@ -257,7 +261,7 @@ class _Planner:
             self.inventory, [self.placement.locations[rank] for each in groups for rank in each]
         )
 
-    def curve(self, curve: Case, choice: _GroupChoice, request: SizeRequest) -> Iterator[Result]:
+    def curve(self, curve: Case, choice: _GroupChoice, request: SizeRequest, expansion: str) -> Iterator[Result]:
         operation, n, matrix = OPERATIONS[curve.collective], choice.n, self.plan.matrices.get(curve.skew)
         obstacle = choice.obstacle or limits.curve_obstacle(self.inventory, curve)
         if matrix and len(matrix[0]) != n:
@@ -280,7 +284,6 @@ class _Planner:
         settings = site.settings
         if caution := operation.caution(curve, site):
             self.note(caution)
-        curve = replace(curve, timing=curve_timing(curve, self.plan.family, settings, members))
         tier_names = [self.plan.tier_name(choice.tier, group, settings) for group in members]
         # Groups that run together also share one communicator, for their barrier.
         communicators = [*members, [location for group in members for location in group]]
@@ -298,7 +301,7 @@ class _Planner:
                 fields["imbalance"] = operation.imbalance(workload)
             for group, tier_name in zip(choice.groups, tier_names, strict=True):
                 fields["ranks"], fields["tier_name"] = group, tier_name
-                yield Result(**fields, status="skipped" if reason else "planned", reason=reason)
+                yield Result(**fields, status="skipped" if reason else "planned", reason=reason, expansion=expansion)
 
     def algorithm(self, spelling: str) -> str:
         if spelling.lower() == "native":

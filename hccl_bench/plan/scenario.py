@@ -49,6 +49,8 @@ class Request:
     scenario_device: str | None = None  # the Ascend device of a scenario's config that --grid has replaced
     cpu_scales: tuple[dict[str, Any], ...] = ()  # for each sweep, its groups and sizes under `on_cpu`
     source: Path | None = None  # the scenario or the requirements file
+    compared_envs: tuple[str, ...] = ()  # labels of the settings in other plans, with which its times will be compared
+    takes_lower_bound: bool = False  # the default timing may leave out the AI CPU's work, as when links are compared
 
     def fitted_to(self, inventory: Inventory) -> "Request":
         if not (inventory.on_cpu and self.cpu_scales):

@@ -157,7 +157,7 @@ class SoakDiary:
     def _write_rows(self, tallies: Sequence[CaseTally]) -> None:
         plan, settings = self._writer.plan, self._writer.run_record.settings or {}
         rows = (tally.result(plan.options.precision) for tally in tallies)
-        self._writer.revise([with_remarks(row, plan.family, settings) for row in rows])
+        self._writer.revise([with_remarks(row, plan, settings) for row in rows])
 
 
 def _about(case: Case) -> Mapping[str, Any]:

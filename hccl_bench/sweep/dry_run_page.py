@@ -91,9 +91,10 @@ def _listed(values: Iterable[str]) -> str:
 def _needs(plan: Plan, planned: list[Result], booking: Booking) -> Facts:
     sizes = size_span(min(row.size_bytes for row in planned), max(row.size_bytes for row in planned))
     refining = ", and more for the sizes that --refine adds" if plan.options.refine else ""
+    timings = _listed(row.timing for row in planned)
     facts = {
         "Tiers": " ".join(tier_notes(planned)),
-        "Cases": f"{_listed(row.dtype for row in planned)}; buffers of {sizes}; {planned[0].timing} timing",
+        "Cases": f"{_listed(row.dtype for row in planned)}; buffers of {sizes}; {timings} timing",
         "Grid": format_grid(plan.topology.grid),
         "Memory": f"up to {format_size(_memory_needed(plan, planned))} of buffers on a rank",
         "Duration": f"roughly {rough_duration(booking.seconds)}{refining}",

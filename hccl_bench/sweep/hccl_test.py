@@ -95,7 +95,7 @@ def plan_stand_in(job: Job, accelerator: str | None) -> StandInPlan:
     for value in listed:
         values.setdefault(hccl_test.buffer_bytes(collective, itemsize, n, value), []).append(value)
     settled = EXPANSION_MODE in inventory.settings or "memory" in job.request.flagged
-    mode = hccl_test.expansion_mode(accelerator, inventory.family, settled)
+    mode = hccl_test.expansion_mode(accelerator, inventory.family, settled, inventory.versions.get("cann", ""))
     exact = {"sizes": tuple(values), "devices": (n,), "env": {EXPANSION_MODE: (mode,)} if mode else {}}
     if accelerator == "aiv_only":
         exact["accelerator"] = (accelerator,)

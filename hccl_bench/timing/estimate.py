@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist, median, stdev
 
+WORST_FILED_ERROR = 0.25  # a time with a larger error is measured longer, and otherwise stays out of the database
 _T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}  # the 97.5% quantile of Student's t, by number of rounds
 _EXACT_UP_TO = 200
 

@@ -2,17 +2,12 @@
 
 from collections.abc import Mapping
 
-from hccl_bench.hardware.known_settings import EXPANSION_MODE, EXPANSION_MODES
-
-AHEAD_OF_THE_GATE = (
-    "the time leaves out the AI CPU's work on each call, which is done ahead behind the gate; "
-    "a sweep with --timing graph includes it"
-)
+from hccl_bench.hardware.known_settings import EXPANSION_MODE, expansion_modes
 
 
-def expansion_mode(family: str, settings: Mapping[str, str], accelerator: str = "default") -> str:
+def expansion_mode(family: str, settings: Mapping[str, str], accelerator: str = "default", cann: str = "") -> str:
     """Returns the mode that HCCL is asked for, or its default on this chip. It is '' where HCCL's are not known."""
-    if not (modes := EXPANSION_MODES.get(family)):
+    if not (modes := expansion_modes(family, cann)):
         return ""
     if accelerator != "default":
         return "AI_CPU" if accelerator == "aicpu" else accelerator.upper()

@@ -1,11 +1,12 @@
 """The timing modes. A new mode is a record here and, unless an existing one fits, a timer in worker/timers.py."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hccl_bench.cases.case import NOT_TREES, Case
 from hccl_bench.cases.result import Result
 from hccl_bench.hardware.devices import ASCEND_FAMILIES
+from hccl_bench.timing.expansion import on_ai_cpu
 
 ENOUGH_ROUNDS = 9  # before an interval is believed
 
@@ -27,6 +28,8 @@ _QUEUED_LIMITS = RoundLimits(round_seconds=0.02, budget_seconds=1.0, least_calls
 # Behind a gate there is no such wait, so short rounds are as true as long ones. Nor can the host disturb a round,
 # so six are enough: the fewest for which order statistics give a 95% interval.
 _GATED_LIMITS = RoundLimits(round_seconds=0.001, budget_seconds=1.0, least_calls=2, most_calls=20, enough_rounds=6)
+# A replay has a cost of its own, and on an AI CPU its first call waits for its expansion. More calls thin both out.
+_GRAPH_LIMITS = replace(_GATED_LIMITS, round_seconds=0.005)
 
 # Takes a case, its chip's family and its settings. Returns why a mode cannot time the case, or ''.
 Obstacle = Callable[[Case, str, Mapping[str, str]], str]
@@ -40,7 +43,7 @@ class TimingMode:
     fidelity: int = 0  # the database takes no row of fidelity 0, and a curve there gives way to one of higher fidelity
     hides_expansion: bool = False  # an AI CPU prepares the calls before the time starts
     needs: str = ""  # a feature of the backend
-    fallback: str = ""  # the mode that a scenario gets where this one cannot run
+    fallback: str = ""  # the mode that cases get where this one cannot run
     selectable: bool = True
     per_call: bool = False  # a sample is one call, so there are percentiles
     gated: bool = False  # rounds are queued behind a gate
@@ -51,7 +54,7 @@ class TimingMode:
 
     def limits(self, on_cpu: bool) -> RoundLimits:
         if self.gated:
-            return _GATED_LIMITS
+            return _GRAPH_LIMITS if self.needs == "graphs" else _GATED_LIMITS
         return _CPU_LIMITS if on_cpu else _QUEUED_LIMITS
 
 
@@ -67,7 +70,7 @@ def _kernel_obstacle(case: Case, family: str, settings: Mapping[str, str]) -> st
 
 def _graph_obstacle(case: Case, family: str, settings: Mapping[str, str]) -> str:
     if case.cache == "cold":
-        return "a graph replays on the same buffers, so its cache cannot be cold; use --timing device"
+        return "a graph replays on the same buffers, so its cache cannot be cold; leave out --timing"
     if family not in ASCEND_FAMILIES:
         return ""
     if settings.get("TASK_QUEUE_ENABLE") == "2":
@@ -99,7 +102,7 @@ TIMINGS = {
         ),
         TimingMode(
             name="device",
-            summary="the mean of calls that wait behind a gate, and then run back to back on the device",
+            summary="the mean of calls that are queued in advance, and then run back to back on the device",
             fidelity=3,
             hides_expansion=True,
             needs="streams",
@@ -111,6 +114,7 @@ TIMINGS = {
             summary="the mean of calls that are captured once, and then replayed",
             fidelity=2,
             needs="graphs",
+            fallback="pipelined",
             gated=True,
             exclusive=True,  # a device runs at most six graphs at once, and each pins its buffers
             obstacle=_graph_obstacle,
@@ -120,7 +124,6 @@ TIMINGS = {
             summary="each kernel's duration in torch-npu's profiler",
             timer="device",
             fidelity=4,
-            hides_expansion=True,
             needs="profiler",
             fallback="isolated",
             per_call=True,
@@ -136,7 +139,7 @@ TIMINGS = {
         ),
         TimingMode(
             name="isolated_device",
-            summary="one call at a time, each behind a gate, as a soak makes them on an accelerator",
+            summary="one call at a time, each queued in advance, as a soak makes them on an accelerator",
             hides_expansion=True,
             needs="streams",
             fallback="isolated",
@@ -163,15 +166,24 @@ def host_bound(row: Result) -> bool:
     return row.launch_us >= share * row.time_us
 
 
+def hides_expansion(case: Case) -> bool:
+    """Says whether the case's timing lets an AI CPU prepare the calls before their time starts."""
+    if (mode := TIMINGS.get(case.timing)) is None or case.num_devices < 2:
+        return False
+    # A root's kernel would include its wait for late ranks, so only such kernels are queued in advance there.
+    return mode.hides_expansion or (mode.profiled and case.root is not None)
+
+
+def is_lower_bound(row: Result) -> bool:
+    """Says whether the row's time leaves out the AI CPU's work on each call."""
+    return on_ai_cpu(row.expansion) and hides_expansion(row)
+
+
 def fidelity(timing: str, on_ai_cpu: bool = False) -> int:
     """Returns the rank of a timing in the database. It is 0 for one that stays out, or that this release lacks.
 
-    Where an AI CPU expands the calls, a timing that leaves its work out is no better than a graph's.
+    Where an AI CPU expands the calls, a timing that leaves its work out has the lowest rank.
     """
     if (mode := TIMINGS.get(timing)) is None:
         return 0
-    return (
-        min(mode.fidelity, TIMINGS["graph"].fidelity)
-        if on_ai_cpu and mode.hides_expansion and mode.gated
-        else mode.fidelity
-    )
+    return min(mode.fidelity, 1) if on_ai_cpu and mode.hides_expansion else mode.fidelity

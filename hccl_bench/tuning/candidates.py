@@ -1,7 +1,7 @@
 """What `tune` measures: the cases of a step with their weights, and the settings to try."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from hccl_bench.base.errors import UserError
@@ -48,9 +48,12 @@ class TuningPlan:
 
     def rows(self, candidate: Candidate) -> list[Result]:
         """Plans the step's cases under a candidate. The settings that only other candidates set are unset."""
-        env: Settings = {name: (candidate.get(name, ""),) for name in self.names}
-        envs = [env] * len(self.request.options.sweeps)
+        envs = [_as_env(candidate, self.names)] * len(self.request.options.sweeps)
         return make_plan(_with_envs(self.request, envs), self.inventory, self.topology).rows
+
+
+def _as_env(candidate: Candidate, names: Iterable[str]) -> Settings:
+    return {name: (candidate.get(name, ""),) for name in names}
 
 
 def step_key(case: Case) -> CaseKey:
@@ -62,16 +65,22 @@ def plan_tuning(request: Request, inventory: Inventory, topology: Topology | Non
     settled = {"no_db": True, "check": True, "keep_going": True, "soak": None, "refine": None}
     request = replace(request, options=request.options.model_copy(update=settled))
     sweeps = request.options.sweeps
-    step = make_plan(_with_envs(request, [{}] * len(sweeps)), inventory, topology)
+    bare: list[Settings] = [{} for _ in sweeps]
+    step = make_plan(_with_envs(request, bare), inventory, topology)
     if not step.cases:
         raise UserError(f"there is nothing to tune, as every case is skipped (the first: {step.rows[0].reason})")
+    candidates = _given(request) if any(sweep.env for sweep in sweeps) else _documented(step, inventory)
+    # Times can be compared only within one timing, so the default timing must suit every candidate.
+    names = {name for candidate in candidates for name in candidate}
+    labels = (label for candidate in ({}, *candidates) for label in env_labels(_as_env(candidate, names)))
+    request = replace(request, compared_envs=tuple(labels))
+    step = make_plan(_with_envs(request, bare), inventory, topology)
     if skipped := [row for row in step.rows if row.status == "skipped"]:
         step.notes.append(
             f"{len(skipped):,} of the cases cannot run, and do not count (the first: {skipped[0].reason})"
         )
     if 0 < sum(sweep.calls_per_step is None for sweep in sweeps) < len(sweeps):
         step.notes.append("some sweeps have no calls_per_step, so each of their sizes counts once")
-    candidates = _given(request) if any(sweep.env for sweep in sweeps) else _documented(step, inventory)
     if any(BUFFER_SIZE in candidate for candidate in candidates):
         step.notes.append(BUFFER_CAUTION)
     return TuningPlan(request, inventory, topology, step, _weights(request, inventory, topology), candidates)
@@ -124,7 +133,7 @@ def _documented(step: Plan, inventory: Inventory) -> list[Candidate]:
         across_pods=step.family == "A3"
         and any(crosses_roce([step.location_of[rank] for rank in group], inventory.settings) for group in groups),
     )
-    documented = documented_values(inventory.family, inventory.chip, traffic)
+    documented = documented_values(inventory.family, inventory.chip, traffic, inventory.versions.get("cann", ""))
     if not documented:
         raise UserError(
             f"no settings are known to try for {inventory.backend} on {inventory.chip}; name some with --env NAME=a,b"

@@ -5,10 +5,11 @@ Each costs a restart of the workers, so those that cannot matter for the traffic
 
 from dataclasses import dataclass
 
-from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE
+from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE, expansion_modes
 from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB
+from hccl_bench.timing.expansion import on_ai_cpu
 
-_EXPANSION_MODES = {"A2": ("AIV", "HOST_TS"), "A3": ("AIV",), "950": ("AIV", "CCU_SCHED")}  # besides the default
+_EXPANSION_MODES = {"A2": ("AIV", "HOST_TS"), "A3": ("AIV",), "950": ("AIV", "CCU_SCHED", "AI_CPU")}
 _ALGORITHMS_BETWEEN_HOSTS = {"A2": ("ring", "H-D_R", "NHR", "pipeline"), "A3": ("ring", "NHR", "NB")}
 _ALGORITHMS_BETWEEN_PODS = ("ring", "H-D_R", "NHR", "NB")
 _A2_ALL_TO_ALL_ALGORITHMS = ("pairwise", "pipeline")
@@ -32,11 +33,11 @@ class Traffic:
         return any(name.startswith("alltoall") for name in self.collectives)
 
 
-def documented_values(family: str, chip: str, traffic: Traffic) -> dict[str, tuple[str, ...]]:
-    """The values to try for each setting. There are none for a family that the guide does not describe."""
+def documented_values(family: str, chip: str, traffic: Traffic, cann: str = "") -> dict[str, tuple[str, ...]]:
+    """Returns the values to try for each setting. There are none for a family that the guide does not describe."""
     if family not in _EXPANSION_MODES:
         return {}
-    values = {EXPANSION_MODE: _expansion_modes(family, chip, traffic)}
+    values = {EXPANSION_MODE: _modes_to_try(family, chip, traffic, cann)}
     if traffic.largest_bytes > DEFAULT_BUFFSIZE_MB << 20:
         values[BUFFER_SIZE] = (str((traffic.largest_bytes >> 20) + 1),)
     if traffic.across_hosts and (algorithms := _algorithms(family, traffic)):
@@ -46,8 +47,9 @@ def documented_values(family: str, chip: str, traffic: Traffic) -> dict[str, tup
     return values
 
 
-def _expansion_modes(family: str, chip: str, traffic: Traffic) -> tuple[str, ...]:
-    modes: tuple[str, ...] = _EXPANSION_MODES[family]
+def _modes_to_try(family: str, chip: str, traffic: Traffic, cann: str) -> tuple[str, ...]:
+    default = expansion_modes(family, cann)[0]
+    modes = tuple(mode for mode in _EXPANSION_MODES[family] if mode != ("AI_CPU" if on_ai_cpu(default) else default))
     if family == "A2" and (traffic.has_all_to_all or "allgather" in traffic.collectives):
         modes += ("AI_CPU",)
     if chip.startswith("Ascend950DT") and not traffic.across_hosts:

@@ -10,6 +10,7 @@ enum Expansion { HOST, AI_CPU, AI_CPU_UNCACHED, ON_CORES };
 
 // From the chip, HCCL_OP_EXPANSION_MODE, and the mode in the communicator's config.
 Expansion expansion_of(int configured);
+int check_expansion(int configured);  // an error if HCCL rejects that mode
 
 class AiCpu {
  public:

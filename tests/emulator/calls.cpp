@@ -78,10 +78,10 @@ static int build_links(const Call& call) {
   return 0;
 }
 
-// Outside one mesh of an A2, AlltoAllV waits for its stream, gathers all ranks' counts, and waits again.
+// Outside one mesh of an A2, in any mode but the AI CPU's, AlltoAllV waits for its stream, gathers all ranks' counts, and waits again.
 static int gather_counts(const Call& call) {
   Comm* comm = call.comm;
-  if (strcmp(call.function, "HcclAlltoAllV") || comm->expansion != HOST || comm->one_mesh || capturing()) return 0;
+  if (strcmp(call.function, "HcclAlltoAllV") || family() != A2 || comm->expansion == AI_CPU || comm->one_mesh || capturing()) return 0;
   Pieces everyone;
   for (u32 peer = 0; peer < comm->size; peer++) everyone.push_back({peer, nullptr, 0});
   if (int error = aclrtSynchronizeStream(call.stream)) return error;
@@ -126,6 +126,20 @@ static Task after_expansion(const Call& call, Task work) {
   };
 }
 
+// ---- AIV
+
+// HCCL clears its flags only in a graph whose id is new to the communicator, and a destroyed graph's id is used again.
+// A call that finds the flags of an earlier replay waits for nobody, so its result is wrong.
+static Task with_stale_flags(const Call& call, Task work) {
+  if (!capturing() || call.comm->expansion != ON_CORES) return work;
+  auto [id, serial] = captured_graph();
+  if (call.comm->graph_with_id.try_emplace(id, serial).first->second == serial) return work;
+  return [output = call.output, work = std::move(work)](double& clock) {
+    work(clock);
+    if (output.bytes) output.data[output.bytes - 1] ^= 0x40;
+  };
+}
+
 // ---- The record that the stand-in for the profiler reads. These two functions are not CANN's.
 
 static std::mutex kernels_lock;
@@ -141,7 +155,8 @@ API void EmulatorStopProfile() {
   kernels = nullptr;
 }
 
-// A part of a call's latency is the gap between two kernels. As on a device, a kernel includes its wait for the others.
+// A part of a call's latency is the gap between two kernels. As on a device, a kernel includes its wait for the others,
+// and for its expansion.
 static void record_kernel(const Call& call, double start, double end) {
   static const double gap = number("GAP_US", 3.7), error = planted_error("kernel");
   start += std::min(gap, duration(call.comm, 0) / 2);
@@ -159,8 +174,11 @@ int launch(const Call& call, Task work) {
   come_late_once();
   for (auto step : {refusal, build_links, gather_counts})
     if (int error = step(call)) return after_reporting(error);
+  if (capturing() && call.comm->expansion != HOST && call.comm->expansion != ON_CORES && !reserve_ai_cpu())
+    return after_reporting(fail(HCCL_E_UNAVAIL, "EL0009: The stream resources are insufficient."));
+  work = with_stale_flags(call, std::move(work));
   double planted = capturing() ? graph_error : gettid() == getpid() ? direct_error : 1;  // torch-npu calls from its own thread
-  Task kernel = [call, planted, work = std::move(work)](double& clock) {
+  Task kernel = [call, planted, work = after_expansion(call, std::move(work))](double& clock) {
     double arrived = clock;
     lose_link(call.comm, call.whole_bytes);
     work(clock);
@@ -169,5 +187,5 @@ int launch(const Call& call, Task work) {
     if (call.whole_bytes == faulting_bytes) break_device();
     record_kernel(call, arrived, clock);
   };
-  return submit(call.stream, after_expansion(call, std::move(kernel)));
+  return submit(call.stream, std::move(kernel));
 }

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "streams.h"
@@ -18,15 +19,22 @@ using Step = std::function<void(Clocks&)>;
 struct Graph {
   std::shared_ptr<std::vector<Step>> steps = std::make_shared<std::vector<Step>>();
   size_t tasks = 0;
+  u32 id = 0;
+  u64 serial = 0;
 };
 
-const int MOST_GRAPHS = 6;  // HCCL's limit in AI CPU mode
+const size_t MOST_AI_CPU_GRAPHS = 6, MOST_GRAPHS = 64;  // HCCL's limit, and a guess
 static std::atomic<Graph*> current;
-static std::atomic<int> alive;
+static std::set<u32> alive, on_ai_cpu;  // ids
 static thread_local double replayed_from;
 
 bool capturing() { return current; }
 double replay_start() { return replayed_from; }
+std::pair<u32, u64> captured_graph() { return {current.load()->id, current.load()->serial}; }
+bool reserve_ai_cpu() {
+  on_ai_cpu.insert(current.load()->id);
+  return on_ai_cpu.size() <= MOST_AI_CPU_GRAPHS;
+}
 void capture(Stream* stream, Task task) {
   current.load()->tasks++;
   current.load()->steps->push_back([=](Clocks& clocks) { task(clocks.of(stream)); });
@@ -39,9 +47,12 @@ void capture_wait(Stream* stream, void* event) {
 }
 
 API int aclmdlRICaptureBegin() {
-  if (alive >= MOST_GRAPHS) return fail(NO_STREAM_RESOURCE, "EL0009: The stream resources are insufficient.");
-  trace("CaptureBegin alive=%d", ++alive);
-  current = new Graph;
+  if (alive.size() >= MOST_GRAPHS) return fail(NO_STREAM_RESOURCE, "EL0009: The stream resources are insufficient.");
+  static u64 made;
+  u32 id = 0;
+  while (!alive.insert(id).second) id++;  // the lowest that is free
+  trace("CaptureBegin alive=%zu", alive.size());
+  current = new Graph{.id = id, .serial = ++made};
   return 0;
 }
 API int aclmdlRICaptureGetInfo(Stream*, int* active, Graph** graph) {
@@ -65,12 +76,14 @@ API int aclmdlRIExecuteAsync(Graph* graph, Stream* stream) {
   });
 }
 API int aclmdlRIDestroy(Graph* graph) {
-  trace("GraphDestroy alive=%d", --alive);
+  alive.erase(graph->id);
+  on_ai_cpu.erase(graph->id);
+  trace("GraphDestroy alive=%zu", alive.size());
   delete graph;
   return 0;
 }
 API int aclmdlRIGetId(Graph* graph, u32* id) {
-  *id = intptr_t(graph) >> 4;
+  *id = graph->id;
   return 0;
 }
 SUCCEEDS(aclmdlRICaptureThreadExchangeMode)

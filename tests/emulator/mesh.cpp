@@ -20,6 +20,16 @@
 static std::map<std::string, Comm*> by_name;
 Comm* comm_named(const char* name) { return by_name.at(name); }
 
+static Comm* holds_fused_context;
+
+int use_fused_context(Comm* comm, const char* algorithm) {
+  if (family() != A2) return 0;
+  if (!holds_fused_context) (holds_fused_context = comm)->fused_algorithm = algorithm;
+  if (holds_fused_context != comm) return fail(HCCL_E_PARA, "E39999: AI CPU error. The comm domain is not valid.");
+  if (comm->fused_algorithm != algorithm) return fail(HCCL_E_INTERNAL, "EZ9999: The context was built for another algorithm.");
+  return 0;
+}
+
 // An abstract name leaves no file behind, but only a file is seen from another network namespace.
 static sockaddr_un address_of(const char* id, u32 rank) {
   sockaddr_un address{AF_UNIX};
@@ -112,7 +122,7 @@ API int HcclCommInitRootInfoConfig(u32 size, const char* id, u32 rank, const Con
   // A device that its last process has only just left. The first process to ask removes the file.
   if (*setting("BUSY_ONCE") && !unlink((setting("BUSY_ONCE") + std::to_string(current_device())).c_str()))
     return fail(HCCL_E_INTERNAL, "EJ0001: Failed to initialize the HCCP process. Maybe the last training process is running.");
-  if (int error = check_settings()) return error;
+  if (int error = check_settings() ?: check_expansion(config ? config->expansion_mode : 0)) return error;
   Comm* comm = new Comm{size, rank, current_device(), std::vector<int>(size, -1), config && *config->name ? config->name : id};
   log_arrival(comm, id);
   if (!connect_all(comm, id)) return ranks_never_arrived(comm);
@@ -131,6 +141,7 @@ API int HcclCommDestroy(Comm* comm) {
   trace("HcclCommDestroy ranks=%u", comm->size);
   if (number("CRASH_AT_DESTROY", 0)) raise(SIGSEGV);
   for (int link : comm->sockets) close(link);
+  if (holds_fused_context == comm) holds_fused_context = nullptr;
   if (!comm->linked.empty()) give_back_memory(comm->buffer_bytes);
   return 0;
 }

@@ -1,6 +1,7 @@
 // Communicators: a mesh of local sockets that really moves the data, and the model of how long a device would take.
 #pragma once
 #include <atomic>
+#include <map>
 #include <set>
 
 #include "ai_cpu.h"
@@ -17,11 +18,15 @@ struct Comm {
   bool one_server = true, one_mesh = true, over_roce = false;
   std::set<std::string> linked = {};  // the functions that have had their first call
   int captured_links = 0;
+  std::map<u32, u64> graph_with_id = {};  // the first graph that it saw under each id
+  std::string fused_algorithm = "";  // for which its fused operators' context was built
   AiCpu ai_cpu = {};
   std::vector<Place> places = {};  // by rank
   std::atomic<const std::string*> late_error = nullptr;
 };
 Comm* comm_named(const char* name);
+// For each fused operator, before it is queued. Returns an error if an A2's one context was built for something else.
+int use_fused_context(Comm* comm, const char* algorithm);
 
 // Bytes to send to a peer, or room for what it sends.
 struct Piece {

@@ -290,6 +290,8 @@ API int aclrtEventElapsedTime(float* ms, Event* start, Event* end) {
   for (Event* event : {start, end})
     if (!event->latest || !event->latest->passed || event->latest->time > now())
       return fail(EVENT_TIMESTAMP_INVALID, "EE9999: The event has no timestamp yet.");
-  *ms = error * (end->latest->time - start->latest->time) / 1e3;
+  double us = end->latest->time - start->latest->time;
+  if (us < 0 && family() == A950) us += 0x1p64 / 1e3;  // its runtime subtracts unsigned nanoseconds
+  *ms = error * us / 1e3;
   return 0;
 }

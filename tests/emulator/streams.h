@@ -26,6 +26,8 @@ double after_wait(double clock, double recorded, bool same_stream);
 API int aclrtSynchronizeStream(Stream* stream);
 
 bool capturing();
+std::pair<u32, u64> captured_graph();  // its id, and a number that no other graph has had
+bool reserve_ai_cpu();  // for the graph being captured; false if too many graphs have calls on the AI CPU
 double replay_start();  // inside a task of a graph
 void capture(Stream* stream, Task task);
 void capture_record(Stream* stream, void* event);

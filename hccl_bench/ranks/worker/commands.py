@@ -76,8 +76,11 @@ class Commands:
     def build_gate(self) -> None:
         self.member.gate.close(0)
 
-    def prepare(self, case: int, workload: dict[str, Any], timer: str, check: bool) -> str | None:
+    def prepare(
+        self, case: int, workload: dict[str, Any], timer: str, check: bool, keep_graphs: bool = False
+    ) -> str | None:
         """With `check`, the answer says where this rank's result is wrong, if it is."""
+        self.member.keeps_graphs = keep_graphs
         self._prepared[case] = TIMERS[timer](self.member, Workload.from_data(workload))
         return self._prepared[case].check() if check else None
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from hccl_bench.operations.workload import Workload
-from hccl_bench.ranks.worker.backends.base import Backend
+from hccl_bench.ranks.worker.backends.base import Backend, Graph
 from hccl_bench.ranks.worker.buffers import Arena, Bound, Membership
 from hccl_bench.ranks.worker.gate import Gate
 
@@ -14,6 +14,10 @@ class Member:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.phase = 0  # counts the points that every member passes in the same order
+        # In the AIV mode HCCL clears its flags only in a graph whose id is new to the communicator, and a graph that
+        # is freed passes its id on. So there, used graphs stay alive until their group closes.
+        self.keeps_graphs = False
+        self.kept_graphs: list[Graph] = []
         self._work = 0
         self._arena = Arena(backend)
         self._membership: Membership | None = None
@@ -39,10 +43,20 @@ class Member:
         groups = self._groups()
         self._membership = self._everyone = None
         self.backend.synchronize()
+        while self.kept_graphs:
+            self.kept_graphs.pop().reset()
         self._arena.release()
         while groups:
             self.backend.close_group(groups.pop())
         gc.collect()  # before 26.0, torch-npu frees a communicator only with its last reference
+
+    def retire(self, graph: Graph) -> None:
+        """Takes a graph that will never be replayed again."""
+        self.backend.synchronize()
+        if self.keeps_graphs:
+            self.kept_graphs.append(graph)
+        else:
+            graph.reset()
 
     def bind(self, workload: Workload, part: str = "") -> Bound:
         self._direct = workload.case.is_direct

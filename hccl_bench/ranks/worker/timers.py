@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from hccl_bench.cases.rank_errors import NotCapturable
 from hccl_bench.operations.calls import Call
@@ -41,6 +41,7 @@ class RoundReport:
     queueing: float = 0.0  # from the gate's last launch until the last call was on the device
     in_time: bool = True  # that was before the first timed call began
     captured: int = 0  # the calls that this case has put in graphs since its last report
+    kept_graphs: int = 0  # the used graphs that stay alive until the group closes
 
 
 def time_behind_gate(member: Member, gate_seconds: float, lead_in: Call, issue: Call, calls: int) -> RoundReport:
@@ -207,10 +208,17 @@ class Device(Timer):
         return time_behind_gate(self.member, order.gate_seconds, lead_in, issue, order.calls)
 
 
+class _Capture(NamedTuple):
+    graph: Graph
+    calls: int
+    bound: Bound  # keeps alive the tensors that the graph reads
+
+
 class Replayed(Device):
-    _graph: Graph | None = None
-    _content: tuple[str, int] | None = None  # the part, and the number of calls
-    _unreported = 0  # captured calls
+    def __init__(self, member: Member, workload: Workload) -> None:
+        super().__init__(member, workload)
+        self._captures: dict[str, _Capture] = {}  # by the operation's part
+        self._unreported = 0  # captured calls
 
     def check(self) -> str | None:
         bound = self.member.bind(self.workload)
@@ -230,28 +238,30 @@ class Replayed(Device):
                 graph.replay()
 
         captured, self._unreported = self._unreported, 0
-        return replace(self._behind_gate(order, warmup, issue), captured=captured)
+        report = self._behind_gate(order, warmup, issue)
+        return replace(report, captured=captured, kept_graphs=len(self.member.kept_graphs))
 
     def release(self) -> None:
-        if self._graph:
-            self.backend.synchronize()
-            self._graph.reset()
-            self._graph = self._content = None
+        while self._captures:
+            self.member.retire(self._captures.popitem()[1].graph)
 
     def _graph_of(self, bound: Bound, part: str, calls: int) -> Graph:
-        if self._graph and self._content == (part, calls):
-            return self._graph
-        self.release()
+        if part in self._captures:
+            if self._captures[part].calls == calls:
+                return self._captures[part].graph
+            self.member.retire(self._captures.pop(part).graph)
         bound.call()  # HCCL sets up an algorithm's links at its first call, which a capture cannot hold
         self.backend.synchronize()
+        kept = self.member.kept_graphs  # with one pool, their memory does not add up
         try:
-            self._graph, self._content = self.backend.capture([bound.call] * calls), (part, calls)
+            graph = self.backend.capture([bound.call] * calls, kept[-1].pool() if kept else None)
         except RuntimeError as error:
             raise NotCapturable(str(error)) from error
+        self._captures[part] = _Capture(graph, calls, bound)
         self._unreported += calls
-        self._graph.replay()  # the first replay also loads the graph
+        graph.replay()  # the first replay also loads the graph
         self.backend.synchronize()
-        return self._graph
+        return graph
 
 
 TIMERS: dict[str, type[Timer]] = {

@@ -9,7 +9,7 @@ from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.documents.language import comma_list, tr
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.sweep.tables.fusion import hidden_is_unsure, rows_of
-from hccl_bench.timing.modes import host_bound
+from hccl_bench.timing.modes import host_bound, is_lower_bound
 
 
 def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> tuple[list[str], list[list[str]]]:
@@ -68,6 +68,10 @@ def column_notes(rows: list[Measurement]) -> list[str]:
                 "host-bound: this is mostly the host's time to launch the call. "
                 "The device is faster, and --timing device gives its own time."
             )
+        )
+    if any(map(is_lower_bound, rows)):
+        notes.append(
+            tr("In the AI CPU mode, this timing is a lower bound: it leaves out the AI CPU's work on each call.")
         )
     if any(row.hidden is not None for row in rows):
         notes.append(

@@ -12,6 +12,8 @@ from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.operations.calls import Call
 from hccl_bench.ranks.worker.backends.base import LAUNCH_CALLS, Aside, Backend, Graph, Timed
 
+_TICK_SECONDS, _DAY_SECONDS = 1e-9, 24 * 3600
+
 
 class Accelerator(Backend):
     """What NPUs and GPUs have in common. `module` is torch_npu.npu or torch.cuda."""
@@ -79,12 +81,14 @@ class Accelerator(Backend):
         return bool(mark.query())
 
     def between(self, first: Any, second: Any) -> float:
-        return float(first.elapsed_time(second)) / 1e3
+        seconds = float(first.elapsed_time(second)) / 1e3
+        # A 950 subtracts unsigned numbers. Of a negative interval only the sign is left.
+        return -_TICK_SECONDS if seconds > _DAY_SECONDS else seconds
 
-    def capture(self, calls: Sequence[Call]) -> Graph:
+    def capture(self, calls: Sequence[Call], pool: Any = None) -> Graph:
         graph = self._new_graph()
         # Thread-local, because the backend's watchdog thread goes on querying its events.
-        with self.module.graph(graph, stream=self._idle_stream, capture_error_mode="thread_local"):
+        with self.module.graph(graph, pool, stream=self._idle_stream, capture_error_mode="thread_local"):
             for call in calls:
                 call()
         return graph

@@ -28,6 +28,7 @@ class Profiler(Protocol):
 class Graph(Protocol):
     def replay(self) -> None: ...
     def reset(self) -> None: ...
+    def pool(self) -> Any: ...
 
 
 class Timed(NamedTuple):
@@ -156,7 +157,8 @@ class Backend:
         """Seconds from one mark to another, once the device has been synchronised."""
         return float(second - first)
 
-    def capture(self, calls: Sequence[Call]) -> Graph:
+    def capture(self, calls: Sequence[Call], pool: Any = None) -> Graph:
+        """Captures the calls. What they allocate comes from `pool`, which is another graph's, or from a new pool."""
         raise NotImplementedError(f"{self.name} has no graphs")
 
     def profiler(self, folder: Path) -> Profiler:
