@@ -51,7 +51,8 @@ FLAGS: dict[str, tuple[str, str | None, str]] = {
     "timing": (
         "--timing",
         "NAME",
-        f"The timing mode: {', '.join(SELECTABLE)}. The default is device, or pipelined on the CPU.",
+        f"The timing mode: {', '.join(SELECTABLE)}. The default is device. "
+        "In HCCL's AI CPU mode it is graph, and on the CPU it is pipelined.",
     ),
     "onlydevicetime": ("-t --onlydevicetime", "0|1", "The value 1 means --timing kernel."),
     "keep_profile": ("--keep-profile", None, "Keep the raw profiles of kernel timing."),

@@ -82,10 +82,13 @@ def run_cross_check(job: Job, program: Path | None, began: float) -> CrossCheckO
         raise UserError("--cross-check compares the timings of an accelerator, and gloo has only the host's clock")
     if program and not inventory.traits.ascend:
         raise UserError(f"--hccl-test needs the hccl backend, but this is {inventory.backend}; leave it out")
-    plan = make_plan(job.request, inventory, None)
+    plan = make_plan(replace(job.request, takes_lower_bound=True), inventory, None)
     if len(plan.cases) < len(plan.rows) or plan.cases[0].num_devices < 2:
         raise UserError(f"--cross-check needs two devices or more: {plan.rows[0].reason or 'raise --devices'}")
-    ranks, mode = plan.cases[0].ranks, expansion_mode(inventory.family, inventory.settings, "default")
+    ranks, mode = (
+        plan.cases[0].ranks,
+        expansion_mode(inventory.family, inventory.settings, cann=plan.versions.get("cann", "")),
+    )
     hosts = len({plan.location_of[rank].host for rank in ranks})
     collector = _Collector(job.observer)
     with tempfile.TemporaryDirectory() as scratch:

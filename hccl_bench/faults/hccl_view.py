@@ -16,9 +16,11 @@ def view_of(log: LogFacts, ranks: int, env: str) -> HcclView:
     return HcclView(env=env, mode=log.mode, **(layouts[-1] if layouts else {}))
 
 
-def differences(view: HcclView, group: Sequence[RankLocation], family: str, settings: Mapping[str, str]) -> list[str]:
+def differences(
+    view: HcclView, group: Sequence[RankLocation], family: str, settings: Mapping[str, str], cann: str = ""
+) -> list[str]:
     found = []
-    ours = expansion_mode(family, settings)
+    ours = expansion_mode(family, settings, cann=cann)
     if view.mode and ours and _place_of_expansion(view.mode) != _place_of_expansion(ours):
         found.append(
             f"HCCL's log says that it runs in the mode {view.mode}, but the rows are taken for {ours}; "

@@ -71,7 +71,7 @@ def diagnosis_plan(job: Job, request: Request, ranks: int, size_bytes: int | Non
     lone = {"collectives": ("allgather",)} if ranks == 1 else {}  # the last rank of a broken job has no partner
     sweep = request.options.sweeps[0].model_copy(update=changes | lone)
     request = replace(request, options=request.options.model_copy(update={"sweeps": (sweep,)}))
-    plan = make_plan(request, job.inventory, job.topology)
+    plan = make_plan(replace(request, takes_lower_bound=True), job.inventory, job.topology)
     template = plan.rows.pop()
     if template.status == "skipped":
         raise UserError(f"cannot diagnose: {template.reason}")

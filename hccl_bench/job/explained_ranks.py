@@ -59,7 +59,8 @@ class ExplainedRanks:
         view, views = view_of(logs[0], len(group), env), self._writer.run_record.hccl_views
         if view not in views and (view.mode or view.ranks):
             self._writer.note(hccl_views=[*views, view])
-        for difference in differences(view, group, inventory.family, inventory.settings | dict(self._env)):
+        settings, cann = inventory.settings | dict(self._env), inventory.versions.get("cann", "")
+        for difference in differences(view, group, inventory.family, settings, cann):
             self._causes.warn_once(difference)
 
     @contextlib.contextmanager

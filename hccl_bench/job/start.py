@@ -19,6 +19,7 @@ from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.rank_table import topology_and_locations
 from hccl_bench.plan.scenario import Request
 from hccl_bench.plan.swept_secrets import hide_secrets
+from hccl_bench.plan.timing_choice import with_preferred_mode
 from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.launchers.detection import Launcher, detect
 from hccl_bench.ranks.rendezvous.attendance import Attendance
@@ -132,6 +133,7 @@ def open_job(
         if named := named_ascend_device(request.options, topology):
             needs_npu = f"the Ascend device {named} is named"
         inventory, why = ranks.survey(request.options, needs_npu)
+        inventory = with_preferred_mode(inventory, request.options)
         observer.say(f"backend {inventory.backend}{' on the CPU' if inventory.on_cpu else ''}: {why}")
         job = Job(ranks, request, topology, inventory, secrets, observer, deadline=deadline)
         yield job
