@@ -16,7 +16,7 @@ from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.ranks.deadline import Deadline, DeadlineReached
 from hccl_bench.ranks.groups import Command, GroupProbe, GroupRunner
-from hccl_bench.ranks.rendezvous.roll_call import RollCall
+from hccl_bench.ranks.rendezvous.admission import RollCall
 from hccl_bench.ranks.supervisor import host_jobs
 from hccl_bench.sweep.run import run_sweep
 from tests.support.launchers import by_host

@@ -9,9 +9,9 @@ import pytest
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.rendezvous.admission import Roll
 from hccl_bench.ranks.rendezvous.handshake import Hello
-from hccl_bench.ranks.rendezvous.locations import idle_devices, seat_by_host, seat_one_each
-from hccl_bench.ranks.rendezvous.roll_call import Roll
+from hccl_bench.ranks.rendezvous.placement import idle_devices, seat_by_host, seat_one_each
 from hccl_bench.ranks.supervisor.host_answers import answers_report, values_in
 from tests.support.launchers import ascendjob, by_host, launcher_command, modelarts, ssh_between, volcano
 from tests.support.product import ONCE, bench, column, fault, finish, journal_has, results, start, wait_until

@@ -10,8 +10,8 @@ import pytest
 
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.rendezvous import handshake
-from hccl_bench.ranks.rendezvous.roll_call import MOST_VISITORS
-from hccl_bench.ranks.rendezvous.trust import Refused, Trust, is_harmless
+from hccl_bench.ranks.rendezvous.admission import MOST_VISITORS
+from hccl_bench.ranks.supervisor.trust import Refused, Trust, is_harmless
 from tests.support.launchers import by_hand
 from tests.support.product import ONCE, column, finish, free_port, results, wait_until
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from hccl_bench.plan.scenario import Request
     from hccl_bench.ranks.launchers.detection import Launcher
     from hccl_bench.ranks.launchers.hostfile import HostLine
-    from hccl_bench.ranks.rendezvous.attendance import Attendance
+    from hccl_bench.ranks.rendezvous.members import Attendance
 
 # In the order of `host_lists`.
 _LISTS = {

@@ -22,11 +22,11 @@ from hccl_bench.plan.swept_secrets import hide_secrets
 from hccl_bench.plan.timing_choice import with_preferred_mode
 from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.launchers.detection import Launcher, detect
-from hccl_bench.ranks.rendezvous.attendance import Attendance
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.ranks.rendezvous.joining import Intent, join
-from hccl_bench.ranks.rendezvous.trust import Trust
+from hccl_bench.ranks.rendezvous.members import Attendance
 from hccl_bench.ranks.signals import raising_on_signals
+from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.store.run_writer import RunWriter
 
 # These concern only the rank that writes, so the ranks need not agree on them.

@@ -12,12 +12,12 @@ from hccl_bench.ranks.launchers.address import Address
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.interfaces import near_end
 from hccl_bench.ranks.rendezvous import handshake
+from hccl_bench.ranks.rendezvous.admission import is_another_users
 from hccl_bench.ranks.rendezvous.handshake import Hello
-from hccl_bench.ranks.rendezvous.roll_call import is_another_users
-from hccl_bench.ranks.rendezvous.trust import Trust
 from hccl_bench.ranks.signals import Interrupted, ignore_signals
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.supervisor import Supervisor
+from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.ranks.supervisor.worker_output import WarningsOnce
 from hccl_bench.ranks.switchboard import POLL_SECONDS, Switchboard
 from hccl_bench.ranks.watch import MALFORMED, ParentWatch

@@ -14,17 +14,17 @@ from hccl_bench.ranks.launchers.address import find_lead
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, address_towards, as_address, is_loopback, near_end
 from hccl_bench.ranks.rank_pool import RankPool
-from hccl_bench.ranks.rendezvous.attendance import Attendance
+from hccl_bench.ranks.rendezvous.admission import Roll, RollCall
 from hccl_bench.ranks.rendezvous.follower import Follower
 from hccl_bench.ranks.rendezvous.handshake import Hello, abridged
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
-from hccl_bench.ranks.rendezvous.locations import (
+from hccl_bench.ranks.rendezvous.members import Attendance
+from hccl_bench.ranks.rendezvous.placement import (
     host_names,
 )
-from hccl_bench.ranks.rendezvous.roll_call import Roll, RollCall
-from hccl_bench.ranks.rendezvous.trust import Trust
 from hccl_bench.ranks.signals import ignore_signals
 from hccl_bench.ranks.supervisor.standby import Standby
+from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.ranks.supervisor_links import allow_many_sockets
 from hccl_bench.ranks.watch import ParentWatch
 

@@ -28,12 +28,12 @@ from hccl_bench.hardware.survey import Facts, survey
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.ranks.launchers.interfaces import address_towards, is_loopback
 from hccl_bench.ranks.rank_lists import restored
-from hccl_bench.ranks.rendezvous.trust import Refused, Trust
 from hccl_bench.ranks.signals import holding_signals
 from hccl_bench.ranks.supervisor.host_answers import answers_report
 from hccl_bench.ranks.supervisor.host_jobs import HostContext, begin_job
 from hccl_bench.ranks.supervisor.local_workers import LocalWorkers, network_settings
 from hccl_bench.ranks.supervisor.standby import Standby
+from hccl_bench.ranks.supervisor.trust import Refused, Trust
 from hccl_bench.ranks.switchboard import POLL_SECONDS, Receiver, Switchboard
 from hccl_bench.ranks.watch import SILENT_BEATS
 

@@ -8,7 +8,7 @@ from hccl_bench.base.errors import Fault
 from hccl_bench.hardware import settings
 from hccl_bench.hardware.survey import Facts
 from hccl_bench.ranks.rendezvous.absence import LeftOut, odd_ones_out
-from hccl_bench.ranks.rendezvous.roll_call import Roll
+from hccl_bench.ranks.rendezvous.admission import Roll
 
 
 @dataclass

@@ -11,7 +11,7 @@ from hccl_bench.hardware.survey import Facts
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.planner import MAX_LOCAL_CPU_RANKS
 from hccl_bench.ranks.launchers.detection import MAX_JOB_RANKS
-from hccl_bench.ranks.rendezvous.roll_call import Roll
+from hccl_bench.ranks.rendezvous.admission import Roll
 from hccl_bench.ranks.watch import list_hosts
 
 
