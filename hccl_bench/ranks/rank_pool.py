@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from hccl_bench.base.channel import Channel, Message
+from hccl_bench.base.channel import POLL_SECONDS, Channel, Message
 from hccl_bench.base.errors import Fault
 from hccl_bench.base.processes import describe_exit
 from hccl_bench.hardware.inventory import RankLocation
@@ -25,7 +25,6 @@ from hccl_bench.ranks.supervisor.local_workers import QUIT_SECONDS
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.worker_output import WarningsOnce
 from hccl_bench.ranks.supervisor_links import Peer, SupervisorLinks
-from hccl_bench.ranks.switchboard import POLL_SECONDS
 from hccl_bench.ranks.watch import (
     SILENT_BEATS,
     ParentWatch,

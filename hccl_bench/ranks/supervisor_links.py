@@ -11,11 +11,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hccl_bench.base.channel import CLOSED, Channel, Message, encode
+from hccl_bench.base.channel import CLOSED, Channel, Message, Switchboard, encode
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.supervisor import Supervisor
 from hccl_bench.ranks.supervisor.trust import Trust
-from hccl_bench.ranks.switchboard import Switchboard
 from hccl_bench.ranks.watch import MALFORMED
 
 _PING_SECONDS = 1.0

@@ -9,7 +9,7 @@ from hccl_bench.database import filing
 from hccl_bench.job.start import Job, machine_facts
 from hccl_bench.plan.scenario import Request, parse_flags
 from hccl_bench.plan.swept_secrets import restore_secrets
-from hccl_bench.ranks.rendezvous.continuity import relocate
+from hccl_bench.ranks.rendezvous.placement import relocate
 from hccl_bench.store.run_folder import read_plan
 from hccl_bench.store.run_record import read_record
 from hccl_bench.store.run_writer import RunWriter, now

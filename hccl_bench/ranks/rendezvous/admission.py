@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from hccl_bench.base.channel import MAX_MESSAGE_BYTES, Channel, Message, encode
+from hccl_bench.base.channel import MAX_MESSAGE_BYTES, POLL_SECONDS, Channel, Message, encode
 from hccl_bench.base.errors import Fault
 from hccl_bench.base.units import name_ranks
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.hostfile import same_name
 from hccl_bench.ranks.rendezvous import handshake
 from hccl_bench.ranks.rendezvous.handshake import Hello, Knock
-from hccl_bench.ranks.switchboard import POLL_SECONDS
 from hccl_bench.ranks.watch import ParentWatch, interruption_from, list_hosts
 
 MOST_VISITORS = 256  # connections that are not admitted yet

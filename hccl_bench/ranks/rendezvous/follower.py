@@ -6,7 +6,7 @@ import select
 import time
 from collections import deque
 
-from hccl_bench.base.channel import CLOSED, MAX_MESSAGE_BYTES, Channel, Message
+from hccl_bench.base.channel import CLOSED, MAX_MESSAGE_BYTES, POLL_SECONDS, Channel, Message, Switchboard
 from hccl_bench.base.errors import ExitCode, Fault, UserError, printable
 from hccl_bench.ranks.launchers.address import Address
 from hccl_bench.ranks.launchers.detection import Launcher
@@ -19,7 +19,6 @@ from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.supervisor import Supervisor
 from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.ranks.supervisor.worker_output import WarningsOnce
-from hccl_bench.ranks.switchboard import POLL_SECONDS, Switchboard
 from hccl_bench.ranks.watch import MALFORMED, ParentWatch
 
 _GRACE_SECONDS = 5  # lets the lead notice a fault first, since it knows more

@@ -14,7 +14,7 @@ from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.rank_pool import RankPool
-from hccl_bench.ranks.rendezvous.absence import LeftOut
+from hccl_bench.ranks.rendezvous.absence import LeftOut, require_agreement
 from hccl_bench.ranks.rendezvous.admission import Roll
 from hccl_bench.ranks.rendezvous.members import Attendance
 from hccl_bench.ranks.rendezvous.placement import (
@@ -25,7 +25,6 @@ from hccl_bench.ranks.rendezvous.placement import (
     seat_by_host,
     seat_one_each,
 )
-from hccl_bench.ranks.rendezvous.preflight import require_agreement
 from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
 
 _PROBE_SHARE = 1 / 2  # of the time that is left of a deadline, so that a hung device leaves time for the others

@@ -7,14 +7,19 @@ lead's keyword arguments, and returns JSON data. It must take no path and no com
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from hccl_bench.base.channel import Channel, encode
+from hccl_bench.faults.plog import read_logs
 from hccl_bench.hardware import host
 from hccl_bench.hardware.tools.inspection import inspect_host
-from hccl_bench.ranks.supervisor.host_logs import hccl_logs
+from hccl_bench.ranks.rank_lists import restored
+
+_READING_SHARE = 0.6  # of the time, so that what was read still arrives
+_MOST_COPY_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,16 @@ def hardware(context: HostContext, family: str, limit: float, again: bool, verba
     workers = {device: context.pids[rank] for rank, device in context.devices.items() if device is not None}
     reading = inspect_host(workers or dict.fromkeys(host.npu_numbers(), ()), family, min(limit, context.seconds), again)
     return asdict(reading) | ({} if verbatim else {"transcript": {}})
+
+
+def hccl_logs(context: HostContext, ranks: Any, age: float, settle: float, copy_bytes: int) -> dict[str, Any]:
+    """Reads HCCL's logs of this host's workers, after `settle` seconds in which CANN writes its files."""
+    wanted = set(restored(ranks))
+    if not (pids := {rank: own[-1] for rank, own in context.pids.items() if own and rank in wanted}):
+        return {}
+    time.sleep(settle := min(settle, context.seconds / 2))
+    seconds = _READING_SHARE * (context.seconds - settle)
+    return read_logs(pids, age + settle, seconds, min(copy_bytes, _MOST_COPY_BYTES)).model_dump(mode="json")
 
 
 HOST_JOBS: dict[str, Callable[..., Any]] = {"hardware": hardware, "hccl_logs": hccl_logs}

@@ -20,7 +20,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hccl_bench.base.channel import CLOSED, Message, encode
+from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Message, Receiver, Switchboard, encode
 from hccl_bench.hardware import host
 from hccl_bench.hardware.hccl_timeouts import timeout_settings
 from hccl_bench.hardware.redaction import redacted
@@ -34,7 +34,6 @@ from hccl_bench.ranks.supervisor.host_jobs import HostContext, begin_job
 from hccl_bench.ranks.supervisor.local_workers import LocalWorkers, network_settings
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.trust import Refused, Trust
-from hccl_bench.ranks.switchboard import POLL_SECONDS, Receiver, Switchboard
 from hccl_bench.ranks.watch import SILENT_BEATS
 
 _COMMAND_NAME = re.compile(r"(?!execute$)[a-z][a-z_]*")
