@@ -16,7 +16,7 @@ from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.ranks.deadline import Deadline, DeadlineReached
 from hccl_bench.ranks.groups import Command, GroupProbe, GroupRunner
-from hccl_bench.ranks.rendezvous.admission import RollCall
+from hccl_bench.ranks.rendezvous.admission import Admission
 from hccl_bench.ranks.supervisor import host_jobs
 from hccl_bench.sweep.run import run_sweep
 from tests.support.launchers import by_host
@@ -124,7 +124,7 @@ def test_absent_odd_and_unusable_hosts_are_left_out_even_the_lead(lead, npu, mon
         return npu | {"CANN_EMU_DEVICES": "2"} | own | quirks.get(host, {})
 
     monkeypatch.setattr(sys, "path", [*sys.path, *npu["PYTHONPATH"].split(":")])  # where torch-npu is found
-    monkeypatch.setattr(RollCall, "_complete", lambda self, now: len(self._roll.hellos) == 4)  # spares the time-out
+    monkeypatch.setattr(Admission, "_complete", lambda self, now: len(self._members.hellos) == 4)  # spares the time-out
     others, joining = lead(5, [1, 2, 3], extra, keep_going=True)
     with joining as job:
         found = {name: each.why for name, each in job.ranks.left_out.items()}
@@ -141,7 +141,7 @@ def test_absent_odd_and_unusable_hosts_are_left_out_even_the_lead(lead, npu, mon
 def test_a_failed_start_tells_who_was_at_fault(lead):
     told = []
     extra = lambda host: named(host) | ({"HCCL_BUFFSIZE": "7"} if host == 1 else {})  # noqa: E731
-    (other,), joining = lead(2, [1], extra, lambda error, attendance: told.append(attendance.left_out))
+    (other,), joining = lead(2, [1], extra, lambda error, members: told.append(members.left_out))
     with pytest.raises(ValueError, match='hosts differ in settings: HCCL_BUFFSIZE is "7" on n1'), joining:
         pass
     finish(other, 2)

@@ -9,9 +9,9 @@ import pytest
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
-from hccl_bench.ranks.rendezvous.admission import Roll
 from hccl_bench.ranks.rendezvous.handshake import Hello
-from hccl_bench.ranks.rendezvous.placement import idle_devices, seat_by_host, seat_one_each
+from hccl_bench.ranks.rendezvous.members import Members
+from hccl_bench.ranks.rendezvous.placement import idle_devices, place_by_host, place_one_each
 from hccl_bench.ranks.supervisor.host_answers import answers_report, values_in
 from tests.support.launchers import ascendjob, by_host, launcher_command, modelarts, ssh_between, volcano
 from tests.support.product import ONCE, bench, column, fault, finish, journal_has, results, start, wait_until
@@ -113,34 +113,36 @@ def test_a_host_that_is_interrupted_ends_all():
     assert recorded("status") == ["interrupted"]
 
 
-def roll_of(launcher, *slots):
+def members_of(launcher, *slots):
     blank = {"machine": "", "network": "", "versions": {}, "settings": {}, "plan": {}}
-    return Roll(launcher, {index: Hello(host=f"n{index}", slots=each, **blank) for index, each in enumerate(slots)})
+    return Members(launcher, {index: Hello(host=f"n{index}", slots=each, **blank) for index, each in enumerate(slots)})
 
 
 def test_slots_that_are_not_the_devices():
     launcher = Launcher("hostfile", 0, 2, per_host=True, hosts=("a", "b"))
     facts = {index: {"device_count": 4, "visible": [4, 5, 6, 7]} for index in range(2)}
     with pytest.raises(UserError, match="the hostfile gives b 8 slots, but it has 4 devices"):
-        seat_by_host(roll_of(launcher, 4, 8), Options(), facts, on_cpu=False)
-    roll = roll_of(launcher, None, 2)
-    seating = seat_by_host(roll, Options(), facts, on_cpu=False)
-    assert [(each.host, each.physical) for each in seating.locations[3:]] == [("a", 7), ("b", 4), ("b", 5)]
-    assert "2 devices idle on b: b has 4, and the hostfile gives it 2" in idle_devices(roll, Options(), seating, facts)
+        place_by_host(members_of(launcher, 4, 8), Options(), facts, on_cpu=False)
+    members = members_of(launcher, None, 2)
+    assignment = place_by_host(members, Options(), facts, on_cpu=False)
+    assert [(each.host, each.physical) for each in assignment.locations[3:]] == [("a", 7), ("b", 4), ("b", 5)]
+    assert "2 devices idle on b: b has 4, and the hostfile gives it 2" in idle_devices(
+        members, Options(), assignment, facts
+    )
 
 
 @pytest.mark.parametrize("visible", [[0], None])
 def test_ranks_that_each_see_their_own_gpu_as_number_0_do_not_share_it(visible):
-    roll = roll_of(Launcher("slurm", 0, 2), None, None)
-    roll.hellos[1] = roll.hellos[0]
+    members = members_of(Launcher("slurm", 0, 2), None, None)
+    members.hellos[1] = members.hellos[0]
 
-    def seat(*uuids):
+    def place(*uuids):
         facts = {rank: {"device_count": 1, "visible": visible, "uuid": uuid} for rank, uuid in enumerate(uuids)}
-        return [(each.device, each.physical) for each in seat_one_each(roll, Options(), facts, False).locations]
+        return [(each.device, each.physical) for each in place_one_each(members, Options(), facts, False).locations]
 
-    assert seat("GPU-a", "GPU-b") == [(0, 0), (0, 1)]
+    assert place("GPU-a", "GPU-b") == [(0, 0), (0, 1)]
     with pytest.raises(UserError, match="ranks 0 and 1 would share device 0"):
-        seat("GPU-a", "GPU-a")
+        place("GPU-a", "GPU-a")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +155,7 @@ def test_ranks_that_each_see_their_own_gpu_as_number_0_do_not_share_it(visible):
 )
 def test_an_absent_host_is_named_where_its_name_is_known(launcher, words):
     with pytest.raises(Fault) as error:
-        roll_of(launcher, None, None).require_all(3)
+        members_of(launcher, None, None).require_all(3)
     assert words in str(error.value)
 
 

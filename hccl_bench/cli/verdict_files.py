@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from hccl_bench.plan.scenario import Request
     from hccl_bench.ranks.launchers.detection import Launcher
     from hccl_bench.ranks.launchers.hostfile import HostLine
-    from hccl_bench.ranks.rendezvous.members import Attendance
+    from hccl_bench.ranks.rendezvous.members import Members
 
 # In the order of `host_lists`.
 _LISTS = {
@@ -80,7 +80,7 @@ class VerdictFiles:
     ) -> None:
         """Prints the verdict with `show`, and writes it. If that fails, the run's record has the exit code too."""
         assert self.outputs
-        absent = self._job.ranks.attendance.roll.absent() if self._job else None
+        absent = self._job.ranks.members.absent() if self._job else None
         files = self._files(lambda: replace(document(), absent=absent), hosts)
         self._written = True
         try:
@@ -102,7 +102,7 @@ class VerdictFiles:
                 except Stop as error:  # now, since a launcher kills the lead as soon as a follower exits
                     if isinstance(error, UserError) and not self._job.writer:
                         self._restore()
-                    self.failed(error, self._job.ranks.attendance)
+                    self.failed(error, self._job.ranks.members)
                     raise
         except UserError:
             self._restore()
@@ -117,11 +117,11 @@ class VerdictFiles:
             require_unused(request.options.out)
             self.check(request).write_for_now(self._no_verdict(None), lambda text: tell(f"warning: {text}"))
 
-    def failed(self, error: Stop, attendance: "Attendance | None" = None) -> None:
+    def failed(self, error: Stop, members: "Members | None" = None) -> None:
         if self.outputs and not self._written:
             self._written = True
             with contextlib.suppress(Stop):  # the first error is the one to report
-                self.outputs.write(self._no_verdict(error, attendance), tell)
+                self.outputs.write(self._no_verdict(error, members), tell)
 
     def missed_lead(self, error: Stop, launcher: "Launcher", request: "Request | None") -> None:
         """Runs on a follower that never met its lead, which may be dead, or may have finished without it."""
@@ -143,13 +143,13 @@ class VerdictFiles:
             self._written = True
             self.outputs.restore()
 
-    def _no_verdict(self, error: Stop | None, attendance: "Attendance | None" = None) -> list["File"]:
+    def _no_verdict(self, error: Stop | None, members: "Members | None" = None) -> list["File"]:
         if not (self.documents or self.lists):
             return []
         from hccl_bench.health.diagnose import failed_start_diagnosis
         from hccl_bench.health.pages.no_verdict import hosts_at_roll_call, no_verdict_document, no_verdict_text
 
-        roll_call = failed_start_diagnosis(attendance.hosts, attendance.left_out.values()) if attendance else None
+        roll_call = failed_start_diagnosis(members.hosts, members.left_out.values()) if members else None
         return self._files(
             lambda: no_verdict_document(error, roll_call), lambda: hosts_at_roll_call(roll_call), no_verdict_text(error)
         )

@@ -24,7 +24,7 @@ from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.launchers.detection import Launcher, detect
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.ranks.rendezvous.joining import Intent, join
-from hccl_bench.ranks.rendezvous.members import Attendance
+from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.signals import raising_on_signals
 from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.store.run_writer import RunWriter
@@ -40,7 +40,7 @@ class Verdicts(Protocol):
 
     def begin(self, request: Request, launcher: Launcher | None) -> None: ...
 
-    def failed(self, error: Stop, attendance: Attendance) -> None: ...
+    def failed(self, error: Stop, members: Members) -> None: ...
 
     def missed_lead(self, error: Stop, launcher: Launcher, request: Request | None) -> None: ...
 
@@ -118,11 +118,11 @@ def open_job(
         if verdicts and launcher and not isinstance(error, UserError):
             verdicts.missed_lead(error, launcher, request if isinstance(request, Request) else None)
 
-    def report(error: Stop, attendance: Attendance) -> None:
+    def report(error: Stop, members: Members) -> None:
         observer.error(error)
         refused = isinstance(error, UserError) and not met  # later, it is the machines that are not as they should be
         if verdicts and not job and not refused:
-            verdicts.failed(error, attendance)
+            verdicts.failed(error, members)
 
     intent = Intent(asked, timeout, trust, deadline, problem, keep_going, missed_lead)
 

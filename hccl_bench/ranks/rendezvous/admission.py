@@ -7,18 +7,15 @@ import socket
 import struct
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
 from hccl_bench.base.channel import MAX_MESSAGE_BYTES, POLL_SECONDS, Channel, Message, encode
-from hccl_bench.base.errors import Fault
-from hccl_bench.base.units import name_ranks
-from hccl_bench.ranks.launchers.detection import Launcher
-from hccl_bench.ranks.launchers.hostfile import same_name
 from hccl_bench.ranks.rendezvous import handshake
 from hccl_bench.ranks.rendezvous.handshake import Hello, Knock
-from hccl_bench.ranks.watch import ParentWatch, interruption_from, list_hosts
+from hccl_bench.ranks.rendezvous.members import Members, describe_refusal
+from hccl_bench.ranks.watch import ParentWatch, interruption_from
 
 MOST_VISITORS = 256  # connections that are not admitted yet
 _VISIT_SECONDS = 1.0  # after which a visitor gives way to a newcomer. A follower then simply connects again
@@ -29,93 +26,23 @@ _PING_SECONDS = 1.0
 
 
 @dataclass
-class Roll:
-    """Who has come, by the launcher's numbers. `hellos` starts with the lead's own."""
-
-    launcher: Launcher | None
-    hellos: dict[int, Hello]
-    channels: dict[int, Channel] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)  # why a process was turned away, by its host
-    departed: dict[int, str] = field(default_factory=dict)  # the hosts of those that came and left again
-
-    @property
-    def per_host(self) -> bool:
-        return bool(self.launcher and self.launcher.per_host)
-
-    def absent(self) -> list[int]:
-        return [index for index in range(self.launcher.world if self.launcher else 1) if index not in self.hellos]
-
-    def host(self, index: int) -> str:
-        """A hostfile's name for the host comes first, since that is the one that the user knows."""
-        listed = self.launcher.hosts if self.launcher and len(self.launcher.hosts) == self.launcher.world else ()
-        own = self.hellos[index].host if index in self.hellos else self.departed.get(index)
-        if own and not (self.launcher and self.launcher.name == "hostfile"):
-            return own
-        return listed[index] if listed else f"number {index}"
-
-    def who(self, index: int) -> str:
-        return f"host {self.host(index)}" if self.per_host else f"rank {index} on {self.host(index)}"
-
-    def absent_hosts(self) -> list[str]:
-        """Where the launcher does not tell the hosts of absent ranks, those ranks stand for one host."""
-        if not self.launcher or self.per_host:
-            return [self.host(index) for index in self.absent()]
-        unknown = [index for index in self.absent() if index not in self.departed]
-        named = self._silent_hosts(self.launcher) or [f"the host of {name_ranks(unknown)}"] if unknown else []
-        return list(dict.fromkeys([*self.departed.values(), *named]))
-
-    def refusal_of(self, host: str) -> str:
-        reason = next((reason for name, reason in self.refusals.items() if same_name(name, host)), "")
-        return reason and f"it was turned away, because {reason}"
-
-    def require_all(self, seconds: float) -> None:
-        if not self.launcher or not (absent := self.absent()):
-            return
-        if self.departed:
-            raise Fault(f"{self.who(min(self.departed))} left before the run began; see its output")
-        if self.per_host:
-            who = f"{list_hosts([self.host(index) for index in absent], most=16)} ({len(absent)} of the job's "
-            who += f"{self.launcher.world} hosts)"
-        else:
-            who = f"{name_ranks(absent)} of {self.launcher.world}"
-            if silent := self._silent_hosts(self.launcher):
-                who += f" (none came from {list_hosts(silent, most=16)})"
-        hints = [
-            *(_refusal(*each) for each in self.refusals.items()),
-            "check its output, and that it can reach the lead",
-        ]
-        raise Fault(f"{who} never arrived in {seconds:.3g} s; {hints[0]}")
-
-    def _silent_hosts(self, launcher: Launcher) -> list[str]:
-        """The list is empty if the launcher's names are not those by which the hosts call themselves."""
-        came = {hello.host.lower().partition(".")[0] for hello in self.hellos.values()}
-        if not any(same_name(name, self.hellos[0].host) for name in launcher.hosts):
-            return []
-        return [name for name in launcher.hosts if name.lower().partition(".")[0] not in came]
-
-
-def _refusal(host: str, reason: str) -> str:
-    return f"a process on {host} was turned away, because {reason}"
-
-
-@dataclass
 class _Visitor:
     challenge: str
     since: float
     knock: Knock | None = None  # once it is proved
 
 
-class RollCall:
+class Admission:
     """With `keep_going`, a follower that leaves again does not end the wait for the others."""
 
     def __init__(
-        self, roll: Roll, timeout: float, parent: ParentWatch, warn: Callable[[str], None], keep_going: bool
+        self, members: Members, timeout: float, parent: ParentWatch, warn: Callable[[str], None], keep_going: bool
     ) -> None:
-        launcher = roll.launcher
+        launcher = members.launcher
         assert launcher
-        self._roll, self._launcher, self._timeout = roll, launcher, timeout
+        self._members, self._launcher, self._timeout = members, launcher, timeout
         self._parent, self._warn, self._keep_going = parent, warn, keep_going
-        self._own = handshake.knock_for(launcher, roll.hellos[0].host)
+        self._own = handshake.knock_for(launcher, members.hellos[0].host)
         self._selector = selectors.DefaultSelector()
         self._visitors: dict[Channel, _Visitor] = {}  # the oldest first
         self._admitted: dict[Channel, int] = {}
@@ -123,7 +50,7 @@ class RollCall:
         self._admitted_at = 0.0
 
     def hold(self, listener: socket.socket, seconds: float) -> None:
-        """Fills in the roll until all have come, or the time is up."""
+        """Fills in the members until all have come, or the time is up."""
         pinged = now = time.monotonic()
         deadline = now + seconds
         listener.setblocking(False)
@@ -148,9 +75,9 @@ class RollCall:
 
     def _complete(self, now: float) -> bool:
         settled = not self._doubtful or now - self._admitted_at > _SECOND_CHANCE_SECONDS
-        if self._roll.departed and not self._keep_going:
+        if self._members.departed and not self._keep_going:
             return True
-        return settled and len(self._roll.hellos) + len(self._roll.departed) == self._launcher.world
+        return settled and len(self._members.hellos) + len(self._members.departed) == self._launcher.world
 
     def _accept(self, listener: socket.socket) -> None:
         if len(self._visitors) >= MOST_VISITORS:
@@ -197,21 +124,21 @@ class RollCall:
             answer = handshake.proof("lead", visitor.challenge, knock)
             deadline = self._parent.deadline
             limits = {"timeout": self._timeout, "deadline": deadline.seconds and deadline.end - time.monotonic()}
-            channel.send({"do": "welcome", "proof": answer, "lead": self._roll.who(0)} | limits)
+            channel.send({"do": "welcome", "proof": answer, "lead": self._members.who(0)} | limits)
 
     def _admit(self, channel: Channel, knock: Knock, hello: Hello) -> None:
-        roll, index = self._roll, knock.index
-        doubtful = hello.plan.get("flags") != roll.hellos[0].plan.get("flags")
-        if index in roll.hellos:
+        members, index = self._members, knock.index
+        doubtful = hello.plan.get("flags") != members.hellos[0].plan.get("flags")
+        if index in members.hellos:
             if doubtful or index not in self._doubtful:
-                self._turn_away(channel, knock, f"its place is taken by {roll.who(index)}")
+                self._turn_away(channel, knock, f"its place is taken by {members.who(index)}")
                 return
-            self._turn_away(roll.channels[index], knock.model_copy(update={"host": roll.hellos[index].host}),
+            self._turn_away(members.channels[index], knock.model_copy(update={"host": members.hellos[index].host}),
                             "its flags are not the lead's")  # fmt: skip
         del self._visitors[channel]
-        roll.departed.pop(index, None)
+        members.departed.pop(index, None)
         channel.limit = MAX_MESSAGE_BYTES
-        roll.hellos[index], roll.channels[index], self._admitted[channel] = hello, channel, index
+        members.hellos[index], members.channels[index], self._admitted[channel] = hello, channel, index
         if doubtful:
             self._doubtful.add(index)
         self._admitted_at = time.monotonic()
@@ -219,26 +146,26 @@ class RollCall:
     def _depart(self, channel: Channel, message: Message) -> None:
         """An admitted follower has nothing to say yet, unless it is leaving."""
         index = self._admitted[channel]
-        interruption = interruption_from(message, f"{self._roll.who(index)} was ")
+        interruption = interruption_from(message, f"{self._members.who(index)} was ")
         if index not in self._doubtful:
             if interruption and not self._keep_going:
                 raise interruption
-            self._roll.departed[index] = self._roll.host(index)
+            self._members.departed[index] = self._members.host(index)
         self._drop(channel)
 
     def _turn_away(self, channel: Channel, knock: Knock, reason: str) -> None:
         channel.send({"do": "turned_away", "reason": reason})
         self._drop(channel)
-        refusals = self._roll.refusals
+        refusals = self._members.refusals
         if knock.host not in refusals and len(refusals) < self._launcher.world + _MOST_REFUSALS_SHOWN:
             refusals[knock.host] = reason
             if len(refusals) <= _MOST_REFUSALS_SHOWN:
-                self._warn(_refusal(knock.host, reason))
+                self._warn(describe_refusal(knock.host, reason))
 
     def _drop(self, channel: Channel) -> None:
         self._visitors.pop(channel, None)
         if (index := self._admitted.pop(channel, None)) is not None:
-            del self._roll.hellos[index], self._roll.channels[index]
+            del self._members.hellos[index], self._members.channels[index]
             self._doubtful.discard(index)
         self._selector.unregister(channel)
         channel.close()

@@ -15,15 +15,13 @@ from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.rank_pool import RankPool
 from hccl_bench.ranks.rendezvous.absence import LeftOut, require_agreement
-from hccl_bench.ranks.rendezvous.admission import Roll
-from hccl_bench.ranks.rendezvous.members import Attendance
+from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.rendezvous.placement import (
     first_devices,
-    host_names,
     idle_devices,
     lacks_devices,
-    seat_by_host,
-    seat_one_each,
+    place_by_host,
+    place_one_each,
 )
 from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
 
@@ -35,39 +33,35 @@ _NPU_BACKEND = next(name for name, traits in BACKENDS.items() if traits.ascend)
 class JoinedRanks:
     """The job, as its lead sees it."""
 
-    attendance: Attendance
+    members: Members
     pool: RankPool
     exit_code: int = ExitCode.FAULT
 
     @property
-    def roll(self) -> Roll:
-        return self.attendance.roll
-
-    @property
     def launcher(self) -> Launcher | None:
-        return self.roll.launcher
+        return self.members.launcher
 
     @property
     def hosts(self) -> list[str]:
-        return self.attendance.hosts
+        return self.members.hosts
 
     @property
     def left_out(self) -> dict[str, LeftOut]:
         """By host. It includes the hosts that have died since the start."""
-        for index, name in self.attendance.names.items():
+        for index, name in self.members.names.items():
             if self.pool.is_gone(index):
-                self.attendance.note(LeftOut(name, "gone", "its hccl-bench was killed, or cut off, during the run"))
-        return self.attendance.left_out
+                self.members.note(LeftOut(name, "gone", "its hccl-bench was killed, or cut off, during the run"))
+        return self.members.left_out
 
     def ask_hosts(self, job: str, seconds: float, **arguments: Any) -> dict[str, HostAnswer]:
         """Has every host that came do one of HOST_JOBS, all at once, and returns within `seconds`."""
-        return self.pool.ask_hosts(self.attendance.names, job, seconds, **arguments)
+        return self.pool.ask_hosts(self.members.names, job, seconds, **arguments)
 
     def check_agreement(self) -> None:
         """When hosts may be left out, `survey` compares their versions and settings instead."""
-        hellos = self.roll.hellos
-        if strict := not self.attendance.keep_going:
-            self.attendance.note_odd({index: {} for index in hellos}, on_cpu=True, counts=False)
+        hellos = self.members.hellos
+        if strict := not self.members.keep_going:
+            self.members.note_odd({index: {} for index in hellos}, on_cpu=True, counts=False)
             self._agree("versions", {index: hello.versions for index, hello in hellos.items()})
         for part in ("flags", "options"):  # a rank that cannot read the scenario has no options, and needs none
             self._agree("their plan", {i: hello.plan[part] for i, hello in hellos.items() if part in hello.plan})
@@ -75,22 +69,22 @@ class JoinedRanks:
             self._agree("settings", {index: settings.shared(hello.settings) for index, hello in hellos.items()})
 
     def _agree(self, what: str, values: Mapping[int, Mapping[str, Any]]) -> None:
-        require_agreement(what, values, host_names(self.roll, on_cpu=True), self.roll.per_host)
+        require_agreement(what, values, self.members.host_names(on_cpu=True), self.members.per_host)
 
     def survey(self, options: Options, needs_npu: str | None) -> tuple[Inventory, str]:
         """The inventory of the hosts that take part, and why its backend was chosen."""
         backend, facts, why = self._choose_and_probe(options, needs_npu)
         on_cpu = BACKENDS[backend].on_cpu
-        self.attendance.names = host_names(self.roll, on_cpu)
+        self.members.names = self.members.host_names(on_cpu)
         facts = self._usable(backend, facts, options)
         self._agree("versions", {index: found["versions"] for index, found in facts.items()})
         if not on_cpu:
             self._agree("hardware", {index: {"chip": found["chip"]} for index, found in facts.items()})
         first = facts[min(facts)]
-        recorded = settings.recorded(os.environ) if 0 in facts else self.roll.hellos[min(facts)].settings
+        recorded = settings.recorded(os.environ) if 0 in facts else self.members.hellos[min(facts)].settings
         inventory = Inventory(
             backend, first["chip"], min(found["memory"] for found in facts.values()), first["cache_bytes"],
-            self.roll.host(0), self._seat(options, facts, on_cpu), self._launched(),
+            self.members.host(0), self._place(options, facts, on_cpu), self._launched(),
             max(found.get("device_count", 0) for found in facts.values()), first.get("total_memory", 0),
             frozenset(first.get("vendor_calls", ())), first["versions"], recorded, first.get("hccs"),
         )  # fmt: skip
@@ -103,9 +97,9 @@ class JoinedRanks:
 
     def _choose_and_probe(self, options: Options, needs_npu: str | None) -> tuple[str, dict[int, Facts], str]:
         """The lead chooses the backend, and then every supervisor probes its own host."""
-        devices, own = first_devices(self.roll, options), {}
-        if equipped := [index for index, hello in self.roll.hellos.items() if index and hello.has_npus]:
-            needs_npu = needs_npu or f"{self.roll.host(equipped[0])} has NPUs"
+        devices, own = first_devices(self.members, options), {}
+        if equipped := [index for index, hello in self.members.hellos.items() if index and hello.has_npus]:
+            needs_npu = needs_npu or f"{self.members.host(equipped[0])} has NPUs"
 
         def probe(backend: str, device: int) -> Facts:
             early = {index: {"backend": backend, "wanted": self._expected_workers(index, options)} for index in devices}
@@ -115,7 +109,7 @@ class JoinedRanks:
 
         def without_the_lead(backend: str, cause: str) -> tuple[str, dict[int, Facts], str] | None:
             """The lead's own devices may be the broken ones."""
-            others = self._probe_followers(backend, devices, options) if self.attendance.keep_going else {}
+            others = self._probe_followers(backend, devices, options) if self.members.keep_going else {}
             if all("problem" in found for found in others.values()):
                 return None
             return backend, {0: {"problem": own.get(backend, {}).get("problem", cause)}} | others, "as the other hosts"
@@ -125,7 +119,7 @@ class JoinedRanks:
         except UserError as error:
             if found := without_the_lead(_NPU_BACKEND if options.backend == "auto" else options.backend, str(error)):
                 return found
-            self.attendance.note(LeftOut(self.attendance.names[0], "unusable", str(error)))
+            self.members.note(LeftOut(self.members.names[0], "unusable", str(error)))
             raise
         if backend != _NPU_BACKEND and _NPU_BACKEND in own and (found := without_the_lead(_NPU_BACKEND, why)):
             return found
@@ -144,43 +138,45 @@ class JoinedRanks:
 
     def _usable(self, backend: str, facts: dict[int, Facts], options: Options) -> dict[int, Facts]:
         """The facts of the hosts that take part. Unless hosts may be left out, the first broken one raises."""
-        attendance = self.attendance
+        members = self.members
         errors: list[Stop] = []
-        for index, name in attendance.names.items():
+        for index, name in members.names.items():
             if index not in facts:
                 how = "is gone (killed, or cut off)" if self.pool.is_gone(index) else "stopped responding"
-                attendance.note(LeftOut(name, "gone", f"it {how} during the probe"))
-                errors.append(Fault(f"{self.roll.who(index)} {how} during the probe"))
+                members.note(LeftOut(name, "gone", f"it {how} during the probe"))
+                errors.append(Fault(f"{self.members.who(index)} {how} during the probe"))
             elif problem := facts[index].get("problem"):
-                attendance.note(LeftOut(name, "unusable", f"it cannot use {backend}: {problem}"))
-                errors.append(UserError(f"{self.roll.who(index)} cannot use {backend}: {problem}"))
-            elif self._launched() and (lack := lacks_devices(self.roll, options, index, facts[index])):
-                attendance.note(LeftOut(name, "unusable", lack))  # seating says so, unless it is left out
-        attendance.note_odd(facts, BACKENDS[backend].on_cpu, counts=attendance.keep_going)
-        if errors and not attendance.keep_going:
+                members.note(LeftOut(name, "unusable", f"it cannot use {backend}: {problem}"))
+                errors.append(UserError(f"{self.members.who(index)} cannot use {backend}: {problem}"))
+            elif self._launched() and (lack := lacks_devices(self.members, options, index, facts[index])):
+                members.note(LeftOut(name, "unusable", lack))  # assignment says so, unless it is left out
+        members.note_odd(facts, BACKENDS[backend].on_cpu, counts=members.keep_going)
+        if errors and not members.keep_going:
             raise errors[0]
-        attendance.require_some()
-        usable = {index: facts[index] for index in attendance.taking_part()}
-        self.pool.task("dismiss", {index: {} for index in attendance.names if index not in usable}, timeout=0)
+        members.require_some()
+        usable = {index: facts[index] for index in members.taking_part()}
+        self.pool.task("dismiss", {index: {} for index in members.names if index not in usable}, timeout=0)
         return usable
 
     def _expected_workers(self, index: int, options: Options) -> int:
         """A guess, made before the devices can be counted. 0 stands for all devices."""
         if self.launcher and not self.launcher.per_host:
             return 1
-        hello = self.roll.hellos[index]
+        hello = self.members.hellos[index]
         largest = 0 if self._launched() else max((n for axes in options.sweeps for n in axes.devices), default=0)
         return hello.slots or options.npus or len(options.device_ids) or largest or hello.devices or 0
 
-    def _seat(self, options: Options, facts: dict[int, Facts], on_cpu: bool) -> tuple[RankLocation, ...] | None:
+    def _place(self, options: Options, facts: dict[int, Facts], on_cpu: bool) -> tuple[RankLocation, ...] | None:
         if on_cpu and not self._launched():
             return None
-        seat = seat_one_each if self.launcher and not self.launcher.per_host else seat_by_host
-        seating = seat(self.roll, options, facts, on_cpu)
-        self.pool.owners = owners = seating.owners
-        self.pool.locations = seating.locations
-        if self._launched() and (warning := idle_devices(self.roll, options, seating, facts)):
-            self.attendance.warn(warning)
+        place = place_one_each if self.launcher and not self.launcher.per_host else place_by_host
+        assignment = place(self.members, options, facts, on_cpu)
+        self.pool.owners = owners = assignment.owners
+        self.pool.locations = assignment.locations
+        if self._launched() and (warning := idle_devices(self.members, options, assignment, facts)):
+            self.members.warn(warning)
         ids = {rank: tuple(facts[owner].get("pod_and_server") or ()) or None for rank, owner in owners.items()}
-        logical = {r: self.roll.hellos[owner].settings.get("HCCL_LOGIC_SUPERPOD_ID", "") for r, owner in owners.items()}
-        return with_servers(seating.locations, ids, logical)
+        logical = {
+            r: self.members.hellos[owner].settings.get("HCCL_LOGIC_SUPERPOD_ID", "") for r, owner in owners.items()
+        }
+        return with_servers(assignment.locations, ids, logical)

@@ -14,14 +14,11 @@ from hccl_bench.ranks.launchers.address import find_lead
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, address_towards, as_address, is_loopback, near_end
 from hccl_bench.ranks.rank_pool import RankPool
-from hccl_bench.ranks.rendezvous.admission import Roll, RollCall
+from hccl_bench.ranks.rendezvous.admission import Admission
 from hccl_bench.ranks.rendezvous.follower import Follower
 from hccl_bench.ranks.rendezvous.handshake import Hello, abridged
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
-from hccl_bench.ranks.rendezvous.members import Attendance
-from hccl_bench.ranks.rendezvous.placement import (
-    host_names,
-)
+from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.signals import ignore_signals
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.trust import Trust
@@ -55,56 +52,56 @@ class Intent:
 
 @contextlib.contextmanager
 def join(
-    launcher: Launcher | None, intent: Intent, report: Callable[[Stop, Attendance], None], warn: Callable[[str], None]
+    launcher: Launcher | None, intent: Intent, report: Callable[[Stop, Members], None], warn: Callable[[str], None]
 ) -> Iterator[JoinedRanks]:
     """Only the lead enters the block. The other processes serve it, and then raise `FollowerFinished`.
 
     `report` gets any error before the followers may exit, since a launcher then kills the lead.
     """
     allow_many_sockets()
-    roll, parent = Roll(launcher, {0: _own_hello(launcher, intent)}), ParentWatch(launcher, intent.deadline)
-    attendance = Attendance(roll, warn, intent.keep_going, host_names(roll, on_cpu=False))
+    members = Members(launcher, {0: _own_hello(launcher, intent)}, warn, intent.keep_going)
+    parent = ParentWatch(launcher, intent.deadline)
     joined = follower = None
     code: int = ExitCode.FAULT
     try:
         if launcher and launcher.world > 1:
             address, listener = find_lead(launcher, intent.timeout)
             if listener is None:
-                follower = Follower(launcher, address, roll.hellos[0], intent.timeout, intent.trust, parent)
+                follower = Follower(launcher, address, members.hellos[0], intent.timeout, intent.trust, parent)
                 raise FollowerFinished(follower.serve())
-            _call_roll(listener, attendance, intent, parent)
+            _admit_followers(listener, members, intent, parent)
         if intent.problem:
             raise intent.problem
-        joined = JoinedRanks(attendance, _pool(roll, _lead_address(roll), parent))
+        joined = JoinedRanks(members, _pool(members, _lead_address(members), parent))
         joined.pool.outlives_signals = intent.keep_going
         yield joined
         code = joined.exit_code
     except Stop as error:
         ignore_signals()
         code = error.exit_code
-        report(error, attendance)
+        report(error, members)
         if launcher and launcher.rank and not follower:
             intent.missed_lead(error)
         raise
     finally:
         ignore_signals()
-        (joined.pool if joined else _pool(roll, LOOPBACK, parent)).finish(code)
+        (joined.pool if joined else _pool(members, LOOPBACK, parent)).finish(code)
 
 
-def _call_roll(listener: socket.socket, attendance: Attendance, intent: Intent, parent: ParentWatch) -> None:
+def _admit_followers(listener: socket.socket, members: Members, intent: Intent, parent: ParentWatch) -> None:
     """A lead whose intent has a problem waits only briefly for the others, so that all exit alike."""
-    roll, remaining = attendance.roll, intent.deadline.remaining()
+    remaining = intent.deadline.remaining()
     seconds = max(min(intent.timeout, remaining * _ROLL_CALL_SHARE if intent.keep_going else remaining - 1), 0)
     if intent.problem:
         seconds = min(seconds, _BRIEF_SECONDS)
     try:
-        RollCall(roll, intent.timeout, parent, attendance.warn, intent.keep_going).hold(listener, seconds)
+        Admission(members, intent.timeout, parent, members.warn, intent.keep_going).hold(listener, seconds)
     finally:
-        attendance.names = host_names(roll, on_cpu=False)
+        members.names = members.host_names(on_cpu=False)
     if not intent.problem:
-        attendance.note_absent(seconds)
+        members.note_absent(seconds)
         if not intent.keep_going:
-            roll.require_all(seconds)
+            members.require_all(seconds)
 
 
 def _own_hello(launcher: Launcher | None, intent: Intent) -> Hello:
@@ -121,16 +118,16 @@ def _own_hello(launcher: Launcher | None, intent: Intent) -> Hello:
     )
 
 
-def _pool(roll: Roll, address: str, parent: ParentWatch) -> RankPool:
-    standby = Standby(roll.launcher.not_for_workers if roll.launcher else ())
-    return RankPool(roll.channels, {index: roll.who(index) for index in roll.hellos}, address, parent, standby)
+def _pool(members: Members, address: str, parent: ParentWatch) -> RankPool:
+    standby = Standby(members.launcher.not_for_workers if members.launcher else ())
+    return RankPool(members.channels, {index: members.who(index) for index in members.hellos}, address, parent, standby)
 
 
-def _lead_address(roll: Roll) -> str:
+def _lead_address(members: Members) -> str:
     """The lead's own address as other hosts reach it, or loopback if there are none."""
-    own = roll.hellos[0]
-    for index, channel in roll.channels.items():
-        if ((hello := roll.hellos[index]).machine, hello.network) != (own.machine, own.network):
+    own = members.hellos[0]
+    for index, channel in members.channels.items():
+        if ((hello := members.hellos[index]).machine, hello.network) != (own.machine, own.network):
             address = near_end(channel.socket)
             if is_loopback(address) and (peer := as_address(hello.address)):  # a proxy on this host has forwarded it
                 address = address_towards(peer)

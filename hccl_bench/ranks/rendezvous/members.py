@@ -1,30 +1,113 @@
-"""Which hosts take part in a job, and why the others do not."""
+"""Which processes have come to the rendezvous, which hosts take part in the job, and why the others do not."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from hccl_bench.base.channel import Channel
 from hccl_bench.base.errors import Fault
+from hccl_bench.base.units import name_ranks
 from hccl_bench.hardware import settings
 from hccl_bench.hardware.survey import Facts
+from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.launchers.hostfile import same_name
 from hccl_bench.ranks.rendezvous.absence import LeftOut, odd_ones_out
-from hccl_bench.ranks.rendezvous.admission import Roll
+from hccl_bench.ranks.rendezvous.handshake import Hello
+from hccl_bench.ranks.watch import list_hosts
 
 
 @dataclass
-class Attendance:
-    """With `keep_going`, a host that cannot take part is left out. Without it, it is only noted, for the output."""
+class Members:
+    """The job's supervisors, by the launcher's numbers. `hellos` starts with the lead's own.
 
-    roll: Roll
-    warn: Callable[[str], None]
+    With `keep_going`, a host that cannot take part is left out. Without it, it is only noted, for the output.
+    """
+
+    launcher: Launcher | None
+    hellos: dict[int, Hello]
+    warn: Callable[[str], None] = lambda text: None
     keep_going: bool = False
-    names: dict[int, str] = field(default_factory=dict)  # the host of each supervisor that came
+    channels: dict[int, Channel] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)  # why a process was turned away, by its host
+    departed: dict[int, str] = field(default_factory=dict)  # the hosts of those that came and left again
     left_out: dict[str, LeftOut] = field(default_factory=dict)
+    names: dict[int, str] = field(init=False)  # the host of each supervisor that came
+
+    def __post_init__(self) -> None:
+        self.names = self.host_names(on_cpu=False)
+
+    @property
+    def per_host(self) -> bool:
+        return bool(self.launcher and self.launcher.per_host)
+
+    def absent(self) -> list[int]:
+        return [index for index in range(self.launcher.world if self.launcher else 1) if index not in self.hellos]
+
+    def host(self, index: int) -> str:
+        """A hostfile's name for the host comes first, since that is the one that the user knows."""
+        listed = self.launcher.hosts if self.launcher and len(self.launcher.hosts) == self.launcher.world else ()
+        own = self.hellos[index].host if index in self.hellos else self.departed.get(index)
+        if own and not (self.launcher and self.launcher.name == "hostfile"):
+            return own
+        return listed[index] if listed else f"number {index}"
+
+    def who(self, index: int) -> str:
+        return f"host {self.host(index)}" if self.per_host else f"rank {index} on {self.host(index)}"
+
+    def absent_hosts(self) -> list[str]:
+        """Where the launcher does not tell the hosts of absent ranks, those ranks stand for one host."""
+        if not self.launcher or self.per_host:
+            return [self.host(index) for index in self.absent()]
+        unknown = [index for index in self.absent() if index not in self.departed]
+        named = self._silent_hosts(self.launcher) or [f"the host of {name_ranks(unknown)}"] if unknown else []
+        return list(dict.fromkeys([*self.departed.values(), *named]))
+
+    def refusal_of(self, host: str) -> str:
+        reason = next((reason for name, reason in self.refusals.items() if same_name(name, host)), "")
+        return reason and f"it was turned away, because {reason}"
+
+    def require_all(self, seconds: float) -> None:
+        if not self.launcher or not (absent := self.absent()):
+            return
+        if self.departed:
+            raise Fault(f"{self.who(min(self.departed))} left before the run began; see its output")
+        if self.per_host:
+            who = f"{list_hosts([self.host(index) for index in absent], most=16)} ({len(absent)} of the job's "
+            who += f"{self.launcher.world} hosts)"
+        else:
+            who = f"{name_ranks(absent)} of {self.launcher.world}"
+            if silent := self._silent_hosts(self.launcher):
+                who += f" (none came from {list_hosts(silent, most=16)})"
+        hints = [
+            *(describe_refusal(*each) for each in self.refusals.items()),
+            "check its output, and that it can reach the lead",
+        ]
+        raise Fault(f"{who} never arrived in {seconds:.3g} s; {hints[0]}")
+
+    def _silent_hosts(self, launcher: Launcher) -> list[str]:
+        """The list is empty if the launcher's names are not those by which the hosts call themselves."""
+        came = {hello.host.lower().partition(".")[0] for hello in self.hellos.values()}
+        if not any(same_name(name, self.hellos[0].host) for name in launcher.hosts):
+            return []
+        return [name for name in launcher.hosts if name.lower().partition(".")[0] not in came]
+
+    def host_names(self, on_cpu: bool) -> dict[int, str]:
+        """Returns each supervisor's host. Different hosts of one name get '#2' and so on."""
+        names: dict[tuple[str, ...], str] = {}
+        used: Counter[str] = Counter()
+        found = {}
+        for index, hello in sorted(self.hellos.items()):
+            name = self.host(index)
+            if (identity := (name, hello.machine, hello.network if on_cpu else "")) not in names:
+                used[name] += 1
+                names[identity] = name + (f"#{used[name]}" if used[name] > 1 else "")
+            found[index] = names[identity]
+        return found
 
     @property
     def hosts(self) -> list[str]:
         """All hosts in the launcher's order, whether they came or not."""
-        listed = {index: self.roll.host(index) for index in self.roll.absent() if self.roll.per_host}
+        listed = {index: self.host(index) for index in self.absent() if self.per_host}
         return list(dict.fromkeys([*(name for _, name in sorted((listed | self.names).items())), *self.left_out]))
 
     def taking_part(self) -> list[int]:
@@ -38,26 +121,26 @@ class Attendance:
                 self.warn(f"going on without {found.host}: {found.cause}")
 
     def note_absent(self, seconds: float) -> None:
-        for name in self.roll.absent_hosts():
-            left = name in self.roll.departed.values()
+        for name in self.absent_hosts():
+            left = name in self.departed.values()
             cause = "it left before the run began" if left else f"it never arrived in {seconds:.0f} s"
-            self.note(LeftOut(name, "absent", self.roll.refusal_of(name) or cause))
+            self.note(LeftOut(name, "absent", self.refusal_of(name) or cause))
 
     def note_odd(self, facts: Mapping[int, Facts], on_cpu: bool, counts: bool) -> None:
         """Compares the hosts that are still in. With `counts`, their numbers of ranks or devices must agree too."""
         supervisors = Counter(self.names.values())
-        has_slots = any(hello.slots for hello in self.roll.hellos.values())  # then the hosts may differ on purpose
+        has_slots = any(hello.slots for hello in self.hellos.values())  # then the hosts may differ on purpose
         described: dict[str, dict[str, object]] = {}
         for index, found in sorted(facts.items()):
             if (name := self.names[index]) in self.left_out:
                 continue
-            hello = self.roll.hellos[index]
+            hello = self.hellos[index]
             own = described.setdefault(name, {})
             for key, value in (hello.versions | found.get("versions", {}) | settings.shared(hello.settings)).items():
                 own[key] = value if own.get(key, value) == value else f"{own[key]} or {value}"
             if not on_cpu and "chip" in found:
                 own["chip"] = found["chip"]
-            if counts and not self.roll.per_host:
+            if counts and not self.per_host:
                 own["devices"] = supervisors[name]
             elif counts and "device_count" in found and not has_slots:
                 own["devices"] = found["device_count"]
@@ -68,3 +151,7 @@ class Attendance:
         if not self.taking_part():
             first = next(iter(self.left_out.values()))
             raise Fault(f"no host is left to measure; the first is {first.host}: {first.cause}")
+
+
+def describe_refusal(host: str, reason: str) -> str:
+    return f"a process on {host} was turned away, because {reason}"

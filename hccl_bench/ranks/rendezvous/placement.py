@@ -13,37 +13,23 @@ from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import MAX_LOCAL_CPU_RANKS
 from hccl_bench.ranks.launchers.detection import MAX_JOB_RANKS
-from hccl_bench.ranks.rendezvous.admission import Roll
+from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.watch import list_hosts
 from hccl_bench.store.run_record import RunRecord
 
 
 @dataclass(frozen=True)
-class Seating:
+class Assignment:
     locations: tuple[RankLocation, ...]
     owners: dict[int, int]  # the supervisor of each rank
 
 
-def host_names(roll: Roll, on_cpu: bool) -> dict[int, str]:
-    """Each supervisor's host. Different hosts of one name get '#2' and so on. Network namespaces are hosts to gloo."""
-    names: dict[tuple[str, ...], str] = {}
-    used: Counter[str] = Counter()
-    found = {}
-    for index, hello in sorted(roll.hellos.items()):
-        name = roll.host(index)
-        if (identity := (name, hello.machine, hello.network if on_cpu else "")) not in names:
-            used[name] += 1
-            names[identity] = name + (f"#{used[name]}" if used[name] > 1 else "")
-        found[index] = names[identity]
-    return found
-
-
-def first_devices(roll: Roll, options: Options) -> dict[int, int]:
+def first_devices(members: Members, options: Options) -> dict[int, int]:
     """The device of each supervisor's first rank."""
     seen: Counter[str] = Counter()
     wanted = {}
-    for index, name in host_names(roll, on_cpu=False).items():
-        given = 0 if roll.per_host else roll.hellos[index].local_rank
+    for index, name in members.host_names(on_cpu=False).items():
+        given = 0 if members.per_host else members.hellos[index].local_rank
         local = seen[name] if given is None else given
         seen[name] += 1
         wanted[index] = first_device(options, local)
@@ -54,16 +40,16 @@ def first_device(options: Options, local_rank: int) -> int:
     return options.device_ids[local_rank % len(options.device_ids)] if options.device_ids else local_rank
 
 
-def seat_one_each(roll: Roll, options: Options, facts: Mapping[int, Facts], on_cpu: bool) -> Seating:
+def place_one_each(members: Members, options: Options, facts: Mapping[int, Facts], on_cpu: bool) -> Assignment:
     """The launcher has started one supervisor for each rank. Those without facts get none."""
-    hosts = {index: name for index, name in host_names(roll, on_cpu).items() if index in facts}
-    wanted, owners = first_devices(roll, options), dict(enumerate(hosts))
+    hosts = {index: name for index, name in members.host_names(on_cpu).items() if index in facts}
+    wanted, owners = first_devices(members, options), dict(enumerate(hosts))
     busiest, most = Counter(hosts.values()).most_common(1)[0]
     if options.npus and most > options.npus and not on_cpu:
         raise UserError(f"-p is {options.npus}, but the launcher put {most} ranks on {busiest}")
     locations = []
     for rank, index in owners.items():
-        location = RankLocation(rank, name := hosts[index], roll.hellos[index].machine)
+        location = RankLocation(rank, name := hosts[index], members.hellos[index].machine)
         if not on_cpu:
             found = facts[index]
             sees_only_its_own = found["device_count"] == 1 and (found["visible"] or found.get("uuid"))
@@ -72,7 +58,7 @@ def seat_one_each(roll: Roll, options: Options, facts: Mapping[int, Facts], on_c
         locations.append(location)
     if not on_cpu:
         locations = _told_apart(locations, {rank: facts[index].get("uuid", "") for rank, index in owners.items()})
-    return _unshared(Seating(tuple(locations), owners))
+    return _unshared(Assignment(tuple(locations), owners))
 
 
 def _told_apart(locations: list[RankLocation], uuids: Mapping[int, str]) -> list[RankLocation]:
@@ -90,27 +76,27 @@ def _told_apart(locations: list[RankLocation], uuids: Mapping[int, str]) -> list
     ]
 
 
-def seat_by_host(roll: Roll, options: Options, facts: Mapping[int, Facts], on_cpu: bool) -> Seating:
+def place_by_host(members: Members, options: Options, facts: Mapping[int, Facts], on_cpu: bool) -> Assignment:
     """Each supervisor starts all the ranks of its host. The ranks are numbered host by host."""
     locations: list[RankLocation] = []
     owners = {}
-    for index, name in host_names(roll, on_cpu).items():
+    for index, name in members.host_names(on_cpu).items():
         if index not in facts:
             continue
-        hello, found = roll.hellos[index], facts[index]
+        hello, found = members.hellos[index], facts[index]
         ranks = hello.slots or options.npus or len(options.device_ids) or hello.devices or found.get("device_count", 1)
         _check_count(name, ranks, hello.slots, options, found)
         if len(locations) + ranks > MAX_JOB_RANKS:
             raise UserError(f"the job has more than the limit of {MAX_JOB_RANKS:,} ranks")
         for device in (options.device_ids or range(ranks))[:ranks]:
             rank = len(locations)
-            location = RankLocation(rank, name, hello.machine if roll.launcher else "")
+            location = RankLocation(rank, name, hello.machine if members.launcher else "")
             if not on_cpu:
-                who = f"rank {rank} on {name}" if roll.launcher else f"rank {rank}"
+                who = f"rank {rank} on {name}" if members.launcher else f"rank {rank}"
                 location = replace(location, device=device, physical=_physical(found, device, who))
             locations.append(location)
             owners[rank] = index
-    return _unshared(Seating(tuple(locations), owners))
+    return _unshared(Assignment(tuple(locations), owners))
 
 
 def _check_count(name: str, ranks: int, slots: int | None, options: Options, facts: Facts) -> None:
@@ -128,10 +114,10 @@ def _check_count(name: str, ranks: int, slots: int | None, options: Options, fac
         raise UserError(f"{source}, but only {len(options.device_ids)} device ids are given")
 
 
-def lacks_devices(roll: Roll, options: Options, index: int, facts: Facts) -> str:
+def lacks_devices(members: Members, options: Options, index: int, facts: Facts) -> str:
     """Says so if a supervisor sees fewer devices than its ranks need."""
-    hello, present = roll.hellos[index], facts.get("device_count")
-    if roll.per_host:
+    hello, present = members.hellos[index], facts.get("device_count")
+    if members.per_host:
         ranks = hello.slots or options.npus or len(options.device_ids) or hello.devices or 0
         needed = max(options.device_ids[:ranks], default=ranks - 1) + 1
     else:
@@ -146,9 +132,9 @@ def _physical(facts: Facts, device: int, who: str) -> int:
     return int(visible[device]) if device < len(visible) else device
 
 
-def _unshared(seating: Seating) -> Seating:
+def _unshared(assignment: Assignment) -> Assignment:
     taken: dict[tuple[str, int], int] = {}
-    for each in seating.locations:
+    for each in assignment.locations:
         if (
             each.physical is not None
             and (other := taken.setdefault((each.host, each.physical), each.rank)) != each.rank
@@ -156,21 +142,21 @@ def _unshared(seating: Seating) -> Seating:
             raise UserError(
                 f"ranks {other} and {each.rank} would share device {each.physical} on {each.host}; start one per device"
             )
-    return seating
+    return assignment
 
 
-def idle_devices(roll: Roll, options: Options, seating: Seating, facts: Mapping[int, Facts]) -> str:
+def idle_devices(members: Members, options: Options, assignment: Assignment, facts: Mapping[int, Facts]) -> str:
     """A warning about the devices that no rank uses, or ''."""
-    used = Counter(location.host for location in seating.locations)
-    present = {each.host: facts[seating.owners[each.rank]].get("device_count", 0) for each in seating.locations}
+    used = Counter(location.host for location in assignment.locations)
+    present = {each.host: facts[assignment.owners[each.rank]].get("device_count", 0) for each in assignment.locations}
     if not (idle := [name for name in used if used[name] < present[name]]):
         return ""
     first, unused = idle[0], sum(present[name] - used[name] for name in idle)
     text = f"this run leaves {plural(unused, 'device')} idle on {list_hosts(idle)}: {first} has {present[first]}, and "
-    if any(hello.slots for hello in roll.hellos.values()):
+    if any(hello.slots for hello in members.hellos.values()):
         return f"{text}the hostfile gives it {plural(used[first], 'slot')}"
     text += f"runs {plural(used[first], 'rank')}"
-    unasked = not (roll.per_host or options.npus or options.device_ids) and max(used.values()) == 1
+    unasked = not (members.per_host or options.npus or options.device_ids) and max(used.values()) == 1
     return f"{text}; with one process on each host, add --per-host to use them all" if unasked else text
 
 
