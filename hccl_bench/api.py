@@ -11,7 +11,6 @@ import pandas as pd
 
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.files import user_path
-from hccl_bench.base.interruption import Interrupted
 from hccl_bench.base.parsers import above, parsed
 from hccl_bench.job.observer import Observer
 from hccl_bench.job.start import open_job, request_or_error
@@ -19,6 +18,7 @@ from hccl_bench.plan.options import Options
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.soak import adapt_to_soak
 from hccl_bench.ranks.rendezvous.joining import FollowerFinished
+from hccl_bench.ranks.signals import Interrupted
 from hccl_bench.regression.compare.records import comparison_notes, curve_records, scope_data
 from hccl_bench.regression.compare.workflow import compare_folders
 from hccl_bench.soak.page import soak_document

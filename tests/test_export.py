@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.interruption import Interrupted
 from hccl_bench.database.export import ExportOptions, export
 from hccl_bench.database.link_fit import fit_network
+from hccl_bench.ranks.signals import Interrupted
 from hccl_bench.store.database.folder import find_folder, open_database
 from tests.support.made_up import A3, write_run
 from tests.support.product import bench, column, table

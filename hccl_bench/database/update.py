@@ -10,11 +10,11 @@ from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import write_atomically
-from hccl_bench.base.interruption import interruptible
 from hccl_bench.database.config_text import ConfigText
 from hccl_bench.database.merge import Contribution, Merge, require_same_kind
 from hccl_bench.hardware.topology import Tier
 from hccl_bench.plan.comm_config import CONFIG_NAME
+from hccl_bench.ranks.signals import interruptible
 from hccl_bench.store.database.folder import PROVENANCE_FILE, open_database
 
 LOCK_SECONDS = 120

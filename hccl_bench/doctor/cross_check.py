@@ -2,10 +2,9 @@
 
 import contextlib
 import math
-import signal
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.limits import curve_obstacle
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import Request, resolve_request
-from hccl_bench.ranks.signals import Interrupted
+from hccl_bench.ranks.signals import Interrupted, alarm
 from hccl_bench.ranks.supervisor.vendor_programs import ProgramFailed, find_program, run_program
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu
@@ -128,20 +127,13 @@ class _OutOfTime(Stop):
     pass
 
 
-@contextlib.contextmanager
-def _ending_at(moment: float) -> Iterator[None]:
+def _ending_at(moment: float) -> contextlib.AbstractContextManager[None]:
     """Raises _OutOfTime in the block at this moment of the monotonic clock, even while a rank hangs."""
 
-    def end(number: int, frame: object) -> None:
+    def end() -> None:
         raise _OutOfTime
 
-    previous = signal.signal(signal.SIGALRM, end)
-    signal.setitimer(signal.ITIMER_REAL, max(moment - time.monotonic(), 0.001))
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+    return alarm(moment - time.monotonic(), end)
 
 
 class _Collector(Observer):

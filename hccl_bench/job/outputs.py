@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from hccl_bench.base.errors import Fault, Stop, UserError
 from hccl_bench.base.files import as_bytes, user_path, write_atomically
-from hccl_bench.base.interruption import interruptible
+from hccl_bench.ranks.signals import interruptible
 from hccl_bench.store.database.folder import holds_database
 from hccl_bench.store.run_folder import JOURNAL_FILE, RESULTS_FILE
 from hccl_bench.store.run_record import RUN_FILE

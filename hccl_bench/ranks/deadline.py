@@ -2,15 +2,13 @@
 
 import contextlib
 import math
-import signal
-import threading
 import time
 from collections.abc import Iterator
 
 import psutil
 
 from hccl_bench.base.errors import Fault
-from hccl_bench.ranks.signals import may_interrupt
+from hccl_bench.ranks.signals import alarm, may_interrupt
 
 _WRITING_SECONDS = 3.0  # kept for stopping the workers and writing the output
 _WRITING_SHARE = 0.2  # of a short deadline, at most
@@ -36,7 +34,8 @@ class Deadline:
         self.doing = "starting"
         self.end = math.inf if seconds is None else (started or time.monotonic()) + seconds
         self._measuring_end = self.end - min(_WRITING_SECONDS, _WRITING_SHARE * (seconds or 0))
-        self._enforced = self._noticed = False
+        self._noticed = False
+        self._alarms: contextlib.ExitStack | None = None  # while it is enforced
 
     def remaining(self) -> float:
         """The seconds that are left for measuring."""
@@ -58,24 +57,19 @@ class Deadline:
     @contextlib.contextmanager
     def enforced(self) -> Iterator[None]:
         """Ends waits that never call `check`, such as a name lookup or a hung tool. Only the main thread can."""
-        if self.seconds is None or threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        before = signal.signal(signal.SIGALRM, self._on_alarm)
-        self._enforced = True
-        try:
-            self._set_alarm()
-            yield
-        finally:
-            self._enforced = False
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, before or signal.SIG_DFL)
+        with contextlib.ExitStack() as self._alarms:
+            try:
+                self._set_alarm()
+                yield
+            finally:
+                self._alarms = None
 
     def _set_alarm(self) -> None:
-        if self._enforced:
-            first = self.remaining() + _ALARM_SECONDS
-            signal.setitimer(signal.ITIMER_REAL, first if math.isfinite(first) else 0, _ALARM_SECONDS / 2)
+        if self._alarms:
+            self._alarms.close()
+            if math.isfinite(seconds := self.remaining() + _ALARM_SECONDS):
+                self._alarms.enter_context(alarm(seconds, self._ring, repeat=_ALARM_SECONDS / 2))
 
-    def _on_alarm(self, *_: object) -> None:
+    def _ring(self) -> None:
         if not self._noticed and may_interrupt():
             raise self.error()
