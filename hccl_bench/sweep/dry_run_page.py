@@ -130,6 +130,10 @@ def _launch_lines(booking: Booking, arguments: Sequence[str]) -> list[Block]:
     hosts, per_host = booking.hosts, booking.ranks_per_host
     if hosts == 1:
         return [Paragraph("One host needs no launcher:"), Code("\n".join(_continued(["hccl-bench", *quoted])))]
+    if booking.ranks != hosts * per_host:
+        command = ["hccl-bench", *quoted, "--hostfile", "HOSTFILE"]
+        lead_in = "The hosts have different numbers of ranks, so start this on each, with their slots in HOSTFILE:"
+        return [Paragraph(lead_in), Code("\n".join(_continued(command)))]
     meeting = f"--nnodes {hosts} --node-rank HOST_NUMBER --master-addr FIRST_HOST"
     launchers = [
         f"torchrun {meeting} --nproc-per-node {per_host} -m hccl_bench",
