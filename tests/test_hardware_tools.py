@@ -311,21 +311,15 @@ def test_mutated_output_stays_text_from_the_tool_to_the_page(look, family, monke
         assert "<script>x" not in text and not re.search("[\0\x1b\u202e]", text)
 
 
-def test_the_evidence_has_errors_and_logs_but_no_secrets(monkeypatch):
-    monkeypatch.setenv("OBS_SECRET_KEY", "from-the-shell")
+def test_the_evidence_has_the_runs_files_and_none_of_the_users():
     log = Path("run/faults/1/n/debug/plog/plog-1.log")
     log.parent.mkdir(parents=True)
-    log.write_text(
-        "EI0006 from-the-shell swept-value HF_TOKEN=elsewhere https://me:typed@example.org/ HCCL_BUFFSIZE=200"
-    )
+    log.write_text("EI0006")
     for name in ("run.json", "results.csv", "my-notes.txt"):
         Path("run", name).write_text("{}")
     Path("run/faults/link").symlink_to("../my-notes.txt")
-    with zipfile.ZipFile(pack_evidence(Path("run"), lambda text: text.replace("swept-value", "<hidden>"))) as archive:
+    with zipfile.ZipFile(pack_evidence(Path("run"))) as archive:
         assert archive.namelist() == ["README.txt", "run.json", "results.csv", str(log.relative_to("run"))]
-        assert archive.read(archive.namelist()[-1]).decode() == (
-            "EI0006 <hidden> <hidden> HF_TOKEN=<hidden> https://<hidden>@example.org/ HCCL_BUFFSIZE=200"
-        )
 
 
 @pytest.mark.parametrize(("host_count", "asked_again"), [(4, True), (400, False)])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from hccl_bench.base.errors import Fault, Stop, printable
+from hccl_bench.base.errors import Fault, Stop, UserError, printable
 from hccl_bench.base.files import user_path
 
 if TYPE_CHECKING:
@@ -47,8 +47,10 @@ def tell(text: str) -> None:
 def show_error(error: Stop) -> None:
     """Prints the message, unless that has been done."""
     if not error.shown:
+        from hccl_bench.hardware.secrets import redacted
+
         error.shown = True
-        tell(f"error: {error}")
+        tell(f"error: {redacted(str(error)) if isinstance(error, UserError) else error}")  # it may quote an input
 
 
 def emit(content: str | bytes) -> None:

@@ -14,7 +14,7 @@ import psutil
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from hccl_bench.faults.plog_lines import LogFacts, read_log
-from hccl_bench.hardware.redaction import redacted
+from hccl_bench.hardware.secrets import redacted
 
 _MOST_READ_BYTES = 4 << 20  # on one host; a worker's logs have a few KB unless the user asks for more
 _MOST_FILES = 40  # of one worker, which keeps ten of each kind

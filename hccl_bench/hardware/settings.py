@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from hccl_bench.hardware.known_settings import BLOCKS_HOST, INTRA_PCIE, INTRA_ROCE, KNOWN_SETTINGS, WORDS, Setting
-from hccl_bench.hardware.secrets import HIDDEN, hide_in_urls, suggests_secret
+from hccl_bench.hardware.secrets import HIDDEN, redacted, suggests_secret
 
 # A setting that is not known is judged by its name.
 _RELATED = re.compile(r"(P2P_|TORCH_)?(HCCL|NCCL)_|HCOMM_|ASCEND_|GLOO_|TORCH_NPU_|PYTORCH_NPU_")
@@ -37,7 +37,7 @@ def _hidden_with_check(value: str) -> str:
 def _stored_value(name: str, value: str) -> str:
     if suggests_secret(name):
         return HIDDEN
-    value = hide_in_urls(value)
+    value = redacted(value, {})
     if _CHECKED.fullmatch(value):  # an earlier release may have hidden a setting that is known now
         return next((word for word in WORDS.get(name, ()) if _hidden_with_check(word) == value), value)
     return value if name in KNOWN_SETTINGS else _hidden_with_check(value)

@@ -105,7 +105,7 @@ class HardwareWatch:
         wrong = exit_code in (ExitCode.FINDING, ExitCode.FAULT)
         if self._writer.run_record.hardware and (wrong or self._writer.run_record.kind == ACCEPT.name):
             try:
-                path = pack_evidence(self._writer.folder, self._job.secrets.scrub)
+                path = pack_evidence(self._writer.folder)
                 self._job.observer.say(f"wrote {path}, which you can send to the vendor")
             except OSError as error:
                 self._job.observer.warn(f"cannot pack the evidence in {self._writer.folder}: {error.strerror}")

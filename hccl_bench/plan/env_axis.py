@@ -7,7 +7,7 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.parsers import at, listed
-from hccl_bench.hardware.secrets import HIDDEN, hide_in_argument, hide_in_urls, suggests_secret
+from hccl_bench.hardware.secrets import hide_in_argument, redacted, suggests_secret, without_values
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
@@ -31,12 +31,12 @@ class Secrets:
 
     def hide(self, name: str, value: str) -> str:
         whole = suggests_secret(name)
-        if not value or is_placeholder(value) or (not whole and hide_in_urls(value) == value):
+        if not value or is_placeholder(value) or (not whole and redacted(value) == value):
             return value
         known = self._placeholders.setdefault(name, {})
         if value not in known:
             mark = f"<hidden-{len(known) + 1}>"
-            known[value] = mark if whole else hide_in_urls(value, mark)
+            known[value] = mark if whole else redacted(value, mark=mark)
             self._values[name, known[value]] = value
         return known[value]
 
@@ -44,10 +44,7 @@ class Secrets:
         return self._values.get((name, value), value)
 
     def scrub(self, text: str) -> str:
-        for value in sorted(self._values.values(), key=len, reverse=True):
-            if len(value) >= _SHORTEST_SCRUBBED:
-                text = text.replace(value, HIDDEN)
-        return text
+        return without_values(text, self._values.values(), shortest=_SHORTEST_SCRUBBED)
 
 
 def parse_settings(value: Any) -> Settings:

@@ -11,6 +11,7 @@ from hccl_bench.base.parsers import Parser, above, choice, duration, file_name, 
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.units import parse_size
 from hccl_bench.cases.case import AXES, AXIS_OPTIONS
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.operations.collective import REDUCE_OPS
 from hccl_bench.operations.dtypes import DTYPES, find_dtype
@@ -102,7 +103,7 @@ class Sweep(_WithAxes):
 class Options(Sweep):
     """How to measure, where, and where the results go."""
 
-    description: Annotated[str, Parsed(text)] = ""
+    description: Annotated[str, Parsed(lambda value: redacted(text(value)))] = ""
     sweeps: tuple[Sweep, ...] = ()
 
     iters: Annotated[int | None, Parsed(whole(1, MAX_CALLS))] = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError, printable
 from hccl_bench.base.parsers import at, text
-from hccl_bench.hardware.secrets import HIDDEN, hide_in_urls, is_secret_label
+from hccl_bench.hardware.secrets import HIDDEN, is_secret, redacted
 
 MAX_TAGS, MAX_TAG_LENGTH = 100, 1000
 _NAME = re.compile(r"[\w.-]{1,100}")
@@ -15,7 +15,7 @@ _NAME = re.compile(r"[\w.-]{1,100}")
 def safe_tags(tags: Mapping[str, str]) -> dict[str, str]:
     """Hides secrets and escapes control characters. Doing it again changes nothing."""
     return {
-        printable(name): HIDDEN if value and is_secret_label(name) else printable(hide_in_urls(value))
+        printable(name): HIDDEN if value and is_secret(name, value) else printable(redacted(value))
         for name, value in tags.items()
     }
 

@@ -1,18 +1,14 @@
 """Packs what a vendor needs of a run into one archive, without secrets."""
 
-import re
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
-from hccl_bench.hardware.redaction import redacted
-from hccl_bench.hardware.secrets import HIDDEN, is_secret_label
+from hccl_bench.hardware.secrets import HIDDEN
 from hccl_bench.store.run_folder import RESULTS_FILE
 from hccl_bench.store.run_record import RUN_FILE
 
 EVIDENCE_FILE, HARDWARE_FOLDER = "evidence.zip", "hardware"
 _FOLDERS = (HARDWARE_FOLDER, "faults")
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,100})=[^\s\"',;\\]+")
 _README = f"""\
 Evidence from one run of hccl-bench. It holds host names, device addresses and serial numbers.
 Passwords, tokens and keys are replaced by {HIDDEN}.
@@ -28,13 +24,8 @@ A part is missing if the run had nothing for it.
 """
 
 
-def _without_assigned_secrets(text: str) -> str:
-    """Logs may quote variables that this process does not have."""
-    return _ASSIGNMENT.sub(lambda found: f"{found[1]}={HIDDEN}" if is_secret_label(found[1]) else found[0], text)
-
-
-def pack_evidence(folder: Path, scrub: Callable[[str], str] = str) -> Path:
-    """Writes the archive into the run folder. `scrub` hides the secrets that only the job knows."""
+def pack_evidence(folder: Path) -> Path:
+    """Writes the archive into the run folder. Secrets were hidden before its files were stored."""
     own = [folder / RUN_FILE, folder / RESULTS_FILE]
     quoted = sorted(path for name in _FOLDERS for path in (folder / name).rglob("*"))
     target, draft = folder / EVIDENCE_FILE, folder / f".{EVIDENCE_FILE}.tmp"
@@ -42,10 +33,7 @@ def pack_evidence(folder: Path, scrub: Callable[[str], str] = str) -> Path:
         with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.writestr("README.txt", _README)
             for path in (path for path in own + quoted if path.is_file() and not path.is_symlink()):
-                text = redacted(scrub(path.read_text(encoding="utf-8", errors="replace")))
-                archive.writestr(
-                    str(path.relative_to(folder)), text if path in own else _without_assigned_secrets(text)
-                )
+                archive.writestr(str(path.relative_to(folder)), path.read_bytes())
         return draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import open_text
-from hccl_bench.hardware.secrets import hide_in_argument
+from hccl_bench.hardware.secrets import redacted
 
 MAX_LINE = 1 << 16  # the rest of a longer line is noise
 
@@ -37,9 +37,7 @@ def first_error(path: Path) -> str:
             words = _COLOUR.sub("", line).split()
             is_command = any(word in ("export", "$", "+") for word in words[:1])
             if _ERROR.search(" ".join(words)) and not is_command and "size" not in words[:2]:  # nor a table's header
-                return " ".join(hide_in_argument(word[:_ERROR_LENGTH]) for word in words[:_ERROR_LENGTH])[
-                    :_ERROR_LENGTH
-                ]
+                return redacted(" ".join(words))[:_ERROR_LENGTH]
     return ""
 
 

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
+from hccl_bench.hardware.secrets import redacted
+
 NPU_SMI, HCCN_TOOL = "npu-smi", "hccn_tool"
 # The driver installs them here, and a batch job's PATH often lacks these folders.
 _FOLDERS = ("/usr/local/Ascend/driver/tools", "/usr/local/bin", "/usr/local/sbin")
@@ -67,7 +69,7 @@ class Tools:
             raise NoAnswer("forbidden" if isinstance(error, PermissionError) else "absent") from None
         assert process.stdout
         try:
-            return self._read(process.stdout.fileno()).decode(errors="replace")
+            return redacted(self._read(process.stdout.fileno()).decode(errors="replace"))
         except NoAnswer:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)

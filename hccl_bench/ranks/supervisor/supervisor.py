@@ -23,7 +23,7 @@ from typing import Any
 from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Message, Receiver, Switchboard, encode
 from hccl_bench.hardware import host
 from hccl_bench.hardware.hccl_timeouts import timeout_settings
-from hccl_bench.hardware.redaction import redacted
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.hardware.survey import Facts, survey
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.ranks.launchers.interfaces import address_towards, is_loopback

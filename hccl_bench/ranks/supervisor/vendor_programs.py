@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.plan.hccl_test import is_shim
 from hccl_bench.vendor_output.log_tables import Table, read_tables
 
@@ -43,7 +44,7 @@ def run_program(
         tables = [table for table in read_tables(Path(output.name)) if table.measurements]
         if code == 0 and tables:
             return tables[0]
-        said = " ".join(Path(output.name).read_text(errors="replace").split())[:300]  # the cause comes first
+        said = " ".join(redacted(Path(output.name).read_text(errors="replace")).split())[:300]  # the cause comes first
     ending = f"did not end within {seconds:.0f} s" if code is None else f"exited with {code}"
     raise ProgramFailed(f"{program.name} {ending if code != 0 else 'printed no table'}: {said or 'it said nothing'}")
 

@@ -17,7 +17,7 @@ from hccl_bench.base.channel import Message, encode
 from hccl_bench.base.processes import die_with_parent
 from hccl_bench.cases.rank_errors import NOT_CAPTURABLE, UNSUPPORTED, NotCapturable
 from hccl_bench.faults.error_codes import LONGEST_ERROR, summary
-from hccl_bench.hardware.redaction import redacted
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.ranks.worker.backends.probe import probe, unusable
 

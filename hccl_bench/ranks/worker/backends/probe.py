@@ -6,6 +6,7 @@ from typing import Any
 
 from hccl_bench.hardware.devices import chip_family
 from hccl_bench.hardware.host import is_version
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.hardware.traits import BACKENDS
 
 _SERVER_ID, _SUPER_POD_ID = 404, 405  # in CANN's aclrtDevAttr
@@ -20,7 +21,7 @@ def probe(backend: str, wanted_device: int) -> dict[str, Any]:
 
 def unusable(error: Exception) -> dict[str, Any]:
     cause = error.__cause__ or error
-    return {"problem": f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:300]}"}
+    return {"problem": f"{type(cause).__name__}: {redacted(str(cause)).strip().partition(chr(10))[0][:300]}"}
 
 
 def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
