@@ -1,15 +1,17 @@
 """What each backend and Ascend chip can do with each dtype and reduce operator: one table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hccl_bench.cases.case import Case
 from hccl_bench.hardware.devices import ASCEND_FAMILIES
-from hccl_bench.hardware.releases import RELEASES, is_before
+from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.hardware.releases import RELEASES, is_before, release_of
 from hccl_bench.operations.collective import REDUCE_OPS
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, Dtype
 from hccl_bench.operations.operation import Operation
+from hccl_bench.operations.site import A2_MESH
 
 MEMORY_POOL_CALL = "register_mem_pool"  # the method of torch-npu's process group that symmetric memory needs
 
@@ -26,7 +28,6 @@ class Support:
     # Refusals and doubts are (collective, dtype, operator), with '*' for any.
     refuses: tuple[tuple[str, str, str], ...] = ()
     doubts: tuple[tuple[str, str, str], ...] = ()  # the vendor's documents disagree, so the case is tried
-    doubts_across_hosts: frozenset[str] = frozenset()
     moves_directly: frozenset[str] = frozenset()  # further dtypes, which only direct calls can pass to HCCL
 
 
@@ -40,7 +41,6 @@ _A3 = Support(
     _HCCL_REDUCES,
     refuses=(*_NO_PROD, ("reducescatterv", "*", "prod")),
     doubts=(("*", "*", "prod"), ("*", "int64", "*")),
-    doubts_across_hosts=_set("allgatherv reducescatterv"),
 )
 
 SUPPORT = {
@@ -123,12 +123,18 @@ def refusal(family: str, collective: Operation, dtype: Dtype, op: str, direct: b
     return ""
 
 
-def in_doubt(family: str, collective: str, dtype: str, op: str, across_hosts: bool) -> bool:
-    """Whether an error from this case is the backend's answer, and not a fault."""
-    support = SUPPORT[family]
-    if across_hosts and collective in support.doubts_across_hosts:
-        return True
-    return _listed(support.doubts, collective, dtype, op) and (bool(op) or family == "Ascend")
+def in_doubt(family: str, collective: str, dtype: str, op: str) -> bool:
+    """Says whether a refusal of this dtype and operator is the backend's answer, and not a fault."""
+    return _listed(SUPPORT[family].doubts, collective, dtype, op) and (bool(op) or family == "Ascend")
+
+
+def group_in_doubt(family: str, versions: Mapping[str, str], collective: str, group: Sequence[RankLocation]) -> bool:
+    """Says whether the vendor's documents leave it open that this group has this collective."""
+    if collective not in ("allgatherv", "reducescatterv") or family not in ("A2", "A3", "Ascend"):
+        return False
+    if release_of(versions) < (7, 3):  # before CANN 8.5
+        return family != "A2" or len({(at.host, (at.physical or 0) // A2_MESH) for at in group}) > 1
+    return family != "A2" and len({at.host for at in group}) > 1
 
 
 def travels_as_bytes(family: str, dtype: str, versions: Mapping[str, str], direct: bool = False) -> bool:
@@ -146,7 +152,7 @@ def support_table() -> list[dict[str, str]]:
         allowed = [op for op in REDUCE_OPS if not refusal(family, COLLECTIVES["allreduce"], dtype, op)]
         if not allowed:
             return "-" if dtype.torch_name is None else "bytes" if travels_as_bytes(family, dtype.name, {}) else "moves"
-        doubted = [op for op in allowed if in_doubt(family, "allreduce", dtype.name, op, across_hosts=False)]
+        doubted = [op for op in allowed if in_doubt(family, "allreduce", dtype.name, op)]
         return "prod?" if doubted == ["prod"] else ("all" if "prod" in allowed else "no prod") + "?" * bool(doubted)
 
     return [

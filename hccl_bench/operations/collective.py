@@ -81,6 +81,8 @@ class Collective(Operation):
     def obstacle(self, workload: Workload, site: Site) -> str:
         if workload.is_tree and (not (slots := self._slots(workload)).chunk or len(slots.loops) > MAX_LOOPS):
             return f"a CCL buffer of {workload.ccl_bytes} bytes would take over {MAX_LOOPS:,} loops; raise --ccl-buffer"
+        if site.unequal_servers and self.uneven and self.split == "shares" and workload.case.algorithm != "composed":
+            return f"on an A3, {self.name} needs equally many ranks in all servers, and servers in all super-pods"
         return ""
 
     def imbalance(self, workload: Workload) -> float | None:

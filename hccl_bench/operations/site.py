@@ -18,3 +18,4 @@ class Site:
     settings: Mapping[str, str]
     leaves_hccs: bool  # a group is on several meshes of an A2, or on several super-pods of an A3
     splits_mesh: bool  # such a group has only a part of an A2's mesh
+    unequal_servers: bool  # a group on A3s has more ranks in one server, or more servers in one super-pod

@@ -12,7 +12,7 @@ from hccl_bench.cases.result import Result, result_from
 from hccl_bench.hardware.devices import is_roce_name
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.servers import crosses_roce
-from hccl_bench.hardware.support import in_doubt, travels_as_bytes
+from hccl_bench.hardware.support import group_in_doubt, in_doubt, travels_as_bytes
 from hccl_bench.hardware.topology import Tier, Topology, shape_of
 from hccl_bench.operations.layout import Matrix
 from hccl_bench.operations.registry import OPERATIONS
@@ -77,8 +77,10 @@ class Plan:
     def in_doubt(self, row: Case) -> bool:
         if OPERATIONS[row.collective].in_doubt(row, self.family):
             return True
-        across_hosts = len({self.location_of[rank].host for rank in row.ranks}) > 1
-        return in_doubt(self.family, row.collective, row.dtype, row.reduce_op, across_hosts)
+        group = [self.location_of[rank] for rank in row.ranks]
+        if group_in_doubt(self.family, self.versions, row.collective, group):
+            return True
+        return in_doubt(self.family, row.collective, row.dtype, row.reduce_op)
 
     def as_data(self) -> dict[str, Any]:
         curves: dict[Curve, dict[str, Any]] = {}

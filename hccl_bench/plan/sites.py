@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.releases import release_of
-from hccl_bench.hardware.servers import crosses_roce
+from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.topology import Grid
 from hccl_bench.operations.site import A2_MESH, Site
 
@@ -19,10 +19,17 @@ def site_of(
         return location.server or location.host, (location.physical or 0) // A2_MESH
 
     settings = inventory.settings | dict(swept)
-    leaves_hccs = splits_mesh = False
+    leaves_hccs = splits_mesh = unequal = False
     if inventory.family == "A2":
         spread = [counts for group in groups if len(counts := Counter(map(mesh, group)).values()) > 1]
         leaves_hccs, splits_mesh = bool(spread), any(min(counts) < A2_MESH for counts in spread)
     elif inventory.family == "A3":
         leaves_hccs = any(crosses_roce(group, settings) for group in groups)
-    return Site(inventory.family, release_of(inventory.versions), settings, leaves_hccs, splits_mesh)
+        unequal = any(map(_has_unequal_servers, groups))
+    return Site(inventory.family, release_of(inventory.versions), settings, leaves_hccs, splits_mesh, unequal)
+
+
+def _has_unequal_servers(group: Sequence[RankLocation]) -> bool:
+    servers = by_server(group)
+    in_pods = Counter(server[0].pod for server in servers)
+    return len(set(map(len, servers))) > 1 or len(set(in_pods.values())) > 1

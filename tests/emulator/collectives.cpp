@@ -1,4 +1,6 @@
 // HCCL's collectives, each as the pieces that a rank sends and receives.
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "calls.h"
@@ -84,7 +86,25 @@ API int HcclReduceScatter(char* from, char* to, u64 count, int dtype, Op op, Com
   return move_and_reduce(call, even_shares(call, from, count), to);
 }
 
+// An A3 needs as many ranks in each server, and as many servers in each super-pod.
+// Before CANN 8.5 the vendor documents only one server of A2s, and the refusal elsewhere is a guess.
+static int uneven_refusal(const char* function, Comm* comm) {
+  std::map<int, std::map<std::string, int>> pods;
+  for (const Place& place : comm->places) pods[place.super_pod][std::string(place.host) + " " + std::to_string(place.server)]++;
+  std::set<size_t> servers, ranks;
+  for (auto& [pod, own] : pods) {
+    servers.insert(own.size());
+    for (auto& [server, count] : own) ranks.insert(count);
+  }
+  bool unequal = family() == A3 && (servers.size() > 1 || ranks.size() > 1);
+  bool too_old = atof(setting("VERSION", "8.5.0")) < 8.5 && !(family() == A2 && comm->one_mesh);
+  if (!unequal && !too_old) return 0;
+  hold_host(number("REPORT_US", 50e3));
+  return fail(HCCL_E_NOT_SUPPORT, std::string("EI9999: [") + function + "] not support mode.");
+}
+
 API int HcclReduceScatterV(char* from, u64* counts, u64* offsets, char* to, u64 count, int dtype, Op op, Comm* comm, Stream* stream) {
+  if (int error = uneven_refusal(__func__, comm)) return error;
   Call call{__func__, comm, stream, count, dtype, op};
   return move_and_reduce(call, shares(call, from, counts, offsets), to);
 }
@@ -95,6 +115,7 @@ API int HcclAllGather(char* from, char* to, u64 count, int dtype, Comm* comm, St
 }
 
 API int HcclAllGatherV(char* from, u64 count, char* to, u64* counts, u64* offsets, int dtype, Comm* comm, Stream* stream) {
+  if (int error = uneven_refusal(__func__, comm)) return error;
   Call call{__func__, comm, stream, count, dtype};
   Pieces receives = shares(call, to, counts, offsets);
   call.whole_bytes = total(receives);
