@@ -3,14 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hccl_bench.base.errors import UserError
-from hccl_bench.base.files import user_path
 from hccl_bench.health.acceptance.requirements import RequirementsFile
 from hccl_bench.health.diagnose import default_size
 from hccl_bench.health.search.duration import longest_wait_seconds, screen_seconds
 from hccl_bench.plan.scenario import Request
-from hccl_bench.ranks.launchers.hostfile import read_hostfile
-from hccl_bench.sweep.dry_run import DryRun, dry_run
+from hccl_bench.sweep.dry_run import DryRun, dry_run, hostfile_slots
 
 
 @dataclass(frozen=True)
@@ -23,17 +20,18 @@ class ScreenForecast:
 
 def forecast_diagnosis(request: Request, size_bytes: int | None = None) -> ScreenForecast | None:
     """Under a launcher, ranks other than 0 get None."""
-    planned = dry_run(_with_hosts(request))
+    planned = dry_run(request)
     return _forecast(planned, size_bytes) if planned else None
 
 
 def forecast_acceptance(file: RequirementsFile, request: Request) -> ScreenForecast | None:
     """Assumes the hosts that the flags give, or else those that the file expects."""
     request = _with_hosts(request, file.expect.host_count, file.expect.devices_per_host)
-    if not (first := dry_run(request)):
+    slots = hostfile_slots(request)
+    if not (first := dry_run(request, slots)):
         return None
     spans = {"host": max(first.ranks_per_host, file.expect.devices_per_host), "all": first.ranks}
-    planned = dry_run(_updated(request, sweeps=tuple(each.sweep(spans) for each in file.requirements)))
+    planned = dry_run(_updated(request, sweeps=tuple(each.sweep(spans) for each in file.requirements)), slots)
     return _forecast(planned, None) if planned else None
 
 
@@ -44,17 +42,12 @@ def _forecast(planned: DryRun, size_bytes: int | None) -> ScreenForecast:
     return ScreenForecast(planned, size_bytes, seconds, longest_wait_seconds(options.timeout))
 
 
-def _with_hosts(request: Request, hosts: int = 0, per_host: int = 0) -> Request:
+def _with_hosts(request: Request, hosts: int, per_host: int) -> Request:
     options = request.options
     if options.rank_table:
         return request
-    if options.hostfile:
-        if options.hosts:
-            raise UserError("--hosts and --hostfile both give the hosts; give one")
-        lines = read_hostfile(user_path(options.hostfile))
-        hosts, per_host = len(lines), max(line.slots or 0 for line in lines) or per_host
     npus = options.npus or (None if options.device_ids else per_host or None)
-    return _updated(request, hosts=options.hosts or hosts or None, npus=npus, hostfile=None)
+    return _updated(request, hosts=None if options.hostfile else options.hosts or hosts or None, npus=npus)
 
 
 def _updated(request: Request, **options: Any) -> Request:
