@@ -15,6 +15,7 @@ from hccl_bench.base.parsers import above, at, choice, listed, text, whole
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.yaml_file import MAX_BYTES, Document, Place, normal_key, parse_yaml, validate
 from hccl_bench.cases.case import AXES, Case
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.options import MAX_RANKS, Names, Numbers, Options, Sweep
@@ -220,7 +221,7 @@ def read_requirements(path: Path) -> RequirementsFile:
         cases += sum(1 for _ in requirements[-1].cases())
         if cases > MAX_CASES:
             raise too_many(f"{path}: the requirements have")
-    return RequirementsFile(path, document.text, options, requirements, expect, strict)
+    return RequirementsFile(path, redacted(document.text), options, requirements, expect, strict)
 
 
 def check_requirement_count(origin: Path, count: int) -> None:
