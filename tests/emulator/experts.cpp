@@ -149,11 +149,18 @@ static Task combine_tokens(Tensor received, Tensor ids, Tensor assist, Tensor we
   };
 }
 
+// Before CANN 9, an A3 needs the counts of tensor parallelism even where there is none.
+static int combine_error(Tensor* received, Tensor* tp_counts, i64 tp_size) {
+  bool needs_counts = family() == A3 && atoi(setting("VERSION", "8.5.0")) < 9;
+  return tiling_error({{received->type == BF16 || received->type == FP16, "expandX"},
+                       {!needs_counts || (tp_counts && tp_counts->size() == tp_size), "tpSendCounts"}});
+}
+
 RULED_OPERATOR(aclnnMoeDistributeDispatchV2, dispatch_error(x, ids, comm_named(group), experts, quant_mode, algorithm),
                dispatch(*x, *ids, comm_named(group), experts, *received, *scales, *assist), Tensor* x, Tensor* ids, Tensor*, Tensor*, Tensor*,
                char* group, i64, i64, i64 experts, char*, i64, i64, i64, i64, i64, i64 quant_mode, i64, i64, char* algorithm, Tensor* received,
                Tensor* scales, Tensor* assist, Tensor*, Tensor*, Tensor*, Tensor*)
-RULED_OPERATOR(aclnnMoeDistributeCombineV2, tiling_error({{received->type == BF16 || received->type == FP16, "expandX"}}),
+RULED_OPERATOR(aclnnMoeDistributeCombineV2, combine_error(received, tp_counts, tp_size),
                combine_tokens(*received, *ids, *assist, *weights, comm_named(group), experts, *out), Tensor* received, Tensor* ids,
-               Tensor* assist, Tensor*, Tensor* weights, Tensor*, Tensor*, Tensor*, Tensor*, Tensor*, Tensor*, Tensor*, char* group, i64, i64,
-               i64 experts, char*, i64, i64, i64, i64, i64, i64, i64, i64, i64, char*, Tensor* out)
+               Tensor* assist, Tensor*, Tensor* weights, Tensor* tp_counts, Tensor*, Tensor*, Tensor*, Tensor*, Tensor*, Tensor*,
+               char* group, i64, i64, i64 experts, char*, i64 tp_size, i64, i64, i64, i64, i64, i64, i64, i64, char*, Tensor* out)

@@ -78,6 +78,10 @@ class ExpertsOnRank:
             "ep_rank_id": context.rank,
             "moe_expert_num": shape.experts,
         } | self._algorithm_argument()
+        # An A3 insists on the arguments of tensor parallelism, even for a group of one. An A2 has no such arguments.
+        on_a2 = context.vendor.npu.get_device_name().startswith("Ascend910B")
+        if not on_a2:
+            common |= {"group_tp": common["group_ep"], "tp_world_size": 1, "tp_rank_id": 0}
         quant_mode = _DYNAMIC_QUANTIZATION if self.quantized else 0
 
         def dispatch() -> None:
@@ -86,6 +90,8 @@ class ExpertsOnRank:
             if quant_mode:
                 results["scales"] = returned[1]
             handed_on.update(assist_info_for_combine=returned[2], ep_send_counts=returned[4], expand_scales=returned[6])
+            if not on_a2:
+                handed_on["tp_send_counts"] = returned[5]
 
         def combine() -> None:
             results["combined"] = context.vendor.npu_moe_distribute_combine_v2(
