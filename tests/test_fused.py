@@ -31,6 +31,7 @@ sweeps:
 OLD = {"7.1": ("2.6.0", "8.2.RC1"), "7.2": ("2.8.0", "8.3.RC1"), "7.3": ("2.7.1.post2", "8.5.0")}
 LAYERED = {"HCCL_INTRA_PCIE_ENABLE": "1", "HCCL_INTRA_ROCE_ENABLE": "0"}
 MOE = "moe_dispatch_combine"
+SHARDED = ("allgather_matmul", "matmul_reducescatter")
 
 
 def released(inventory, release, **changes):
@@ -214,3 +215,10 @@ def test_the_real_expert_pair_is_right_and_each_way_is_timed(timing, comm_alg, n
     dispatches = {(call["algorithm"], call["quant_mode"]) for call in calls if call.function == "Dispatch"}
     assert dispatches == {(algorithm, "0"), (algorithm, "2")}
     assert sum(call.function == "HcclCommInit" for call in calls) == 2  # dispatch has a communicator of its own
+
+
+def test_an_a3_server_runs_the_mode_aiv_only_on_up_to_eight_devices():
+    rows = plan_for("fused", on_hosts(ON_A3, 1, 16), no_db=True).rows
+    native = [row for row in rows if row.algorithm == "native" and row.collective in SHARDED]
+    assert {(row.comm_mode, row.status) for row in native} == {("aiv", "skipped"), ("ai_cpu", "planned")}
+    assert native_reasons(SHARDED[0], on_hosts(ON_A3, 1, 16), devices="8", comm_mode="aiv") == [""] * 3

@@ -15,6 +15,7 @@ from hccl_bench.operations.workload import Workload
 
 DEFAULT_SHAPES = ("16x1024x1024", "128x1024x1024", "1024x1024x1024")
 _ANY_K = range(1, 1 << 31)
+_AIV_GROUPS = (2, 4, 8)  # on an A2 and an A3
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class FusedMatmul(Operation):
             return f"an {family} has no fused {self.name}"
         if allowed and case.num_devices not in allowed:
             return f"on an {family}, the fused operator needs {listed(allowed)} devices"
+        if allowed and case.comm_mode == "aiv" and case.num_devices not in _AIV_GROUPS:
+            return f"the mode aiv of the fused operator needs {listed(_AIV_GROUPS)} devices"
         if site.leaves_hccs:
             limit = "one host, or one module of a 16-card host" if family == "A2" else "one super-pod"
             return f"on an {family}, the fused operator needs the HCCS links inside {limit}"

@@ -47,6 +47,7 @@ static int sharded_error(Tensor* a, Comm* comm, const char* mode = nullptr, Tens
   bool aiv = mode && !strcmp(mode, "aiv");
   return group_error(a, comm) ?: tiling_error({{a->dims[1] >= 256 && a->dims[1] < 65535, "k"},
                                                {!mode || aiv || family() == A950, "commMode"},
+                                               {!aiv || comm->size <= 8 || family() == A950, "rankSize"},
                                                {!aiv || !gathered || gathered->size(), "gatherOut"}});
 }
 
