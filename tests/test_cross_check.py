@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -66,7 +65,7 @@ def test_a_gap_is_explained_only_on_the_chip_and_in_the_direction_that_explain_i
     assert verdicts(cross_check(healthy(A3), [], A3), SMALL)["graph"] == "explained"
     assert verdicts(cross_check(healthy(A3), [], A2), SMALL)["graph"] == "disagrees"
     assert verdicts(cross_check(planted(healthy(A2), ["graph"], 0.8), [], A3), SMALL)["graph"] == "disagrees"
-    assert "use --timing graph to see" in " ".join(
+    assert "Use --timing graph. " in " ".join(
         as_text(cross_check_document(cross_check(healthy(A3), [], A3), FACTS)).split()
     )
 
@@ -135,15 +134,9 @@ def test_planted_errors_of_a_tenth_are_named_and_the_file_keeps_secrets(npu):
 
 
 @pytest.mark.usefixtures("no_process_left")
-def test_it_ends_in_time_and_writes_its_file_although_a_rank_hangs(npu):
-    hurried = (
-        "from hccl_bench.doctor import cross_check as c; c.SECONDS = 5; from hccl_bench.__main__ import main; main()"
-    )
-    env = os.environ | with_fault(npu, "stuck:1:0")
-    command = [sys.executable, "-c", hurried, "doctor", "--cross-check", "--timeout", "200"]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=100)
-    assert done.returncode == 1 and "the two minutes were over" in done.stdout, done.stderr
-    assert json.loads(Path("cross-check.json").read_text())["trusted"] == []
+def test_it_ends_and_writes_its_file_although_a_rank_hangs(npu):
+    done = bench("doctor --cross-check --timeout 3", code=1, env=with_fault(npu, "stuck:1:0"))
+    assert "FAIL" in done.out and json.loads(Path("cross-check.json").read_text())["trusted"] == []
 
 
 @pytest.mark.usefixtures("vendor")

@@ -19,7 +19,7 @@ _CROSS_CHECK_FILE = Path("cross-check.json")
 @click.option(
     "--timeout",
     metavar="SECONDS",
-    help="Give up when the ranks make no progress for this long. The default is 60, or 30 with --cross-check.",
+    help="Give up when the ranks make no progress for this long. The default is 60 to 180.",
 )
 @click.option("--cross-check", is_flag=True, help="Measure a few cases in independent ways, and compare the times.")
 @click.option(
@@ -41,7 +41,7 @@ def doctor(cross_check: bool, vendor: Path | None, out: Path | None, **flags: An
 
     It ends with a summary to paste into a bug report, and exits 1 if anything failed.
 
-    With --cross-check, it tests the times instead, in under two minutes. It says which timing to trust here, writes
+    With --cross-check, it tests the times instead, in a few minutes. It says which timing to trust here, writes
     a file that you can send us, and exits 1 unless the ways of measuring agree.
 
     \b

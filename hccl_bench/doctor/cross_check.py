@@ -1,6 +1,5 @@
 """doctor --cross-check: measures three cases in every way that this machine offers."""
 
-import contextlib
 import math
 import tempfile
 import time
@@ -9,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hccl_bench.base.errors import Stop, UserError
+from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Case, CaseKey
 from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.doctor.checks import checks_alone, profiler_obstacle, shareable, system_name
@@ -34,7 +33,7 @@ from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.limits import curve_obstacle
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import Request, resolve_request
-from hccl_bench.ranks.signals import Interrupted, alarm
+from hccl_bench.ranks.signals import Interrupted
 from hccl_bench.ranks.supervisor.vendor_programs import ProgramFailed, find_program, run_program
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu
@@ -45,16 +44,15 @@ _SMALL_BYTES, _PILOT_BYTES, _LEAST_LARGE_BYTES, _MOST_LARGE_BYTES = 8 << 10, 4 <
 _LARGE_US = 1000  # a call this long hides its launch, and every fixed cost is small beside it
 _LONGEST_US = 10_000
 _ROUNDS = 11  # enough that the interval leaves out the slowest and the fastest round
-SECONDS = 112.0  # which leaves time to end the ranks within two minutes
-_VENDOR_SECONDS = 30
-_FLAGS = {"sizes": _PILOT_BYTES, "dtype": "fp32", "timeout": 30, "no_db": True, "keep_going": True}
+_STEP_SECONDS = 120  # a start of hccl_test, or the parsing of one profile, can take over half a minute
+_FLAGS = {"sizes": _PILOT_BYTES, "dtype": "fp32", "timeout": _STEP_SECONDS, "no_db": True, "keep_going": True}
 _QUEUE_SETTINGS = ("TASK_QUEUE_ENABLE", "PER_STREAM_QUEUE", "CUDA_DEVICE_MAX_CONNECTIONS")
 
 Wanted = Sequence[tuple[str, Case]]  # each case with the name of its way
 
 
 @dataclass(frozen=True)
-class CrossCheckOutcome:
+class CrossCheckResult:
     check: CrossCheck
     facts: dict[str, Any]  # about the machine, with no name, address, path or secret
     exit_code: int
@@ -74,7 +72,7 @@ def vendor_program(folder: Path, flags: dict[str, Any]) -> Path:
     return find_program(folder, str(COLLECTIVES["allreduce"].hccl_test))
 
 
-def run_cross_check(job: Job, program: Path | None, began: float) -> CrossCheckOutcome:
+def run_cross_check(job: Job, program: Path | None, began: float) -> CrossCheckResult:
     """`program` is the vendor's all_reduce_test, and `began` is the command's start on the monotonic clock."""
     inventory = job.inventory
     if inventory.on_cpu:
@@ -95,12 +93,7 @@ def run_cross_check(job: Job, program: Path | None, began: float) -> CrossCheckO
         recording = Recording(job, RunWriter.create(plan, "doctor", {}), collector, bad_rows_count=False)
         measuring = _Measuring(job, recording, collector)
         with recording:
-            try:
-                with _ending_at(began + SECONDS):
-                    measuring.all_ways(program, mode)
-            except _OutOfTime:
-                measuring.cut_short("the two minutes were over")
-                recording.loop.stop_workers(gently=False)
+            measuring.all_ways(program, mode)
         if isinstance(recording.stopped, Interrupted):
             raise recording.stopped
         if recording.stopped:
@@ -120,20 +113,7 @@ def run_cross_check(job: Job, program: Path | None, began: float) -> CrossCheckO
         "settings": shareable(settings.tuning(inventory.settings) | queues),
         "seconds": round(time.monotonic() - began),
     }
-    return CrossCheckOutcome(check, facts, recording.exit_code)
-
-
-class _OutOfTime(Stop):
-    pass
-
-
-def _ending_at(moment: float) -> contextlib.AbstractContextManager[None]:
-    """Raises _OutOfTime in the block at this moment of the monotonic clock, even while a rank hangs."""
-
-    def end() -> None:
-        raise _OutOfTime
-
-    return alarm(moment - time.monotonic(), end)
+    return CrossCheckResult(check, facts, recording.exit_code)
 
 
 class _Collector(Observer):
@@ -166,7 +146,7 @@ class _Measuring:
         self.omissions.append(Omission(self._under_way, f"{why}, so this and any later ways are incomplete"))
 
     def all_ways(self, program: Path | None, mode: str) -> None:
-        """Takes the ways that matter most first, in case the time runs out."""
+        """Measures in the most important ways first, since a fault may end the job."""
         if not (cases := self._cases()):
             return
         small, _, large = cases
@@ -184,8 +164,8 @@ class _Measuring:
             self._vendor_behind_gate(program, small, mode)
 
     def _cases(self) -> list[Case]:
-        """A small allreduce, a middling allgather, and an allreduce that takes at least a millisecond here."""
-        reduce, gather = self._plan.cases
+        """Returns a small allreduce, a medium allgather, and an allreduce that takes at least a millisecond here."""
+        reduce, gather = (replace(case, timing="device") for case in self._plan.cases)
         ungated = replace(reduce, timing="pipelined")
         pilots = self._rows("the speed", [("pipelined", ungated), ("device", reduce)], calls=2, rounds=2)
         if len(pilots) < 2:
@@ -216,7 +196,7 @@ class _Measuring:
             self._measure("with the profiler", wanted, SHORT_ROUND)
 
     def _vendor_behind_gate(self, program: Path, case: Case, mode: str) -> None:
-        """The vendor supports -t 1 only in the AIV and CCU modes. In any other, both sides change to AIV."""
+        """Runs hccl_test -t 1. That works only in the AIV and CCU modes, so in any other both tools change to AIV."""
         if not mode.startswith(("AIV", "CCU")):
             case = replace(case, env=f"{EXPANSION_MODE}=AIV")
             direct = replace(case, call_path="direct")
@@ -235,7 +215,7 @@ class _Measuring:
             arguments += ["-a", "default"]  # or it would choose a mode of its own
         try:
             table = run_program(
-                program, cases[0].num_devices, [*arguments, *more], env_values(cases[0].env), _VENDOR_SECONDS
+                program, cases[0].num_devices, [*arguments, *more], env_values(cases[0].env), _STEP_SECONDS
             )
         except ProgramFailed as problem:
             self.omissions.append(Omission(way, str(problem)))
@@ -276,7 +256,7 @@ class _Measuring:
             if obstacles[case.key]:
                 self.omissions.append(Omission(way, obstacles[case.key], impossible=True))
             elif row is None:  # it was measured with the mode's fallback
-                self.omissions.append(Omission(way, "its calls could not be queued behind the gate"))
+                self.omissions.append(Omission(way, "the host could not queue a round's calls in time"))
             elif isinstance(row, Measurement) and row.status == "ok":
                 good.append((way, row))
             else:

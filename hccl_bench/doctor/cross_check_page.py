@@ -55,15 +55,15 @@ def _advice(check: CrossCheck) -> str:
         return "No timing is confirmed, because there is no time by the host's clock."
     if not check.trusted:
         return "No timing is confirmed by the host's clock. If the host was busy, try again when it is idle."
-    best, *others = check.trusted
+    expanded = any(each.reading.way == "graph" and "AI CPU" in "".join(each.causes) for each in check.judged)
+    best, *others = sorted(check.trusted, key=lambda name: expanded and name != "graph")
     sentences = [f"Use --timing {best}{', for large sizes only' * (best == 'pipelined')}."]
     confirmed = "it" + "".join(f", {name}" for name in others[:-1]) + "".join(f" and {name}" for name in others[-1:])
     sentences.append(f"At the large size, the host's clock confirms {confirmed}.")
     if doubted := [name for name in measured - set(check.trusted) if WAYS[name].timing == name]:
         sentences.append(f"Not confirmed: {', '.join(sorted(doubted))}.")
-    expanded = any(each.reading.way == "graph" and "AI CPU" in "".join(each.causes) for each in check.judged)
-    if expanded and "graph" in others:
-        sentences.append("For small messages, use --timing graph to see what a served model meets.")
+    if expanded and "device" in check.trusted:
+        sentences.append("For small messages, device timing is only a lower bound here.")
     return " ".join(sentences)
 
 

@@ -18,7 +18,7 @@ _LAUNCH = 150.0  # an estimate, for where the measured time is shorter
 
 
 class Probe(NamedTuple):
-    """One of the cases."""
+    """A case that is measured in every way."""
 
     collective: str
     size_bytes: int
@@ -95,7 +95,7 @@ def _kernel_causes(machine: Machine, reading: Reading, reference: Reading) -> li
 def _ungated_causes(machine: Machine, reading: Reading, reference: Reading) -> list[Cause]:
     # hccl_test does not tell its launch time, but it makes the same calls as its reference.
     launch_us = max(reading.launch_us or 2 * reference.launch_us, _LAUNCH)
-    launch = Cause("without a gate, the device waits for the host's launches", max(launch_us - reference.time_us, 0))
+    launch = Cause("the device waits for the host to launch each call", max(launch_us - reference.time_us, 0))
     return [launch, *_expansion(machine, reference)]
 
 
@@ -190,7 +190,7 @@ def _judge(reading: Reading, reference: Reading, causes: Sequence[Cause] = ()) -
 
 
 def _trusted(judged: Sequence[Judged], omissions: Sequence[Omission]) -> list[str]:
-    """The modes that the host's clock confirms, which is the only clock that is not the device's."""
+    """Returns the modes that the host's clock confirms. All other times come from the device's own clock."""
     host = next((each for each in judged if each.reading.way == "host"), None)
     if host is None or (host.reference and host.verdict == "unclear"):
         return []
