@@ -1,6 +1,6 @@
 """The truth of device times, the cost of the gate, and our speed beside the vendor's hccl_test, on one emulated device.
 
-No figure from this script is an NPU's. It needs g++ and Debian's mpich, and for a checkout also libmpich-dev.
+No figure from this script is an NPU's. The part 'sweep' needs mpich, and the vendor's programs, already built.
 """
 
 import argparse
@@ -18,11 +18,12 @@ from pathlib import Path
 from statistics import median
 
 from common import PRODUCT, state, timed
+from start_up import SMALLEST_RUN
 
 from hccl_bench.hardware.support import COPIES_INCLUDED
 from tests.support import rig
 
-PARTS = ("accuracy", "by-design", "gate", "sweep", "start-up")
+PARTS = ("accuracy", "by-design", "gate", "sweep")
 PROGRAMS = {
     "allreduce": "all_reduce_test",
     "allgather": "all_gather_test",
@@ -30,8 +31,6 @@ PROGRAMS = {
     "alltoallv": "alltoallv_test",
 }
 SWEEP, SWEEP_SIZES = "-b 1K -e 1M -f 4 -d fp32 -p 2", 6
-SMALLEST_RUN = "allreduce --sizes 1K -d fp32 -p 2 -n 1 --rounds 1 -w 0"
-IMPORT = [sys.executable, "-c", "import os, torch, torch_npu; os._exit(0)"]  # our ranks skip the teardown too
 SPEEDS = {"fast": {"latency_us": 10, "gb_s": 200}, "slow": {"latency_us": 150, "gb_s": 2}}
 ERROR_TARGETS = {"torch": 3, "direct": 1}  # in %, by --calls
 SWEEP_TARGETS = {"torch": 1, "direct": 0.5}  # of hccl_test's time
@@ -43,34 +42,6 @@ GATE_TRIALS = {
     "after a burst 300 ms late": ("-c 0", {"late_call": 5}),
     "with -n 128": ("-n 128 --rounds 3", {}),
 }
-
-# hccl_test names these for flags that are not used here. torch-npu's headers or the emulator lack them.
-NEWER_THAN_THE_HEADERS = [
-    "-DHcclCommSymWindow=void*",
-    "-DHcclCommSymWinRegister(...)=HCCL_E_NOT_SUPPORT",
-    "-DHcclCommSymWinDeregister(...)=HCCL_E_NOT_SUPPORT",
-]
-NEVER_CALLED = "-Wl" + "".join(
-    f",--defsym={name}=0"
-    for name in (
-        *("HcclCommActivateCommMemory", "HcclCommDeactivateCommMemory"),
-        *("HcclCommSetMemoryRange", "HcclCommUnsetMemoryRange", "aclrtMemGetAllocationGranularity"),
-        *("aclprofCreateConfig", "aclprofInit", "aclprofStart", "aclprofStop", "aclprofFinalize"),
-    )
-)
-
-
-def compiled(source: Path, folder: Path) -> Path:
-    """The four programs, linked to the emulator."""
-    headers = rig.site() / "torch_npu/include"
-    includes = [headers, *headers.glob("third_party/*/inc"), source / "common/src", source / "opbase_test"]
-    common = sorted((source / "common/src").glob("*.cc"))
-    compiler = ["mpicxx.mpich", "-w", "-O1", *NEWER_THAN_THE_HEADERS, *(f"-I{path}" for path in includes)]
-    timed([*compiler, "-c", *map(str, common)], folder)
-    for collective, program in PROGRAMS.items():
-        inputs = [f"{source}/opbase_test/hccl_{collective}_rootinfo_test.cc", *(f"{path.stem}.o" for path in common)]
-        timed([*compiler, *inputs, f"-L{rig.libraries()}", "-lascendcl", NEVER_CALLED, "-o", program], folder)
-    return folder
 
 
 def ours(arguments: str, folder: Path, settings: dict | None = None) -> tuple[float, list[dict]]:
@@ -155,45 +126,32 @@ def gate(repeats: int, folder: Path) -> None:
         state(f"the sweep beyond start-up, with 300 times faster matmuls, {trial}", fast / slow, at_most=1.5)
 
 
-def speed(parts: list[str], programs: Path, repeats: int, folder: Path) -> None:
+def sweep(programs: Path, repeats: int, folder: Path) -> None:
     """Start-up is a whole run of one call."""
-    contenders = {"start-up": lambda: ours(SMALLEST_RUN, folder)[0]}
-    if "sweep" in parts:
-        contenders |= {calls: partial(whole_sweep, f"--calls {calls}", folder) for calls in SWEEP_TARGETS}
-        contenders["hccl_test"] = lambda: theirs(programs, folder)
-    if "start-up" in parts:
-        contenders["import"] = lambda: timed(IMPORT, folder)[0]
+    contenders = {"start-up": lambda: ours(SMALLEST_RUN, folder)[0], "hccl_test": lambda: theirs(programs, folder)}
+    contenders |= {calls: partial(whole_sweep, f"--calls {calls}", folder) for calls in SWEEP_TARGETS}
     seconds = medians(contenders, repeats)
-    for calls, target in SWEEP_TARGETS.items() if "sweep" in parts else ():
-        beyond = seconds[calls] - seconds["start-up"]
-        state(
-            f"{calls} calls: our time beyond start-up over hccl_test -t 1",
-            beyond / seconds["hccl_test"],
-            at_most=target,
-        )
-    if "start-up" in parts:
-        state("our start-up over one import of torch-npu", seconds["start-up"] / seconds["import"], at_most=1.5)
+    for calls, target in SWEEP_TARGETS.items():
+        ratio = (seconds[calls] - seconds["start-up"]) / seconds["hccl_test"]
+        state(f"{calls} calls: our time beyond start-up over hccl_test -t 1", ratio, at_most=target)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("vendor", type=Path, help="a checkout of hicann/oam-tools, or a folder of its built programs")
+    parser.add_argument("programs", type=Path, nargs="?", help="a folder of hccl_test's built programs, for sweep")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--repeats", type=int, default=3, help="for gate, sweep and start-up")
+    parser.add_argument("--repeats", type=int, default=3, help="for gate and sweep")
     parser.add_argument("--collectives", default="all-collectives", help="for accuracy")
     parser.add_argument("--sizes", default="1K,32K,1M", help="for accuracy")
     parser.add_argument("--devices", default="2,3", help="for accuracy")
     arguments = parser.parse_args()
-    programs = arguments.vendor.resolve()
-    source = programs / "src/hccl_test"
-    if not (source.is_dir() or all((programs / program).is_file() for program in PROGRAMS.values())):
-        parser.error(f"{programs} holds neither src/hccl_test nor {', '.join(PROGRAMS.values())}")
+    programs = arguments.programs
+    if "sweep" in arguments.parts and not (programs and all((programs / name).is_file() for name in PROGRAMS.values())):
+        parser.error(f"sweep needs a folder with {', '.join(PROGRAMS.values())}; name one, or choose other --parts")
     os.environ.update(rig.environment())
     sizes = f"--sizes {arguments.sizes} -d fp32 --devices {arguments.devices}"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        if "sweep" in arguments.parts and source.is_dir():
-            programs = compiled(source, folder)
         ours(SMALLEST_RUN, folder)  # fills the page cache
         if "accuracy" in arguments.parts:
             accuracy(arguments.collectives, sizes, folder)
@@ -201,8 +159,8 @@ def main() -> None:
             by_design(folder)
         if "gate" in arguments.parts:
             gate(arguments.repeats, folder)
-        if {"sweep", "start-up"} & set(arguments.parts):
-            speed(arguments.parts, programs, arguments.repeats, folder)
+        if "sweep" in arguments.parts:
+            sweep(programs.resolve(), arguments.repeats, folder)
 
 
 if __name__ == "__main__":
