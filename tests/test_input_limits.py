@@ -3,13 +3,17 @@
 import io
 import json
 import random
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import read_text
 from hccl_bench.base.json_stream import CHUNK_BYTES, MAX_DEPTH, MAX_VALUE_BYTES, BoundedJson
+from hccl_bench.store.results_csv import read_results
 from tests.support.decoders import write_config
+from tests.support.made_up import write_run
 from tests.support.product import refused
 
 
@@ -61,3 +65,32 @@ def test_too_many_pipeline_stages():
     config = write_config("deepseek-v3", num_hidden_layers=10_000)
     tokens = ",".join(map(str, range(1, 1001)))
     assert "pipeline stages in all" in refused(f"model {config} --pp 10000 --tokens {tokens}")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"a": 1,\n}', "no comma after the last item"),
+        ('{"a": [1, 2,]}', "no comma after the last item"),
+        ('{"a": 1 // one\n}', "no comments"),
+        ('```json\n{"a": 1}\n```', "Markdown fence"),
+        ("{'a': 1}", "JSON has no '"),
+        ('{"a"：1}', "JSON has no ："),
+        ('{"a": [1, ', "cut off"),
+        ('{"a": "b', "cut off"),
+    ],
+)
+def test_a_mistake_in_json_is_named(text, cause):
+    Path("config.json").write_text(text, encoding="utf-8")
+    assert cause in refused("model config.json")
+
+
+def test_a_table_in_a_markdown_fence_is_the_same_table():
+    table = (write_run("run", sizes="4K,8K") / "results.csv").read_text()
+    Path("pasted.csv").write_text(f"```csv\n{table}```\n")
+    assert read_results(Path("pasted.csv")) == read_results(Path("run/results.csv"))
+
+
+def test_a_pipe_past_the_limit_is_refused_and_not_cut_short():
+    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as endless, pytest.raises(UserError, match="the limit"):
+        read_text(Path(f"/dev/fd/{endless.stdout.fileno()}"), 100)

@@ -8,6 +8,7 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import hccl_bench
 from hccl_bench.base.errors import UserError
@@ -121,3 +122,9 @@ def test_samples_name_their_host_and_both_hosts_if_the_run_moved():
     samples = hccl_bench.load("run", samples=True)
     assert set(zip(samples["rank"], samples.host, strict=True)) == {(0, "node01"), (1, "node02 spare")}
     assert set(samples.hosts) == {"node01 node02 spare"}
+
+
+def test_each_tag_keeps_a_label_of_its_own_in_prometheus():
+    write_run("run", sizes="4K", tag=["a.b-c=1", "a_b_c=2", "机房=3", "机柜=4", "rack-name=5"])
+    labels = next(text_string_to_metric_families(bench("report run --format prometheus").out)).samples[0].labels
+    assert sorted(labels.values()) == list("12345") and (labels["tag_a_b_c"], labels["tag_rack_name"]) == ("2", "5")

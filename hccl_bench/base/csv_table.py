@@ -80,7 +80,7 @@ class Line:
 
 
 def is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("# ")
+    return cells[0].startswith(("# ", "```", "~~~"))  # or the fence around a table that was copied from Markdown
 
 
 def read_lines(path: Path, limit: int) -> list[str]:

@@ -55,19 +55,35 @@ def read_text(path: Path, limit: int) -> str:
     return text
 
 
-def read_json_object(path: Path, limit: int) -> dict[str, Any]:
+def read_json(path: Path, limit: int) -> Any:
     text = read_text(path, limit)
     try:
-        data = json.loads(text)
+        return json.loads(text)
     except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path}:{error.lineno}: damaged or cut-off JSON ({error.msg}); restore it from a copy"
-        ) from None
+        raise UserError(f"{path}:{error.lineno}: {_json_mistake(error)}") from None
     except RecursionError:
         raise UserError(f"{path}: JSON nested too deeply") from None
     except ValueError:
         raise UserError(f"{path}: a number has thousands of digits; correct it") from None
-    if not isinstance(data, dict):
+
+
+def _json_mistake(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip()[-1:], error.doc[error.pos :].strip()
+    if not after or (error.msg.startswith("Unterminated") and "\n" not in after):
+        return "the JSON is cut off; restore it from a copy"
+    if (before == "," and after[0] in "]}") or "trailing comma" in error.msg:
+        return "JSON allows no comma after the last item; remove it"
+    if after.startswith(("//", "/*", "#")):
+        return "JSON has no comments; remove them"
+    if after.startswith("```"):
+        return "the JSON is in a Markdown fence; remove the lines with ```"
+    if after[0] in "'“”‘’，：":
+        return f'JSON has no {after[0]}; write plain punctuation, and put text between " and "'
+    return f"not valid JSON ({error.msg}); correct it"
+
+
+def read_json_object(path: Path, limit: int) -> dict[str, Any]:
+    if not isinstance(data := read_json(path, limit), dict):
         raise UserError(f"{path}: expected a JSON object")
     return data
 

@@ -1,13 +1,12 @@
 """Reads HCCL's rank tables, of versions 1.0, 1.2 and 2.0."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.files import read_text
+from hccl_bench.base.files import read_json
 from hccl_bench.base.parsers import whole
 from hccl_bench.base.units import plural
 from hccl_bench.hardware import box16
@@ -78,7 +77,7 @@ def topology_and_locations(path: Path) -> tuple[Topology, tuple[RankLocation, ..
 
 
 def read_rank_table(path: Path) -> RankTable:
-    table = _Entry(_parse(path), path)
+    table = _Entry(read_json(path, MAX_BYTES), path)
     for key, kind in _OTHER_KINDS.items():
         if table.has(key) and not table.has("server_list"):
             raise UserError(f"{path}: this is {kind}; give HCCL's table of one job, or leave --rank-table out")
@@ -103,18 +102,6 @@ def read_rank_table(path: Path) -> RankTable:
         raise table.error(f"has a device {per_server - 1}, but such a server has only {topology.inner_size}")
     placed = (replace(each, place=servers[each.server] * topology.inner_size + each.place) for each in locations)
     return RankTable(_FAMILY_OF_VERSION[version], topology, tuple(placed))
-
-
-def _parse(path: Path) -> Any:
-    text = read_text(path, MAX_BYTES)
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        commented = text[error.pos :].startswith(("//", "/*"))
-        cause = "JSON has no comments; remove them" if commented else f"not valid JSON ({error.msg}); correct it"
-        raise UserError(f"{path}:{error.lineno}: {cause}") from None
-    except (RecursionError, ValueError):
-        raise UserError(f"{path}: JSON that is nested too deeply, or has a number that is too long") from None
 
 
 def _require_count(table: _Entry, key: str, count: int) -> None:

@@ -21,12 +21,26 @@ _SOAK_TOTALS = ("calls", "wrong", "stalls", "faults")
 
 def results_prometheus(runs: list[Dataset]) -> str:
     """Labels each gauge with its run's tags. A lone run's name is left out, so that a series goes on over the runs."""
-    gauges = []
+    gauges, label_of = [], _tag_labels({name for run in runs for name in run.record.tags})
     for run in runs:
-        labels = {"tag_" + re.sub(r"[^a-zA-Z0-9]", "_", name): value for name, value in run.record.tags.items()}
+        labels = {label_of[name]: value for name, value in run.record.tags.items()}
         labels |= {"run": run.name} if len(runs) > 1 else {}
         gauges += [replace(gauge, labels=labels | dict(gauge.labels)) for gauge in _run_gauges(run)]
     return format_gauges(gauges)
+
+
+def _tag_labels(names: set[str]) -> dict[str, str]:
+    """A label has only ASCII letters, digits and _. Where _ would not tell two tags apart, a character's code does."""
+    plain = {name: re.sub(r"[^a-zA-Z0-9]", "_", name) for name in names}
+    uses, labels = Counter(plain.values()), {}
+    for name in sorted(names, key=lambda name: (name != plain[name], name)):
+        label = plain[name]
+        if uses[label] > 1 or not name.isascii():
+            label = re.sub(r"\W", lambda found: f"_u{ord(found[0]):04x}", name, flags=re.ASCII)
+        while f"tag_{label}" in labels.values():
+            label += "_"
+        labels[name] = f"tag_{label}"
+    return labels
 
 
 def _run_gauges(run: Dataset) -> Iterator[Gauge]:
