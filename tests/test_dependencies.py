@@ -19,7 +19,7 @@ from tests.support.product import ONCE, ROOT, bench, column, finish, results
 from tests.support.surveys import file_a3
 
 # The bundle's libraries that a rank may meet are the container's, in any version. So a rank must not need them.
-NOT_ON_A_RANK = {"click", "packaging", "pydantic", "ruamel"}
+NOT_ON_A_RANK = {"click", "cloup", "packaging", "pydantic", "ruamel"}
 ONLY_ON_THE_LEAD = {"charset_normalizer", "ijson", "matplotlib", "openpyxl", "pandas", "prometheus_client", "scipy"}
 NOT_IN_A_FOLLOWER = ONLY_ON_THE_LEAD | {"filelock", "jinja2", "numpy", "rich", "torch"}
 NOTE_IMPORTS = """

@@ -7,7 +7,6 @@ import sys
 from functools import reduce
 from pathlib import Path
 
-import click
 import pytest
 
 from hccl_bench.cli.main import cli
@@ -78,8 +77,14 @@ def test_the_flags_that_the_manual_shows_exist():
 
 def test_every_command_has_an_example_that_fits_a_terminal():
     for command in (cli, *cli.commands.values(), *cli.commands["db"].commands.values()):
-        text = command.get_help(click.Context(command, terminal_width=78))
+        text = command.get_help(command.context_class(command, terminal_width=78))
         assert "Example" in text and max(map(len, text.splitlines())) <= 80, command.name
+
+
+def test_help_has_sections_with_the_common_options_first():
+    text = bench("run --help").out
+    places = [text.index(each) for each in ("What to measure:", "--dtype", "--out ", "Timing:", "--experts-per-token")]
+    assert places == sorted(places) and "Check machines:" in bench("--help").out
 
 
 def test_shell_completion():

@@ -6,6 +6,7 @@ import traceback
 from typing import NoReturn
 
 import click
+import cloup
 
 from hccl_bench import __version__
 from hccl_bench.base.errors import ExitCode, Stop, UserError
@@ -28,10 +29,13 @@ from hccl_bench.cli import (
     tune,
 )
 from hccl_bench.cli.common import show_error, tell
+from hccl_bench.cli.help_sections import with_sections
 from hccl_bench.cli.spellings import add_spellings, refuse_device_as_number
 
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 80}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80})
+
+@cloup.group(context_settings=_SETTINGS)
 @click.version_option(__version__, prog_name="hccl-bench")
 def cli() -> None:
     """Benchmark collective communication on Ascend NPUs (hccl), GPUs (nccl) or the CPU (gloo).
@@ -47,12 +51,13 @@ def cli() -> None:
     """
 
 
-for command in (
-    run.run, resume.resume, hccl_test.hccl_test, import_logs.import_logs, report.report, compare.compare, db.db,
-    profile.profile, diagnose.diagnose, doctor.doctor, algorithm.algorithm, listing.listing,
-    accept.accept, history.history, tune.tune, model.model,
-):  # fmt: skip
-    cli.add_command(command)
+for title, commands in {
+    "Measure": (run.run, resume.resume, hccl_test.hccl_test, tune.tune),
+    "Check machines": (doctor.doctor, diagnose.diagnose, accept.accept),
+    "Read results": (report.report, compare.compare, history.history, import_logs.import_logs, profile.profile),
+    "Plan and simulate": (db.db, model.model, algorithm.algorithm, listing.listing),
+}.items():
+    cli.section(title, *map(with_sections, commands))
 add_spellings(cli)
 
 

@@ -98,11 +98,11 @@ def _without_named(line: str, mark: str) -> str:
             continue
         start, end = value.span(value.lastgroup or 0)
         if link.isspace():
-            secret = name.startswith("__") and _CERTAIN_NAME.search(name) and line[start : start + 1] != "-"
+            secret = bool(name.startswith("__") and _CERTAIN_NAME.search(name)) and line[start : start + 1] != "-"
         elif "=" in link or name.isupper():
             secret = is_secret(name, line[start:end]) and name not in _WORKING_FOLDERS
         else:
-            secret = _CERTAIN_NAME.search(name)
+            secret = bool(_CERTAIN_NAME.search(name))
         if secret and line[start:end].strip(".") and not line.startswith("<hidden", start):
             parts += [line[done:start], mark]
             done = len(line) if name.lower().endswith("cookie") and ":" in link and value["bare"] else end

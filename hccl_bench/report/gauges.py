@@ -32,7 +32,8 @@ def results_prometheus(runs: list[Dataset]) -> str:
 def _tag_labels(names: set[str]) -> dict[str, str]:
     """A label has only ASCII letters, digits and _. Where _ would not tell two tags apart, a character's code does."""
     plain = {name: re.sub(r"[^a-zA-Z0-9]", "_", name) for name in names}
-    uses, labels = Counter(plain.values()), {}
+    uses = Counter(plain.values())
+    labels: dict[str, str] = {}
     for name in sorted(names, key=lambda name: (name != plain[name], name)):
         label = plain[name]
         if uses[label] > 1 or not name.isascii():
