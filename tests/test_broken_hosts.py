@@ -75,7 +75,7 @@ def test_each_group_gets_its_own_result_and_only_failed_ones_lose_their_workers(
             return (yield Command("testing", name, arguments))
 
         def half_absent(ranks):
-            yield Command("opening", "open", {"groups": [{"ranks": ranks, "levels": [2]}]}, ranks[:1])
+            yield Command("opening", "open", {"groups": [{"ranks": ranks, "levels": [2]}]}, [ranks[:1]])
 
         good, hung, wrong, single = runner.run(
             [

@@ -5,11 +5,12 @@ The others keep theirs for the next run.
 """
 
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hccl_bench.hardware.survey import PROBE_SECONDS
+from hccl_bench.measure.ranks import Command, Script
 from hccl_bench.ranks.deadline import DeadlineReached
 from hccl_bench.ranks.rank_pool import RankPool
 from hccl_bench.ranks.watch import PendingCommand
@@ -18,19 +19,9 @@ _LEAVING_SECONDS = 5.0  # a worker that takes longer to leave its world is repla
 _STARTING_SECONDS = 30.0  # without progress, at least
 
 
-class Command(NamedTuple):
-    doing: str
-    name: str  # a method of the worker's `Commands`
-    arguments: Mapping[str, Any] = {}
-    ranks: Sequence[int] | None = None  # if not the whole group
-
-
-Script = Generator[Command, dict[int, Any], Any]  # it is sent each command's answers, by rank
-
-
 class GroupProbe(NamedTuple):
     ranks: Sequence[int]
-    script: Script
+    script: Script[Any]
     timeout: float  # for each command, without progress
 
 
@@ -53,7 +44,7 @@ class GroupResult:
 @dataclass(eq=False)
 class _Running:
     probe: GroupProbe
-    script: Script
+    script: Script[Any]
     result: GroupResult
     began_at: float
     sent_at: float = 0.0
@@ -118,23 +109,23 @@ class GroupRunner:
         result.fault = f"{self._pool.who(result.blamed[:1])} cannot start: {errors[result.blamed[0]]}"
         self._unfinished.remove(id(result))
 
-    def _in_own_world(self, probe: GroupProbe) -> Script:
+    def _in_own_world(self, probe: GroupProbe) -> Script[Any]:
         if len(probe.ranks) > 1:
             first, doing = probe.ranks[0], "connecting"
             address = self._pool.address_of(first)
-            port = (yield Command(doing, "listen", {"address": address}, [first]))[first]
+            port = (yield Command(doing, "listen", {"address": address}, [[first]]))[first]
             yield Command(doing, "connect", {"address": address, "port": port, "world": list(probe.ranks)})
         return (yield from probe.script)
 
     def _advance(self, running: _Running, answers: Any) -> None:
         try:
-            doing, name, arguments, ranks = running.script.send(answers)
+            doing, name, arguments, groups = running.script.send(answers)
         except StopIteration as ended:
             running.result.value = ended.value
             self._end(running)
             return
         running.sent_at = time.monotonic()
-        command = self._pool.send([ranks or running.probe.ranks], doing, name, arguments, running.probe.timeout)
+        command = self._pool.send(groups or [running.probe.ranks], doing, name, arguments, running.probe.timeout)
         self._running[command] = running
 
     def _take(self, commands: Sequence[PendingCommand]) -> None:
