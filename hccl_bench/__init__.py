@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hccl_bench.api import compare, load, run
     from hccl_bench.base.errors import Fault, UserError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Fault", "UserError", "compare", "load", "run"]
 
 _bundle.offer_libraries()

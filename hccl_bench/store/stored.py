@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer
 
 from hccl_bench.base.errors import UserError
 
-# Raise it with each release that stores something new. Version 1 was written by 0.1.0, and version 2 by 0.2.0.
-FORMAT_VERSION = 2
+# Raise it with each release that stores something new. Version N was written by release 0.N.
+FORMAT_VERSION = 3
 
 
 class Stored(BaseModel):
