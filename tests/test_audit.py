@@ -8,10 +8,12 @@ import pytest
 from hccl_bench.base.errors import UserError
 from hccl_bench.database import audit as auditing
 from hccl_bench.database.audit import rough_places
+from hccl_bench.database.coverage import Gaps
 from hccl_bench.database.pages import audit_document
 from hccl_bench.documents.formats import as_text
 from hccl_bench.measure.refine import Refiner
-from hccl_bench.store.database.folder import PROVENANCE_FILE, find_folder, open_database
+from hccl_bench.store.database.folder import find_folder, open_database
+from hccl_bench.store.database.provenance import PROVENANCE_FILE
 from hccl_bench.sweep.tables.refinement import describe_refinement
 from tests.support.made_up import plan_for, straight, timed_rows, write_run
 from tests.support.product import bench
@@ -96,7 +98,7 @@ def test_a_table_without_tiers_is_checked_like_any_other(tmp_path):
     (tmp_path / TABLE).write_text(f"message_bytes,num_devices,dtype,Duration(us)\n{rows}")
     result = auditing.audit(tmp_path)
     assert not result.errors and [(curve.topology_tier, curve.sizes) for curve in result.curves] == [(None, 5)]
-    shown = " ".join(as_text(audit_document(result, [], [], None, [])).split())
+    shown = " ".join(as_text(audit_document(result, Gaps(result.database, [], []))).split())
     for part in ("allreduce 2 any 5", "at every tier", "1 row may be noisy", "% for allreduce, 2 devices;"):
         assert part in shown
 

@@ -94,16 +94,15 @@ def test_unlike_curves_never_mix_but_can_be_replaced_whole(other, why):
     assert snapshot("results") == before
     bench("db add b --replace")
     assert column(rows(), "message_bytes") == ["4096"]
-    assert [path.read_bytes() for path in CPU_FOLDER.glob(f"{TABLE}.*.bak")] == [before[CPU_FOLDER / TABLE]]
+    assert [path.read_bytes() for path in CPU_FOLDER.glob(f"backups/*/{TABLE}")] == [before[CPU_FOLDER / TABLE]]
 
 
 def test_run_says_before_timing_what_it_will_not_file():
-    bench(f"db add {write_run('a', sizes='1K', cann_version='1')}")
+    bench(f"db add {write_run('a', sizes='1K', cann_version='1', timing='isolated')}")
     folder = CPU_FOLDER.with_name("v1")
-    (folder / TABLE).write_text((folder / TABLE).read_text().replace("20.1024", "21"))
     said = bench(f"run allreduce,allgather --sizes 1K --cann-version 1 {ONCE}").err
-    assert said.index("unknown origin") < said.index("measuring")
-    assert column(rows(folder), "Duration(us)") == ["21"] and rows(folder, "hcom_allGather_.csv")
+    assert said.index("have isolated timing") < said.index("measuring")
+    assert column(rows(folder), "Duration(us)") == ["20.1024"] and rows(folder, "hcom_allGather_.csv")
 
 
 def test_into_an_msmodeling_folder():
@@ -208,7 +207,7 @@ def test_checks_scenario_fills_exactly_the_gaps():
         for gap in missing
     )
     bench(f"db add {write_run('b', 'gaps.yaml', clock, inventory=A3)}")
-    assert "lacks 0 of" in bench("db check results/db").out
+    assert not json.loads(bench("db check results/db --format json").out)["missing"]
 
 
 def test_fit_recovers_latency_and_bandwidth_and_keeps_comments():

@@ -17,7 +17,7 @@ from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.swept_secrets import hide_secrets, restore_secrets
 from hccl_bench.ranks.rendezvous.absence import require_agreement
 from hccl_bench.ranks.rendezvous.placement import relocate
-from hccl_bench.store.database.folder import Origin
+from hccl_bench.store.database.provenance import Origin
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_record import RunRecord
 from tests.support.made_up import CPU, plan_for, write_run

@@ -206,7 +206,7 @@ def test_an_unknown_column_is_a_note_unless_it_alone_tells_two_cases_apart():
 )
 def test_a_database_of_a_later_release_asks_for_an_upgrade_and_is_not_written(edit):
     before = (copy_of(next(SECOND.glob("db/*/hccl/*")), edit, "provenance.json") / "provenance.json").read_text()
-    for command in ("db check copy", f"db add {SECOND}/run --into copy"):
+    for command in ("db check copy", f"db add {SECOND}/run --into copy --unchecked"):
         assert "upgrade hccl-bench" in (message := refused(command)) and "damaged" not in message
     assert Path("copy/provenance.json").read_text() == before
 

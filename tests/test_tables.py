@@ -140,4 +140,4 @@ def test_a_table_without_tiers_answers_at_every_tier_and_is_not_mixed():
     assert TABLE.read_text() == text
     bench("db add a --replace")
     assert column(table(TABLE.read_text()), "message_bytes") == ["1024"]
-    assert [path.read_text() for path in FOLDER.glob(f"{TABLE.name}.*.bak")] == [text]
+    assert [path.read_text() for path in FOLDER.glob(f"backups/*/{TABLE.name}")] == [text]

@@ -9,13 +9,13 @@ import click
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.files import user_path
 from hccl_bench.base.parsers import listed, parsed, size, whole
-from hccl_bench.cli.common import PATH, emit, emit_document, emit_records, format_option, tell
+from hccl_bench.cli.common import PATH, emit_document, emit_records, format_option, tell
 from hccl_bench.cli.flags import given, with_flags
 from hccl_bench.cli.simulated_device import simulated_device_option
 
 
-@click.command(short_help="Add the rows of runs to the database.")
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
+@click.command(short_help="Add the rows of runs or of other databases.")
+@click.argument("sources", metavar="FOLDER...", nargs=-1, required=True, type=PATH)
 @with_flags("db")
 @click.option("--into", metavar="FOLDER", type=PATH, help="An existing msmodeling folder, in place of --db.")
 @click.option("--dtype", metavar="NAME,...", help="File only these dtypes.")
@@ -23,28 +23,31 @@ from hccl_bench.cli.simulated_device import simulated_device_option
     "--replace",
     "replacing",
     is_flag=True,
-    help="Replace curves that were measured in another way, and keep a backup.",
+    help="Take the new rows even where they conflict or were measured in another way. The old ones go into a backup.",
 )
-@click.option("--unchecked", is_flag=True, help="Also take rows whose data nobody checked.")
-@click.option("--device-name", metavar="NAME", help="The device to file the rows under, if the run does not name one.")
-@click.option("--cann-version", metavar="VERSION", help="The version folder. The default is the run's.")
-@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@click.option(
+    "--unchecked", is_flag=True, help="Also take rows whose data nobody checked, or whose time is very uncertain."
+)
+@click.option("--device-name", metavar="NAME", help="The device to file the rows under, if FOLDER does not name one.")
+@click.option("--cann-version", metavar="VERSION", help="The version folder. The default is that of FOLDER.")
+@click.option("--dry-run", is_flag=True, help="Show each change from the old time to the new, and change nothing.")
 def add(
-    runs: tuple[Path, ...], into: Path | None, replacing: bool, unchecked: bool, dry_run: bool, **flags: Any
+    sources: tuple[Path, ...], into: Path | None, replacing: bool, unchecked: bool, dry_run: bool, **flags: Any
 ) -> int:
-    """Add the rows of each RUN to the database.
+    """Add the rows of each FOLDER, which is a run, a colleague's database or a backup.
 
-    It takes the rows of the backend's own call that were checked and right, and that have default values for
-    options such as --op, --env and --skew.
+    Of a run, it takes the rows of the backend's own call that were checked and right, and that have default values
+    for options such as --op, --env and --skew. Where a new time conflicts with a stored one, the stored one stays,
+    and the command exits 1.
 
     \b
     Example:
       hccl-bench db add results/example --db results/db --dry-run
     """
     from hccl_bench.cli.messages import Messages
-    from hccl_bench.database.filing import AddOptions, add_runs
-    from hccl_bench.database.merge import describe_conflicts
-    from hccl_bench.database.op_mapping import needed_reference, reference_to
+    from hccl_bench.database import filing
+    from hccl_bench.database.offers import AddOptions
+    from hccl_bench.database.pages import filed_document
     from hccl_bench.plan.options import Options
     from hccl_bench.plan.scenario import parse_flags
 
@@ -62,20 +65,15 @@ def add(
         dry_run=dry_run,
     )
     code = ExitCode.OK
-    for filed in add_runs(runs, options, Messages()):
-        for warning in filed.merge.warnings():
+    for filed in filing.add(sources, options, Messages()):
+        emit_document(filed_document(filed, dry_run))
+        for warning in filing.dtype_warnings(filed):
             tell(f"warning: {warning}")
-        for line in describe_conflicts(filed.folder, filed.merge.refused):
-            tell(f"error: {line}; --replace replaces such curves whole, keeping a backup")
+        for line in filing.objections(filed):
+            tell(f"error: {line}")
             code = ExitCode.FINDING
-        counts = ", ".join(f"{verb} {filed.merge.counts[verb]:,}" for verb in ("added", "updated", "removed"))
-        lines = [f"{filed.folder}: rows {counts}" + (" (dry run: nothing changed)" if dry_run else "")]
-        lines += [f"backup: {path}" for path in filed.backups]
-        if into:
-            lines += ["in op_mapping.yaml:", reference_to(filed.folder)]
-        elif reference := needed_reference(filed.folder):
-            lines += ["For msmodeling to find it, use 'hccl-bench db export', or set in op_mapping.yaml:", reference]
-        emit("".join(f"{line}\n" for line in lines))
+        for line in filing.advice(filed, options.choosing_flags()):
+            tell(line)
     return code
 
 
@@ -85,29 +83,30 @@ def add(
 @simulated_device_option("Say which groups msmodeling will miss when it simulates this device.")
 @format_option("json")
 def check(folder: Path, scenario: Path | None, device_name: str | None, output_format: str) -> int:
-    """Check the database in DIR, and exit 1 if it has errors.
+    """Check every database in DIR, and exit 1 if one has errors.
 
     \b
     Example:
       hccl-bench db check results/db --scenario gaps.yaml
     """
     from hccl_bench.database.audit import audit
-    from hccl_bench.database.coverage import SIMULATED_GRIDS, find_gaps, uncovered_groups
-    from hccl_bench.database.pages import audit_document
+    from hccl_bench.database.coverage import find_gaps
+    from hccl_bench.database.pages import audit_document, joined_audits
     from hccl_bench.job.outputs import File, Outputs
-    from hccl_bench.store.database.folder import find_folder
+    from hccl_bench.store.database.folder import find_folder, find_folders
 
     files = Outputs([scenario], [folder])
-    result = audit(find_folder(folder))
-    gaps = find_gaps(result.database)
-    uncovered = uncovered_groups(result.database, SIMULATED_GRIDS[device_name]) if device_name else []
-    emit_document(audit_document(result, gaps.matrix, gaps.missing, device_name, uncovered), output_format)
-    if scenario and gaps.missing:
-        files.write([File(scenario, gaps.scenario())], tell)
-    elif scenario:
-        reason = "nothing is lacking" if gaps.matrix else "without a config the matrix is unknown"
+    to_fill = find_folder(folder) if scenario else None
+    audits = {each: audit(each) for each in find_folders(folder)}
+    gaps = {each: find_gaps(found.database) for each, found in audits.items()}
+    documents = [audit_document(found, gaps[each], device_name) for each, found in audits.items()]
+    emit_document(joined_audits(documents), output_format)
+    if scenario and to_fill and gaps[to_fill].missing:
+        files.write([File(scenario, gaps[to_fill].scenario())], tell)
+    elif to_fill:
+        reason = "nothing is lacking" if gaps[to_fill].matrix else "without a config, the device's groups are not known"
         tell(f"{scenario} was not written: {reason}")
-    return ExitCode.FINDING if result.errors else ExitCode.OK
+    return ExitCode.FINDING if any(found.errors for found in audits.values()) else ExitCode.OK
 
 
 @click.command(short_help="Show the time that the simulator would look up.")

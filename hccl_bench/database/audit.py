@@ -1,5 +1,6 @@
 """db check: what is wrong with a database, and how well it interpolates."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,13 +9,14 @@ from statistics import fmean
 import pandas as pd
 
 from hccl_bench.base.units import format_number, plural
-from hccl_bench.database.merge import dtype_disagreement
 from hccl_bench.hardware.devices import DEVICES, is_cpu_name
+from hccl_bench.hardware.known_settings import EXPANSION_MODE
 from hccl_bench.hardware.topology import Topology, format_grid, tier_capacity
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, match_dtype
-from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, open_database, other_table_names
-from hccl_bench.store.database.lookup import Pair, leave_one_out
+from hccl_bench.store.database.folder import Database, open_database, other_table_names
+from hccl_bench.store.database.lookup import Pair, dtype_disagreement, leave_one_out
+from hccl_bench.store.database.provenance import PROVENANCE_FILE
 from hccl_bench.store.database.table import ANY_TIER, DURATION_COLUMNS, HEADER, Point, Table, row_of, table_path
 
 _BANDWIDTH_TOLERANCE = 0.02
@@ -67,12 +69,13 @@ def audit(folder: Path) -> Audit:
             sizes = len({point.message_bytes for point in points})
             result.curves.append(CurveError(name, devices, None if tier == ANY_TIER else tier, sizes, mean, worst))
     result.warnings += _interpolation_warnings(result.curves, database.topology_or_blank)
+    result.warnings += _mode_warnings(database)
     result.warnings += _lost_rows(database)
     return result
 
 
 def _format_errors(table: Table, aliased: bool) -> Iterator[str]:
-    """This program reads a table as a spreadsheet saved it, but the simulator does not."""
+    """Finds what hccl-bench can read but the simulator cannot, such as a table as a spreadsheet saved it."""
     if aliased and table.path.stem != table.collective.kernel:
         yield f"{table.path}: the simulator looks only for {table.collective.kernel}.csv; copy the table to that name"
     try:
@@ -139,14 +142,20 @@ def _warnings(table: Table, database: Database) -> Iterator[str]:
     leading: dict[tuple[int, tuple[int, int]], str] = {}
     shadowed = [p for p in table.points if leading.setdefault((p.message_bytes, p.curve), p.dtype) != p.dtype]
     if hidden := [point for point in shadowed if point.dtype == DTYPES["bf16"].database_name]:
-        yield f"{table.path}:{hidden[0].line}: {plural(len(hidden), 'bf16 row')} shadowed by another dtype's"
-    elif shadowed:
-        yield f"{table.path.name}: {plural(len(shadowed), 'row')} shadowed by another dtype's on exact hits"
+        yield (
+            f"{table.path}:{hidden[0].line}: msmodeling's profiling model takes another dtype's row in place of "
+            f"{plural(len(hidden), 'bf16 row')}, because that comes first; move the bf16 rows to the top"
+        )
     if odd := next((point for point in table.points if not match_dtype(point.dtype)), None):
         yield f"{table.path}:{odd.line}: unknown dtype {odd.dtype!r}"
-    origins = (database.provenance.origin(table.collective.kernel, point) for point in table.points)
-    if unknown := sum(origin is None for origin in origins):
+    entries = database.entries(table.collective.name)
+    if unknown := sum(entry.origin is None for entry in entries):
         yield f"{table.path.name}: {plural(unknown, 'row')} of unknown origin"
+    if low := [entry.point for entry in entries if entry.is_lower_bound]:
+        yield (
+            f"{table.path.name}: {plural(len(low), 'row')} with only a lower bound, which leaves out the AI CPU's work "
+            f"({_lines(low)}); measure again with the default timing, whose rows replace such rows"
+        )
 
 
 def _bandwidth_warnings(table: Table) -> Iterator[str]:
@@ -165,7 +174,7 @@ def _bandwidth_warnings(table: Table) -> Iterator[str]:
 
 
 def _noise_warnings(table: Table, database: Database) -> Iterator[str]:
-    if noisy := database.provenance.noisy_points(table.collective.kernel, table.points):
+    if noisy := [entry.point for entry in database.entries(table.collective.name) if entry.noisy]:
         yield (
             f"{table.path.name}: {plural(len(noisy), 'row')} marked noisy when measured ({_lines(noisy)}); "
             "measure again with a larger --time-budget"
@@ -201,6 +210,22 @@ def _interpolation_warnings(curves: list[CurveError], topology: Topology) -> Ite
         )
 
 
+def _mode_warnings(database: Database) -> Iterator[str]:
+    tables: dict[str, Counter[str]] = {}
+    for name in database.tables:
+        for entry in database.entries(name):
+            if entry.origin and entry.origin.expansion:
+                tables.setdefault(entry.origin.expansion, Counter())[name] += 1
+    if len(tables) > 1:
+        parts = (
+            f"{mode} in {plural(rows.total(), 'row')} of {', '.join(rows)}" for mode, rows in sorted(tables.items())
+        )
+        yield (
+            f"the tables mix HCCL's expansion modes ({'; '.join(parts)}), but a server runs in one; measure the others "
+            f"again with that {EXPANSION_MODE}, and file them with 'db add --replace'"
+        )
+
+
 def _lost_rows(database: Database) -> Iterator[str]:
     for name, collective in COLLECTIVES.items():
         table, path = database.tables.get(name), table_path(database.folder, name)
@@ -227,7 +252,7 @@ def _falls(curve: Sequence[Pair], place: int) -> bool:
 
 
 def _spikes(curve: Sequence[Pair], place: int) -> bool:
-    """Whether a time is well above the lines through its neighbours. A step lies on the line of one side."""
+    """Says whether a time is well above the lines through its neighbours. A step lies on the line of one side."""
     if not 2 <= place < len(curve) - 2:
         return False
     size, time = curve[place]

@@ -14,6 +14,7 @@ from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.scenario_writer import Wanted, scenario_text
 from hccl_bench.ranks.rendezvous.assumed import assumed_inventory
 from hccl_bench.store.database.folder import Database
+from hccl_bench.timing.modes import SELECTABLE
 
 # TEST_DEVICE is what msmodeling simulates when no device is named.
 SIMULATED_GRIDS: dict[str, Grid] = {name: device.grid for name, device in DEVICES.items()} | {"TEST_DEVICE": (256, 8)}
@@ -86,13 +87,16 @@ def find_gaps(database: Database) -> Gaps:
 def collection_options(database: Database) -> dict[str, object]:
     """Returns the options under which new rows would be filed in this folder."""
     topology, device, origins = database.topology, database.device, database.provenance.origins
-    timing = origins[-1]["timing"] if origins else "kernel" if is_ascend_name(device) else None
+    latest = origins[-1] if origins else None
+    # Rows of unknown origin are taken for those of msmodeling's own collector: kernel times in the AIV mode.
+    timing = latest.timing if latest else "kernel" if is_ascend_name(device) else None
     return {
         "backend": backend_of(device).name,
         "device_name": device,
-        "cann_version": database.config.cann_version if database.config else database.folder.name.removeprefix("v"),
+        "cann_version": database.version,
         "grid": list(topology.grid) if topology and not topology.by_host else None,
-        "timing": timing,
+        "timing": timing if timing in SELECTABLE and not (latest and latest.lower_bound) else None,
+        "prefer_aiv": latest.expansion == "AIV" if latest else is_ascend_name(device),
     }
 
 

@@ -1,239 +1,281 @@
-"""Merging a run's rows into a database folder, without mixing what must not be mixed."""
+"""The rules by which offered rows join those of a database. Nothing here touches a file."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from hccl_bench.base.errors import UserError
-from hccl_bench.base.units import format_size
-from hccl_bench.base.yaml_file import parse_yaml
-from hccl_bench.cases.result import Result, significant, timed
-from hccl_bench.database.config_text import GENERATED, ConfigText, blank_config
-from hccl_bench.hardware.devices import DEVICES, chip_family, is_ascend_name
-from hccl_bench.hardware.topology import Tier, Topology, format_grid
-from hccl_bench.operations.collectives import COLLECTIVES
-from hccl_bench.plan.comm_config import CONFIG_NAME, parse_config
-from hccl_bench.store.database.folder import PROVENANCE_FILE, Database, Origin, Provenance, other_table_names
-from hccl_bench.store.database.table import GroupShape, Point, Table, format_table, point_of, row_of, table_path
-from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu
+from hccl_bench.hardware.topology import Topology, format_grid
+from hccl_bench.store.database.folder import Database
+from hccl_bench.store.database.provenance import Entry, Origin
+from hccl_bench.timing.expansion import on_ai_cpu
 from hccl_bench.timing.modes import fidelity
 
-DTYPE_TOLERANCE = 0.10
+CONFLICT_FROM = 0.25  # of the stored time
 
-FiledCurve = tuple[str, GroupShape]
+
+class CurveId(NamedTuple):
+    """What the simulator tells a table's curves apart by."""
+
+    collective: str
+    num_devices: int
+    tier: int
+
+
+Curves = dict[CurveId, dict[str, Entry]]  # each curve's rows, by their keys
 
 
 @dataclass(frozen=True)
-class Contribution:
-    """The rows that one run offers to a database."""
+class Offer:
+    """The rows that one run or one other database offers."""
 
-    rows: Sequence[Result]  # a preview has no times yet
-    origin: Origin
+    source: Path
+    curves: Curves
     topology: Topology
     device: str
     version: str
+    measured_tiers: Mapping[str, str] = field(default_factory=dict)  # as in Provenance, of the topology's config
+
+
+@dataclass(frozen=True)
+class Change:
+    """A row that is added, updated or removed."""
+
+    curve: CurveId
+    old: Entry | None
+    new: Entry | None
+
+    @property
+    def verb(self) -> str:
+        return "removed" if self.new is None else "added" if self.old is None else "updated"
+
+    @property
+    def drops_a_time(self) -> bool:
+        return self.old is not None and (self.new is None or self.new.time_us != self.old.time_us)
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """An offered row whose time contradicts a stored row: that of its own size, or else a neighbour."""
+
+    source: Path
+    curve: CurveId
+    old: Entry
+    new: Entry
+
+    @property
+    def factor(self) -> float:
+        return max(self.new.time_us / self.old.time_us, self.old.time_us / self.new.time_us)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An offered curve of which no row is taken."""
+
+    source: Path
+    curve: CurveId
+    reason: str
+
+
+def curves_of(entries: Iterable[tuple[str, Entry]]) -> Curves:
+    """Groups entries that come with their collective. The first row of a key wins, as in the simulator."""
+    curves: Curves = {}
+    for collective, entry in entries:
+        curves.setdefault(CurveId(collective, *entry.point.curve), {}).setdefault(entry.key, entry)
+    return curves
+
+
+def stored_curves(database: Database) -> Curves:
+    return curves_of((name, entry) for name in database.tables for entry in database.entries(name))
 
 
 def same_tiers(one: Topology, other: Topology) -> bool:
     return one.by_host == other.by_host and (one.by_host or one.grid[1:] == other.grid[1:])
 
 
-def grid_conflict(database: Database, topology: Topology) -> str:
-    known = database.topology
-    if known is None or same_tiers(known, topology) or not (database.config or database.tables):
+class Merge:
+    """Works out what offers change in a database.
+
+    Without `replacing`, no size leaves a curve, and the only stored times that change much are lower bounds.
+    """
+
+    def __init__(self, database: Database, replacing: bool = False) -> None:
+        self.replacing = replacing
+        self.before = stored_curves(database)
+        self.curves = {curve: dict(rows) for curve, rows in self.before.items()}
+        self.tierless = {name for name, table in database.tables.items() if table.tierless}
+        self.topology = database.topology if database.config or database.tables else None
+        self.has_new_grid = False
+        self.used: list[Offer] = []  # those of which a row was taken, since the grid was last replaced
+        self.conflicts: list[Conflict] = []
+        self.refusals: list[Refusal] = []
+
+    def add(self, offers: Sequence[Offer]) -> None:
+        # One offer can settle another's conflict. Repeating until nothing changes leaves nothing for a second merge.
+        changed = True
+        while changed:
+            self.conflicts, self.refusals = [], []
+            taken = [self._add_offer(offer) for offer in offers]
+            changed = any(taken) and not self.replacing
+
+    def changes(self) -> list[Change]:
+        found = []
+        for curve in sorted(self.before.keys() | self.curves.keys()):
+            old, new = self.before.get(curve, {}), self.curves.get(curve, {})
+            for key, entry in sorted((old | new).items(), key=lambda item: _place(item[1])):
+                if key not in new or not _is_stored(entry, old):
+                    found.append(Change(curve, old.get(key), new.get(key)))
+        return found
+
+    def holds(self, offer: Offer) -> int:
+        """Counts the offered rows that the database now has."""
+        stored = ((self.curves.get(curve, {}), rows) for curve, rows in offer.curves.items())
+        return sum(_is_stored(entry, own) for own, rows in stored for entry in rows.values())
+
+    def obstacle(self, offer: Offer, curve: CurveId) -> str:
+        """Says why the database will not take this curve whatever its times are, or returns ''."""
+        if self.topology and not same_tiers(self.topology, offer.topology):
+            grids = (
+                "[hosts, ranks per host]" if t.by_host else format_grid(t.grid) for t in (self.topology, offer.topology)
+            )
+            return "its tiers are those of the grid {}, not {}".format(*grids)
+        if curve.collective in self.tierless:
+            return "its table has no topology_tier column"
+        offered = offer.curves[curve]
+        if new := _main_origin(offered):
+            for key, old in _measured_otherwise(self.curves.get(curve, {}), offered).items():
+                if not (_is_more_accurate(new, old) and key in offered):
+                    return f"its rows there have {old.method()}, not {new.method()}"
         return ""
-    theirs, ours = ("[hosts, ranks per host]" if t.by_host else format_grid(t.grid) for t in (known, topology))
-    return f"its tiers are those of the grid {theirs}, not {ours}"
+
+    def _add_offer(self, offer: Offer) -> bool:
+        """Returns whether a row was taken."""
+        if self.replacing and self.topology and not same_tiers(self.topology, offer.topology):
+            self.curves, self.tierless, self.topology, self.used, self.has_new_grid = {}, set(), None, [], True
+        taken = False
+        for curve, offered in offer.curves.items():
+            stored = self.curves.setdefault(curve, {})
+            fresh = [entry for entry in offered.values() if not _is_stored(entry, stored)]
+            if fresh and self.replacing:
+                self._make_room(curve, offered)
+            elif fresh:
+                fresh = self._acceptable(offer, curve, fresh)
+            stored.update((entry.key, entry) for entry in fresh)
+            taken |= bool(fresh)
+        if taken:
+            self.used.append(offer)
+            self.topology = self.topology or offer.topology
+        return taken
+
+    def _make_room(self, curve: CurveId, offered: dict[str, Entry]) -> None:
+        """Removes the rows that must not stand beside the offered ones."""
+        if curve.collective in self.tierless:
+            self.tierless.remove(curve.collective)
+            for other in self.curves:
+                if other.collective == curve.collective:
+                    self.curves[other].clear()
+        for key in _measured_otherwise(self.curves[curve], offered):
+            del self.curves[curve][key]
+
+    def _acceptable(self, offer: Offer, curve: CurveId, fresh: list[Entry]) -> list[Entry]:
+        """Returns those of the fresh rows that are taken, and notes why the others are not."""
+        if reason := self.obstacle(offer, curve):
+            self.refusals.append(Refusal(offer.source, curve, reason))
+            return []
+        stored, offered = self.curves[curve], offer.curves[curve]
+        shared = [(stored[key], new) for key, new in offered.items() if key in stored]
+        shared = [(old, new) for old, new in shared if not _corrects(new, old)]
+        # Where a method is not known, only the times can show that the rows belong to one curve.
+        methods_known = _main_origin(stored) and _main_origin(offered)
+        compared = shared if shared or methods_known else _with_neighbours(stored, fresh)
+        conflicts = [Conflict(offer.source, curve, old, new) for old, new in compared if _contradicts(new, old)]
+        self.conflicts += conflicts
+        all_or_none = not methods_known or _measured_otherwise(stored, offered)
+        if conflicts and (all_or_none or 2 * len(conflicts) > len(compared)):
+            if len(fresh) > len(conflicts):
+                reason = "some of their times conflict with the stored ones, so the others are in doubt too"
+                self.refusals.append(Refusal(offer.source, curve, reason))
+            return []
+        return [new for new in fresh if new.key not in stored or _supersedes(new, stored[new.key])]
 
 
-def conflicts(database: Database, contribution: Contribution) -> dict[FiledCurve, str]:
-    """Finds the offered curves that must not replace or join the folder's own, and says how they differ."""
-    offered = dict.fromkeys(
-        (row.collective, (row.num_devices, int(row.topology_tier or 0))) for row in contribution.rows
-    )
-    if reason := grid_conflict(database, contribution.topology):
-        return dict.fromkeys(offered, reason)
-    found: dict[FiledCurve, str] = {}
-    for name, table in database.tables.items():
-        if table.tierless:
-            found |= {curve: "its table has no topology_tier column" for curve in offered if curve[0] == name}
-        for point in table.points:
-            if (name, point.curve) in offered and (name, point.curve) not in found:
-                origin = database.provenance.origin(table.collective.kernel, point)
-                if origin is None:
-                    found[name, point.curve] = "it has rows of unknown origin there"
-                elif origin.method() != contribution.origin.method() and not _truer(contribution, origin):
-                    found[name, point.curve] = (
-                        f"its rows there have {origin.method()}, not {contribution.origin.method()}"
-                    )
-    return found
+def _place(entry: Entry) -> tuple[str, int]:
+    return entry.point.dtype, entry.point.message_bytes
 
 
-def _truer(contribution: Contribution, old: Origin) -> bool:
-    new, name = contribution.origin, contribution.device
-    family = DEVICES[name].family if name in DEVICES else chip_family(name)
-    ai_cpu = on_ai_cpu(expansion_mode(family, new.tuning or {}))
-    return new.tuning == old.tuning and fidelity(new.timing, ai_cpu) > fidelity(old.timing, ai_cpu) > 0
+def _is_stored(entry: Entry, stored: Mapping[str, Entry]) -> bool:
+    old = stored.get(entry.key)
+    return old is not None and old.time_us == entry.time_us and entry.origin in (None, old.origin)
 
 
-def _superseded(database: Database, contribution: Contribution) -> set[FiledCurve]:
-    """Finds the offered curves that the folder has from a less accurate timing, under the same settings."""
-    offered = {(row.collective, (row.num_devices, row.topology_tier)) for row in contribution.rows}
+def _main_origin(rows: Mapping[str, Entry]) -> Origin | None:
+    """Returns an origin with the method of a curve. Lower bounds count only if it has no other row of known origin."""
+    origins = (entry.origin for entry in rows.values() if entry.origin)
+    return min(origins, key=lambda origin: origin.lower_bound, default=None)
+
+
+def _measured_otherwise(stored: Mapping[str, Entry], offered: Mapping[str, Entry]) -> dict[str, Origin]:
+    """Finds the stored rows whose method is known to differ from that of the offered ones.
+
+    Lower bounds do not keep whole times out, whatever their expansion mode. They stay until each is measured again.
+    """
+    if not (new := _main_origin(offered)):
+        return {}
+    method, settings = new.method(), new.settings()
     return {
-        (name, point.curve)
-        for name, table in database.tables.items()
-        for point in table.points
-        if (name, point.curve) in offered
-        and (origin := database.provenance.origin(table.collective.kernel, point))
-        and _truer(contribution, origin)
+        key: old
+        for key, entry in stored.items()
+        if (old := entry.origin) and old.method() != method
+        if not (old.lower_bound and not new.lower_bound and old.settings() == settings)
     }
 
 
-@dataclass
-class Merge:
-    """Changes a database in memory, and lists the files that then need writing."""
-
-    database: Database
-    keep_config_absent: bool = False
-    counts: Counter[str] = field(default_factory=Counter)  # of rows added, updated and removed
-    refused: dict[FiledCurve, str] = field(default_factory=dict)
-    superseded: set[FiledCurve] = field(default_factory=set)
-    touched: set[str] = field(default_factory=set)
-    to_back_up: set[Path] = field(default_factory=set)
-    _stale_names: dict[str, set[str]] = field(default_factory=dict)  # from a config that was replaced
-
-    def add(self, contribution: Contribution, replacing: bool) -> None:
-        database, clashing = self.database, conflicts(self.database, contribution)
-        if replacing and clashing:
-            self._clear(clashing, everything=bool(grid_conflict(database, contribution.topology)))
-        else:
-            self.refused |= clashing
-        if superseded := _superseded(database, contribution) - clashing.keys():
-            self._clear(superseded, everything=False)
-            self.superseded |= superseded
-        accepted: dict[str, list[Point]] = {}
-        noisy_keys: dict[str, set[str]] = {}
-        for row in timed(contribution.rows):
-            point = point_of(row)
-            if replacing or (row.collective, point.curve) not in clashing:
-                accepted.setdefault(row.collective, []).append(point)
-                if row.noisy:
-                    noisy_keys.setdefault(row.collective, set()).add(point.key)
-        for name, points in accepted.items():
-            table = database.tables.setdefault(name, Table(table_path(database.folder, name), COLLECTIVES[name]))
-            keys = {point.key for point in points}
-            updated = len(keys & {point.key for point in table.points})
-            self.counts.update(updated=updated, added=len(keys) - updated)
-            table.put(points)
-            database.provenance.note(table.collective.kernel, points, contribution.origin, noisy_keys.get(name, set()))
-            self.touched.add(name)
-            if table.foreign:
-                self.to_back_up.add(table.path)
-        if accepted:
-            self._describe(contribution)
-
-    def _clear(self, curves: Collection[FiledCurve], everything: bool) -> None:
-        database = self.database
-        for name, table in database.tables.items():
-            kept = [point for point in table.points if not everything and (name, point.curve) not in curves]
-            tierless = table.tierless if everything or any(curve[0] == name for curve in curves) else []
-            if removed := len(table.points) - len(kept) + len(tierless):
-                self.counts["removed"] += removed
-                self.touched.add(name)
-                self.to_back_up.add(table.path)
-                table.points, table.tierless = kept, []
-        self.to_back_up.add(database.folder / PROVENANCE_FILE)
-        if everything:
-            self.to_back_up.add(database.folder / CONFIG_NAME)
-            self._stale_names = other_table_names(database.config)
-            database.config, database.config_text, database.provenance = None, None, Provenance()
-
-    def _describe(self, contribution: Contribution) -> None:
-        database, topology, provenance = self.database, contribution.topology, self.database.provenance
-        known = database.topology
-        grid = tuple(map(max, known.grid, topology.grid)) if known and same_tiers(known, topology) else topology.grid
-        provenance.grid, provenance.by_host = list(grid), topology.by_host
-        if self.keep_config_absent and not database.config:
-            return
-        text = database.config_text
-        if text is None or (topology.config_text and text.startswith(GENERATED)):
-            text, provenance.measured_tiers = topology.config_text or blank_config(), {}
-        config = ConfigText(text)
-        config.describe(contribution.device, contribution.version, grid)
-        config.set_tiers(self._tiers_to_write(config.tiers(), topology))
-        database.config_text = config.text()
-        database.config = parse_config(parse_yaml(CONFIG_NAME, database.config_text))
-
-    def _tiers_to_write(self, listed: set[int], topology: Topology) -> dict[int, Tier]:
-        """Gives a tier its nominal figures or, without any, the best bandwidth and latency in the tables."""
-        measured = self.database.provenance.measured_tiers
-        tiers = {index: tier for index, tier in topology.tiers.items() if index not in listed and tier.bandwidth_gbps}
-        rows = [row_of(point, table.collective) for table in self.database.tables.values() for point in table.points]
-        for index in {int(row.topology_tier or 0) for row in rows} & set(range(len(topology.grid))) - set(tiers):
-            if index not in listed or measured.get(str(index)) == "peak":
-                measured[str(index)] = "peak"
-                own = [row for row in rows if row.topology_tier == index]
-                peak, least = max(row.busbw_gb_s or 0 for row in own), min(row.time_us for row in own)
-                tier = topology.tiers.get(index, Tier(f"tier_{index}"))
-                tiers[index] = replace(tier, bandwidth_gbps=significant(peak, 3), latency_us=significant(least, 3))
-        return tiers
-
-    def files(self) -> dict[Path, str]:
-        if not self.touched:
-            return {}
-        database, files = self.database, {}
-        aliases = other_table_names(database.config)
-        for name, table in database.tables.items():
-            names = {table.collective.kernel, *aliases.get(name, ()), *self._stale_names.get(name, ())}
-            for path in (database.folder / f"{each}.csv" for each in sorted(names)):
-                if name in self.touched or not path.exists():
-                    files[path] = format_table(table)
-            present = {point.key for point in table.points}
-            recorded = database.provenance.rows.get(table.collective.kernel, {})
-            for key in recorded.keys() - present:
-                del recorded[key]
-        files[database.folder / PROVENANCE_FILE] = database.provenance.text()
-        return files | ({database.folder / CONFIG_NAME: database.config_text} if database.config_text else {})
-
-    def warnings(self) -> list[str]:
-        found = (dtype_disagreement(self.database.tables[name]) for name in sorted(self.touched))
-        return [warning for warning in found if warning]
+def _is_more_accurate(new: Origin, old: Origin) -> bool:
+    ai_cpu = on_ai_cpu(new.expansion)
+    alike = (new.expansion, new.settings()) == (old.expansion, old.settings()) and not new.lower_bound
+    return alike and fidelity(new.timing, ai_cpu) > fidelity(old.timing, ai_cpu) > 0
 
 
-def dtype_disagreement(table: Table) -> str:
-    """Reports dtypes whose times differ, because the simulator takes a row without looking at its dtype."""
-    if len({point.dtype for point in table.points}) < 2:
-        return ""
-    import pandas as pd  # a sweep of one dtype never needs it
-
-    points = pd.DataFrame(map(vars, table.points))
-    times = points.pivot_table("duration_us", ["message_bytes", "num_devices", "tier"], "dtype", aggfunc="first")
-    excess = times.max(axis=1) / times.min(axis=1) - 1
-    if not (apart := int((excess > DTYPE_TOLERANCE).sum())):
-        return ""
-    worst = int(excess.argmax())
-    (size, devices, _), by_dtype = times.index[worst], times.iloc[worst]
-    return (
-        f"{table.path.name}: dtypes differ by over {DTYPE_TOLERANCE:.0%} at {apart} of {len(times)} sizes (worst: "
-        f"{by_dtype.idxmax()} {excess.max():.0%} above {by_dtype.idxmin()} at {format_size(int(size))}, "
-        f"{devices} devices), and the simulator mixes them; 'db add --dtype' files one alone"
-    )
+def _corrects(new: Entry, old: Entry) -> bool:
+    return old.is_lower_bound and new.origin is not None and not new.is_lower_bound
 
 
-def require_same_kind(database: Database, device: str) -> None:
-    """Keeps one device's times out of another's folder."""
-    if (database.config or is_ascend_name(database.device)) and database.device != device:
-        raise UserError(f"{database.folder} is the database of {database.device}, but these rows are of {device}")
+def _ends(entry: Entry) -> tuple[float, ...]:
+    return entry.interval or (entry.time_us, entry.time_us)
 
 
-def describe_conflicts(folder: Path, found: dict[FiledCurve, str], topology: Topology | None = None) -> list[str]:
-    """Returns one line for each reason."""
-    names: dict[str, list[str]] = {}
-    for (collective, (devices, tier)), reason in found.items():
-        where = topology.tier_title(tier) if topology else f"tier {tier}"
-        names.setdefault(reason, []).append(f"{collective} on {devices} devices at {where}")
-    return [
-        f"{folder} does not take {curves[0]}{f' and {len(curves) - 1} more' * (len(curves) > 1)}: {reason}"
-        for reason, curves in names.items()
-    ]
+def _is_far(new: Entry, old: Entry) -> bool:
+    return abs(new.time_us - old.time_us) > CONFLICT_FROM * old.time_us
+
+
+def _contradicts(new: Entry, old: Entry) -> bool:
+    (new_low, new_high), (old_low, old_high) = _ends(new), _ends(old)
+    return _is_far(new, old) and (new_low > old_high or new_high < old_low)
+
+
+def _supersedes(new: Entry, old: Entry) -> bool:
+    """Says whether an offered row takes the place of the stored row of its key."""
+    if _corrects(new, old):
+        return True
+    if new.origin is None or _contradicts(new, old) or (new.is_lower_bound and not old.is_lower_bound):
+        return False
+    if old.origin is None:  # somebody chose this time, so it stays; at most it gets its provenance back
+        return new.time_us == old.time_us
+    if _is_more_accurate(new.origin, old.origin):
+        return True
+    (new_low, new_high), (old_low, old_high) = _ends(new), _ends(old)
+    if _is_far(new, old) and new_high - new_low >= old_high - old_low:
+        return False  # only its wider interval saves it from being a conflict
+    return (new.origin.started, new.origin.run) > (old.origin.started, old.origin.run)
+
+
+def _with_neighbours(stored: Mapping[str, Entry], offered: Iterable[Entry]) -> list[tuple[Entry, Entry]]:
+    """Pairs each offered row whose time is not between those of its two stored neighbours with the nearer of them."""
+    ordered, pairs = sorted(stored.values(), key=_place), []
+    for new in offered:
+        index = bisect(ordered, _place(new), key=_place)
+        around = [old for old in ordered[max(index - 1, 0) : index + 1] if old.point.dtype == new.point.dtype]
+        if len(around) == 2 and (new.time_us - around[0].time_us) * (new.time_us - around[1].time_us) > 0:
+            pairs.append((min(around, key=lambda old: abs(old.time_us - new.time_us)), new))
+    return pairs

@@ -1,5 +1,6 @@
-"""The documents of `db check` and `db export`, and a database's part of a report."""
+"""The documents of `db add`, `db check` and `db export`, and a database's part of a report."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,35 +10,86 @@ from hccl_bench.base.errors import printable
 from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.cases.result import Result
 from hccl_bench.database.audit import Audit, audit
-from hccl_bench.database.coverage import Uncovered, simulated_topology
+from hccl_bench.database.coverage import SIMULATED_GRIDS, Gaps, Uncovered, simulated_topology, uncovered_groups
+from hccl_bench.database.merge import CurveId
+from hccl_bench.database.op_mapping import needed_reference, reference_to
 from hccl_bench.database.simulator_device import FittedDevice
+from hccl_bench.database.update import Filed
 from hccl_bench.documents.document import Block, Bullets, Code, Details, Document, Heading, Paragraph, Table
 from hccl_bench.documents.language import comma_list, tr
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.store.database.provenance import Entry
 from hccl_bench.store.run_folder import Dataset
 
 _ERRORS_SHOWN = 30
 
 
-def audit_document(
-    audit: Audit, matrix: list[Result], gaps: list[Result], device: str | None, uncovered: Sequence[Uncovered]
-) -> Document:
-    """`uncovered` is what msmodeling will miss when it simulates `device`."""
+def filed_document(filed: Filed, dry_run: bool) -> Document:
+    """Sums up what `db add` did to one folder. A dry run also lists each change."""
+    folder = filed.destination.folder
+    counts = Counter(change.verb for change in filed.changes)
+    summary = f"{folder}: rows " + ", ".join(f"{verb} {counts[verb]:,}" for verb in ("added", "updated", "removed"))
+    if filed.merge.conflicts:
+        summary += f", in conflict {len(filed.merge.conflicts):,}"
+    if dry_run:
+        cells = [_change_cells(each.verb, each.curve, each.old, each.new) for each in filed.changes]
+        cells += [_change_cells("conflict", each.curve, each.old, each.new) for each in filed.merge.conflicts]
+        header = ["row", "table", "devices", "tier", "dtype", "message", "old us", "new us", "change"]
+        tables = [Table(header, cells, "<<>><>>>>", range(len(filed.changes), len(cells)))] if cells else []
+        return Document("Database changes", [*tables, _unwrapped([f"{summary} (dry run: nothing changed)"])])
+    lines = [summary]
+    if not filed.destination.root:
+        lines += ["in op_mapping.yaml:", reference_to(folder)]
+    elif reference := needed_reference(folder):
+        lines += ["For msmodeling to find it, use 'hccl-bench db export', or set in op_mapping.yaml:", reference]
+    return Document("Database changes", [_unwrapped(lines)])
+
+
+def _change_cells(verb: str, curve: CurveId, old: Entry | None, new: Entry | None) -> list[str]:
+    entry = new or old
+    assert entry
+    dtype, size = entry.point.dtype.removeprefix("DT_").lower(), format_size(entry.point.message_bytes)
+    times = (format_number(each.time_us if each else None) for each in (old, new))
+    change = f"{new.time_us / old.time_us - 1:+.0%}" if old and new else "-"
+    return [verb, *map(str, curve), dtype, size, *times, change]
+
+
+def audit_document(audit: Audit, gaps: Gaps, device: str | None = None) -> Document:
+    """Shows what `db check` found in one folder and, with `device`, what msmodeling will miss on that device."""
     topology = audit.database.topology_or_blank
+    uncovered = uncovered_groups(audit.database, SIMULATED_GRIDS[device]) if device else []
     blocks = [
         _unwrapped([str(audit.database.folder)]),
         *_interpolation_blocks(audit, topology),
-        *_gap_blocks(matrix, gaps, topology),
+        *_gap_blocks(gaps.matrix, gaps.missing, topology),
         *(uncovered_blocks(device, uncovered, simulated_topology(device), topology) if device else ()),
         *(Paragraph(f"warning: {warning}") for warning in audit.warnings),
         _unwrapped(_error_lines(audit.errors)),  # one line each, for an editor to jump to
     ]
-    data = _audit_data(audit, matrix, gaps)
+    data = _audit_data(audit, gaps.matrix, gaps.missing)
     if device:
         data |= {"simulated_device": device, "uncovered": [asdict(each) for each in uncovered]}
-    verdict = f"{plural(len(audit.errors), 'error')}, {plural(len(audit.warnings), 'warning')}"
-    return Document("Database check", blocks, verdict, "bad" if audit.errors else "good", data=data)
+    return _with_verdict(blocks, data)
+
+
+def joined_audits(documents: Sequence[Document]) -> Document:
+    """Joins the documents of all the databases under one root."""
+    if len(documents) == 1:
+        return documents[0]
+    data = {
+        "errors": [error for each in documents for error in each.data["errors"]],
+        "warnings": [f"{each.data['folder']}: {warning}" for each in documents for warning in each.data["warnings"]],
+        "databases": [each.data for each in documents],
+    }
+    return _with_verdict(
+        [block for each in documents for block in each.blocks], data, f" in {len(documents)} databases"
+    )
+
+
+def _with_verdict(blocks: Sequence[Block], data: dict[str, Any], where: str = "") -> Document:
+    verdict = f"{plural(len(data['errors']), 'error')}, {plural(len(data['warnings']), 'warning')}{where}"
+    return Document("Database check", blocks, verdict, "bad" if data["errors"] else "good", data=data)
 
 
 def uncovered_blocks(
@@ -88,9 +140,10 @@ def _gap_blocks(matrix: list[Result], gaps: list[Result], topology: Topology) ->
     if not matrix:
         return
     possible = sum(row.status == "planned" for row in matrix)
+    advice = " Add --scenario FILE to get a sweep that measures the rest." if gaps else ""
     yield Paragraph(
-        f"The collection matrix lacks {len(gaps):,} of {plural(possible, 'case')}; "
-        f"{len(matrix) - possible:,} more cannot run."
+        f"The tables have {possible - len(gaps):,} of the {plural(possible, 'row')} that msmodeling recommends "
+        f"for this device.{advice}"
     )
     groups: dict[tuple[int, int | None], list[Result]] = {}
     for row in gaps:

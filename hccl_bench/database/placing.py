@@ -1,18 +1,21 @@
-"""Gives imported rows a device and a place in its grid, so that the database can take them."""
+"""Gives rows a device and a tier of its grid after they were measured, so that the database can take them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.cases.case import OVER_ROCE
 from hccl_bench.cases.result import Result
-from hccl_bench.hardware.devices import CPU_DEVICE, DEVICES, is_ascend_name, is_cpu_name
+from hccl_bench.hardware.devices import CPU_DEVICE, DEVICES, is_ascend_name, is_cpu_name, is_roce_name
+from hccl_bench.hardware.servers import by_server
 from hccl_bench.hardware.topology import format_grid, tier_capacity, tier_of
 from hccl_bench.hardware.traits import runs_on_cpu
-from hccl_bench.plan.device_naming import requested_topology
+from hccl_bench.plan.device_naming import requested_topology, require_fit
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.placement import host_topology
 from hccl_bench.plan.plan import Plan, with_tier_names
 from hccl_bench.plan.scenario import Request
+from hccl_bench.store.run_folder import Dataset
 
 
 def imported_plan(rows: Sequence[Result], options: Options, tier: int | None) -> tuple[Plan, list[Result]]:
@@ -53,3 +56,28 @@ def imported_plan(rows: Sequence[Result], options: Options, tier: int | None) ->
     version = options.cann_version or topology.cann_version or ""
     backend = rows[0].backend if rows else ""
     return Plan(options, backend, "", device, version, topology, notes=notes), with_tier_names(placed, topology)
+
+
+def renamed_plan(run: Dataset, plan: Plan, name: str) -> tuple[Plan, list[Result]]:
+    """Assigns a run that knew only its chip to the named device, and gives its rows that device's tiers."""
+    memory = run.record.devices.memory_bytes
+    require_fit(name, plan.device, memory)
+    if is_roce_name(name) and any(row.topology_tier == 0 and row.tier_name != OVER_ROCE for row in run.rows):
+        raise UserError(f"{name} has RoCE between its servers, but {run.path} is not known to; name another device")
+    topology, places = plan.topology, {location.rank: location.place for location in plan.locations}
+    if device := DEVICES.get(name.upper()):
+        name, topology, servers = device.name, device.topology, by_server(plan.locations)
+        if (len(servers) > 1 and len(device.grid) == 1) or any(
+            (each.physical or 0) >= device.per_host for each in plan.locations
+        ):
+            raise UserError(f"the ranks of {run.path} do not fit the grid of {name}; name another device")
+        places = {each.rank: n * device.per_host + (each.physical or 0) for n, on in enumerate(servers) for each in on}
+
+    def moved(row: Result) -> Result:
+        tier = tier_of(topology.grid, [places[rank] for rank in row.ranks]) if row.time_us else row.topology_tier
+        outside = row.tier_name == OVER_ROCE and not is_roce_name(name)
+        return replace(
+            row, device=name, topology_tier=tier, tier_name=OVER_ROCE if outside else topology.tier_name(tier)
+        )
+
+    return replace(plan, device=name, topology=topology), list(map(moved, run.rows))

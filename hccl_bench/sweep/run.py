@@ -41,7 +41,8 @@ def complete(job: Job, writer: RunWriter) -> SweepOutcome:
     if recording.exit_code == ExitCode.USAGE and not error:
         error = UserError(f"nothing was measured, as every case was skipped (the first: {results[0].reason})")
     try:
-        filing.file_sweep(writer.plan, results, writer.folder, job.inventory.settings, job.observer)
+        started = writer.run_record.started
+        filing.file_sweep(writer.plan, results, writer.folder, started, job.inventory.settings, job.observer)
     except UserError as refusal:
         unfiled = Fault(f"{refusal}; the run folder is whole, so 'hccl-bench db add {writer.folder}' can file it later")
         job.observer.error(unfiled)

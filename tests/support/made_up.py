@@ -32,7 +32,8 @@ def timed_rows(plan, clock=straight, noise=0.0, rng=random):
         row = case
         if case.status == "planned":
             time = estimate([[clock(case) * math.exp(rng.gauss(0, noise))] for _ in range(9)])
-            row = measured(case, time.value, checked=True, ci_low_us=time.low, ci_high_us=time.high)
+            figures = {"ci_low_us": time.low, "ci_high_us": time.high, "expansion": case.expansion}
+            row = measured(case, time.value, checked=True, **figures)
         rows.append(row)
     return rows
 

@@ -1,75 +1,29 @@
-"""Reading a database folder: its config, its tables, and the record of where their rows came from."""
+"""Reading a database folder: its config, its tables and their provenance."""
 
-import json
+import logging
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hccl_bench.base.errors import UserError
-from hccl_bench.base.files import read_json_object
+from hccl_bench.base.errors import UserError, printable
 from hccl_bench.base.yaml_file import read_yaml
 from hccl_bench.cases.result import Result
 from hccl_bench.hardware.devices import DEVICES
-from hccl_bench.hardware.settings import format_settings
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.plan.comm_config import CONFIG_NAME, CommConfig, parse_config
 from hccl_bench.plan.plan import with_tier_names
-from hccl_bench.store.database.table import Point, Table, read_points, row_of, table_path
+from hccl_bench.store.database.provenance import PROVENANCE_FILE, Entry, Provenance, read_provenance
+from hccl_bench.store.database.table import Table, read_points, row_of, table_path
 from hccl_bench.store.kinds import DATABASE
-from hccl_bench.store.novelty import field_names, require_known
 from hccl_bench.store.run_folder import Dataset
-from hccl_bench.store.run_record import MAX_RUN_FILE_BYTES, RunRecord
-from hccl_bench.store.stored import FORMAT_VERSION, LaterRelease, check_version
+from hccl_bench.store.run_record import RunRecord
+from hccl_bench.store.stored import LaterRelease
 
-PROVENANCE_FILE = "provenance.json"
+BACKUPS = "backups"  # inside a database folder; each folder in it is a whole copy
 
-
-@dataclass(frozen=True)
-class Origin:
-    run: str
-    timing: str
-    tuning: dict[str, str] | None  # None: not known, as for imported logs
-
-    def method(self) -> str:
-        return f"{self.timing} timing and {'unknown settings' if self.tuning is None else format_settings(self.tuning)}"
-
-
-@dataclass
-class Provenance:
-    grid: list[int] = field(default_factory=list)
-    by_host: bool = False
-    measured_tiers: dict[str, str] = field(default_factory=dict)  # tiers whose figures are 'peak' or 'fit', not nominal
-    origins: list[dict[str, Any]] = field(default_factory=list)
-    rows: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # table -> row key -> [origin, duration]
-    noisy: dict[str, list[str]] = field(default_factory=dict)  # table -> the keys of rows that were marked noisy
-
-    def origin(self, kernel: str, point: Point) -> Origin | None:
-        """Returns None for a row that hccl-bench did not write, or whose duration has been changed since."""
-        index, duration = self.rows.get(kernel, {}).get(point.key, (0, None))
-        return Origin(**self.origins[int(index)]) if duration == point.duration_us else None
-
-    def noisy_points(self, kernel: str, points: list[Point]) -> list[Point]:
-        """Returns the points that were noisy when they were filed, and still have the duration of that time."""
-        keys = set(self.noisy.get(kernel, ()))
-        return [point for point in points if point.key in keys and self.origin(kernel, point)]
-
-    def note(self, kernel: str, points: list[Point], origin: Origin, noisy_keys: set[str]) -> None:
-        if (described := asdict(origin)) not in self.origins:
-            self.origins.append(described)
-        index = self.origins.index(described)
-        self.rows.setdefault(kernel, {}).update({point.key: [index, point.duration_us] for point in points})
-        still_noisy = set(self.noisy.get(kernel, ())) - {point.key for point in points}
-        self.noisy[kernel] = sorted(still_noisy | noisy_keys)
-
-    def text(self) -> str:
-        data = {"format_version": FORMAT_VERSION, **vars(self)}
-        listed = {
-            kernel: [key for key in self.noisy.get(kernel, ()) if key in rows] for kernel, rows in self.rows.items()
-        }
-        data["noisy"] = {kernel: keys for kernel, keys in listed.items() if keys}
-        return json.dumps(data) + "\n"
+_log = logging.getLogger("hccl_bench")
 
 
 @dataclass
@@ -82,7 +36,19 @@ class Database:
 
     @property
     def device(self) -> str:
-        return self.config.device if self.config else self.folder.resolve().parent.parent.name
+        """The config's device, or else the one in the folder's path. It is '' where neither names one."""
+        home = _home(self.folder)
+        in_path = home.parent.parent.name
+        return (
+            self.config.device if self.config else in_path if home.parent.name == "hccl" or in_path in DEVICES else ""
+        )
+
+    @property
+    def version(self) -> str:
+        """The version in the folder's path, or else the config's. It is '' where neither names one."""
+        if (home := _home(self.folder)).parent.name == "hccl":
+            return home.name.removeprefix("v")
+        return self.config.cann_version if self.config else ""
 
     @property
     def topology(self) -> Topology | None:
@@ -98,16 +64,22 @@ class Database:
         """For naming tiers: a blank one shows each by its number alone."""
         return self.topology or Topology(())
 
+    def entries(self, collective: str) -> list[Entry]:
+        """Returns the rows of one table in the file's order, each with its provenance."""
+        table = self.tables[collective]
+        return [self.provenance.entry(table, point) for point in table.points or table.tierless]
+
     def as_dataset(self) -> Dataset:
         rows: dict[tuple[str, str], Result] = {}
-        for table in self.tables.values():
-            for point in table.points or table.tierless:
-                row, origin = row_of(point, table.collective), self.provenance.origin(table.collective.kernel, point)
-                row = replace(row, device=self.device, timing=origin.timing if origin else "", checked=bool(origin))
-                rows.setdefault((row.collective, point.key), row)
+        for name, table in self.tables.items():
+            for entry in self.entries(name):
+                row = replace(row_of(entry.point, table.collective), device=self.device)
+                if origin := entry.origin:
+                    row = replace(row, timing=origin.timing, expansion=origin.expansion, checked=True)
+                rows.setdefault((name, entry.key), row)
         if not rows:
             raise UserError(f"{self.folder}: the tables are empty")
-        tunings = [origin["tuning"] or {} for origin in self.provenance.origins]
+        tunings = [origin.tuning or {} for origin in self.provenance.origins]
         record = RunRecord(
             kind=DATABASE.name,
             settings={name: value for tuning in tunings for name, value in tuning.items()},
@@ -115,6 +87,12 @@ class Database:
         )
         topology = self.topology
         return Dataset(self.folder, with_tier_names(list(rows.values()), topology), record, topology)
+
+
+def _home(folder: Path) -> Path:
+    """Returns the folder itself or, for a backup, the folder of which it is a copy."""
+    folder = folder.resolve()
+    return folder.parent.parent if folder.parent.name == BACKUPS else folder
 
 
 def folder_for(root: Path, device: str, version: str) -> Path:
@@ -126,16 +104,31 @@ def holds_database(folder: Path) -> bool:
     return (folder / CONFIG_NAME).is_file() or any(folder.glob("[Hh]com*.csv"))
 
 
-def find_folder(path: Path) -> Path:
-    """The database folder at this path, or the only one under a root."""
+def find_folders(path: Path) -> list[Path]:
+    """Returns the database folder at this path, or all those under a root. Each device's newest comes last."""
     if holds_database(path):
-        return path
-    found = sorted({f for depth in ("v*", "hccl/v*", "*/hccl/v*") for f in path.glob(depth) if holds_database(f)})
-    if len(found) > 1:
-        raise UserError(f"{path} holds several databases; name one, such as {found[0]}")
+        return [path]
+    found = {each for depth in ("v*", "hccl/v*", "*/hccl/v*") for each in path.glob(depth) if holds_database(each)}
     if not found:
         raise UserError(f"{path}: {'no comm_config.yaml or hcom_*.csv here' if path.exists() else 'no such folder'}")
-    return found[0]
+    return sorted(found, key=lambda folder: (folder.parent, _version_order(folder.name[1:])))
+
+
+def find_folder(path: Path) -> Path:
+    """Returns the database folder at this path. Of several versions under it, it takes the newest and says so."""
+    found = find_folders(path)
+    newest = list({folder.parent: folder for folder in found}.values())
+    if len(newest) > 1:
+        raise UserError(f"{path} holds the databases of several devices; name one: {', '.join(map(str, newest))}")
+    if len(found) > 1:
+        _log.warning(printable(f"note: {path} holds {len(found)} versions; using the newest, {found[-1]}"))
+    return found[-1]
+
+
+def _version_order(version: str) -> list[tuple[int, int | str]]:
+    """Sorts 8.3.RC1.alpha001, 8.3.RC1, 8.3.0 and 8.10.0 in this order. A word marks a version before a release."""
+    parts = re.findall(r"[0-9]+|[a-z]+", version.lower())
+    return [*((1, int(part)) if part.isdigit() else (-1, part) for part in parts), (0, 0)]
 
 
 def other_table_names(config: CommConfig | None) -> dict[str, set[str]]:
@@ -157,7 +150,7 @@ def open_database(folder: Path, problems: list[str] | None = None) -> Database:
         database.config, database.config_text = parse_config(document), document.text
 
     def load_provenance() -> None:
-        database.provenance = _read_provenance(folder / PROVENANCE_FILE)
+        database.provenance = read_provenance(folder / PROVENANCE_FILE, database.device, database.version)
 
     def attempt(path: Path, load: Any) -> None:
         try:
@@ -176,22 +169,3 @@ def open_database(folder: Path, problems: list[str] | None = None) -> Database:
         path = next((path for path in paths if path.exists()), paths[0])
         attempt(path, lambda: database.tables.update({name: read_points(path, collective, problems)}))  # noqa: B023
     return database
-
-
-def _read_provenance(path: Path) -> Provenance:
-    data = read_json_object(path, MAX_RUN_FILE_BYTES)
-    check_version(path, data)
-    del data["format_version"]
-    require_known(path, "key", data, field_names(Provenance))
-    for origin in data["origins"] if isinstance(data.get("origins"), list) else ():
-        require_known(path, "key", origin if isinstance(origin, dict) else (), field_names(Origin))
-    try:
-        provenance = Provenance(**data)
-        origins = [Origin(**origin) for origin in provenance.origins]
-        if any(not 0 <= index < len(origins) for rows in provenance.rows.values() for index, _ in rows.values()):
-            raise ValueError
-        if not all(isinstance(key, str) for keys in provenance.noisy.values() for key in keys):
-            raise ValueError
-    except (TypeError, ValueError, AttributeError):
-        raise UserError(f"{path}: damaged; restore it, or delete it to mark all rows as of unknown origin") from None
-    return provenance

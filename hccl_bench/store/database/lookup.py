@@ -8,7 +8,9 @@ from statistics import fmean, linear_regression
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.hardware.topology import tier_of
 from hccl_bench.store.database.folder import Database
-from hccl_bench.store.database.table import Point
+from hccl_bench.store.database.table import Point, Table
+
+_DTYPE_TOLERANCE = 0.10
 
 Pair = tuple[int, float]  # message bytes, microseconds
 
@@ -107,3 +109,20 @@ def explain(curve: LookupTable, answer: Answer) -> str:
     if answer.how == "exact":
         return "an exact hit: the first row of that size"
     return f"a miss: outside the rows' range, {format_size(curve.sizes[0])} to {format_size(curve.sizes[-1])}"
+
+
+def dtype_disagreement(table: Table) -> str:
+    """Reports dtypes whose times differ, because the profiling model takes a row without looking at its dtype."""
+    times: dict[tuple[int, int, int], dict[str, float]] = {}
+    for point in table.points:
+        times.setdefault((point.message_bytes, *point.curve), {}).setdefault(point.dtype, point.duration_us)
+    excess = {place: max(each.values()) / min(each.values()) - 1 for place, each in times.items()}
+    if not (apart := [place for place in excess if excess[place] > _DTYPE_TOLERANCE]):
+        return ""
+    size, devices, _ = worst = max(apart, key=excess.__getitem__)
+    fastest, slowest = (pick(times[worst], key=times[worst].__getitem__) for pick in (min, max))
+    return (
+        f"{table.path.name}: dtypes differ by over {_DTYPE_TOLERANCE:.0%} at {len(apart)} of {len(times)} sizes "
+        f"(worst: {slowest} {excess[worst]:.0%} above {fastest} at {format_size(size)}, {devices} devices), "
+        "and msmodeling's profiling model mixes them; 'db add --dtype' files one alone"
+    )

@@ -1,12 +1,14 @@
 """One table of the database."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from hccl_bench.base.csv_table import Line, format_csv, read_table, unescape
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Case
-from hccl_bench.cases.result import Measurement, significant
+from hccl_bench.cases.result import Measurement, Result, significant
 from hccl_bench.operations.collective import Collective
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, match_dtype
@@ -59,12 +61,21 @@ class Table:
     # In place of `points`, if there is no topology_tier column. The simulator then uses the rows at every tier.
     tierless: list[Point] = field(default_factory=list)
 
-    def put(self, points: list[Point]) -> None:
-        """A point replaces those of its key, and takes over what users wrote beside them."""
+    def notes(self, point: Point) -> dict[str, str]:
+        """Returns what users wrote beside a row, by the title of its column."""
+        return {title: cell for title, cell in zip(self.user_columns, point.user_cells, strict=False) if cell}
+
+    def put(self, rows: Sequence[tuple[Point, Mapping[str, str]]]) -> None:
+        """Adds points with their notes. Each replaces the points of its key, and takes over their notes."""
+        self.user_columns += tuple({t: None for _, notes in rows for t in notes if t not in self.user_columns})
         written = {point.key: point.user_cells for point in reversed(self.points) if any(point.user_cells)}
-        keys = {point.key for point in points}
+        keys = {point.key for point, _ in rows}
         self.points = [point for point in self.points if point.key not in keys]
-        self.points += [replace(point, user_cells=written.get(point.key, ())) for point in points]
+        for point, notes in rows:
+            columns = zip_longest(self.user_columns, written.get(point.key, ()))
+            self.points.append(
+                replace(point, user_cells=tuple(cell or notes.get(title, "") for title, cell in columns))
+            )
 
     def curves(self) -> dict[GroupShape, list[Point]]:
         """Keeps the file's order, because the simulator takes the first row that matches exactly."""
@@ -74,9 +85,11 @@ class Table:
         return found
 
 
-def point_of(row: Measurement) -> Point:
+def point_of(row: Result) -> Point:
+    """Makes a table's row of a result. One that is only planned gets a duration of 0."""
     assert row.topology_tier is not None
-    return Point(row.message_bytes, row.num_devices, DTYPES[row.dtype].database_name, row.topology_tier, row.time_us)
+    dtype = DTYPES[row.dtype].database_name
+    return Point(row.message_bytes, row.num_devices, dtype, row.topology_tier, row.time_us or 0)
 
 
 def row_of(point: Point, collective: Collective) -> Measurement:
@@ -139,7 +152,7 @@ def format_table(table: Table) -> str:
     rows: list[list[object]] = [[*HEADER, *table.user_columns]]
     for p in ordered:
         ours = p.message_bytes, p.num_devices, p.dtype, p.tier, p.duration_us, p.bandwidth_gbps or p.true_bandwidth
-        rows.append([*ours, *(p.user_cells or [""] * len(table.user_columns))])
+        rows.append([*ours, *p.user_cells, *[""] * (len(table.user_columns) - len(p.user_cells))])
     if table.tierless:
         for row in rows:
             del row[HEADER.index("topology_tier")]
