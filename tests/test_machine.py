@@ -15,7 +15,7 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.servers import OUTSIDE_ANY_POD, with_servers
 from hccl_bench.hardware.tools import npu_smi
 from hccl_bench.job.observer import Observer
-from hccl_bench.measure.sampling import kernel_batch_length
+from hccl_bench.measure.sampler import kernel_batch_length
 from hccl_bench.plan.device_naming import conclusion
 from hccl_bench.plan.hccl_modes import zero_copy_variables
 from hccl_bench.plan.options import Options

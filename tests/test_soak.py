@@ -23,8 +23,8 @@ from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.soak import adapt_to_soak
 from hccl_bench.soak.diary import EVENTS_A_MINUTE, SoakDiary
 from hccl_bench.soak.page import soak_blocks, soak_document
-from hccl_bench.soak.sampler import Soak
 from hccl_bench.soak.tally import CaseTally
+from hccl_bench.soak.turns import Soak
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.store.soak_log import read_soak

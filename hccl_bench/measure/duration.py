@@ -9,7 +9,7 @@ from hccl_bench.hardware.expectations import links_of, usable_gb_s
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.measure.gating import gate_seconds
 from hccl_bench.measure.loop import case_sets, sessions
-from hccl_bench.measure.sampling import kernel_batch_length
+from hccl_bench.measure.sampler import kernel_batch_length
 from hccl_bench.measure.stopping import StoppingRule, stopping_rule
 from hccl_bench.measure.trial import CaseSet
 from hccl_bench.operations.registry import OPERATIONS, operation_of

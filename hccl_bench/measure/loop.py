@@ -17,7 +17,7 @@ from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.ranks import CallError, RankFault, Ranks
-from hccl_bench.measure.sampling import NeedsFreshWorkers, Sampler
+from hccl_bench.measure.sampler import NeedsFreshWorkers, Sampler
 from hccl_bench.measure.trial import CaseSet
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values

@@ -13,8 +13,8 @@ from hccl_bench.job.observer import Observer
 from hccl_bench.measure.remarks import with_remarks
 from hccl_bench.measure.trial import CaseSet
 from hccl_bench.soak.page import clock_time, event_line, format_duration
-from hccl_bench.soak.sampler import Reports
 from hccl_bench.soak.tally import CaseTally
+from hccl_bench.soak.turns import Reports
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.store.soak_log import Event, Period, curve_key, soak_record
 from hccl_bench.timing.soak import StallFinder

@@ -16,7 +16,7 @@ from hccl_bench.plan.planner import make_plan
 from hccl_bench.ranks.signals import ignore_signals
 from hccl_bench.soak.diary import SoakDiary
 from hccl_bench.soak.page import format_duration, soak_document
-from hccl_bench.soak.sampler import Soak
+from hccl_bench.soak.turns import Soak
 from hccl_bench.store.kinds import SOAK
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_writer import RunWriter

@@ -13,7 +13,7 @@ from hccl_bench.cases.result import Result
 from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.loop import Loop, sessions
-from hccl_bench.measure.sampling import Sampler
+from hccl_bench.measure.sampler import Sampler
 from hccl_bench.measure.trial import CaseSet
 from hccl_bench.timing.modes import TIMINGS
 from hccl_bench.timing.soak import SoakReport
