@@ -11,7 +11,7 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.measure.loop import case_sets, sessions
-from hccl_bench.measure.remarks import LOWER_BOUND
+from hccl_bench.measure.trial import LOWER_BOUND
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.timing.modes import is_lower_bound
 from hccl_bench.tuning.candidates import plan_tuning

@@ -5,8 +5,10 @@ import random
 import pytest
 
 from hccl_bench.measure.gating import LONGEST_GATE_SECONDS, MOST_BURST, Gating, NotGated
-from hccl_bench.measure.remarks import SHORT_BURSTS, with_remarks
-from tests.support.made_up import plan_for, timed_rows
+from hccl_bench.measure.loop import Loop, case_sets
+from hccl_bench.measure.ranks import run_alone
+from hccl_bench.measure.trial import SHORT_BURSTS
+from tests.support.made_up import A3, Deaf, plan_for
 
 
 class Host:
@@ -27,10 +29,26 @@ class Host:
         return sum(gate for _, gate in self.bursts)
 
 
+def take_round(gating, calls, warmup, host):
+    def burst(*order):
+        yield from ()
+        return host(*order)
+
+    return run_alone(gating.take_round(calls, warmup, burst), None, ())
+
+
+class RanksOf(Deaf):
+    def __init__(self, host):
+        self.host = host
+
+    def ask(self, groups, doing, command, /, calls=0, warmup=0, gate_seconds=0, **others):
+        return self.host(calls, warmup, gate_seconds) if command == "time" else {}
+
+
 def after_rounds(host, rounds, calls):
     gating = Gating()
     for _ in range(rounds):
-        gating.take_round(calls, 1, host)
+        take_round(gating, calls, 1, host)
     return host
 
 
@@ -41,7 +59,7 @@ def test_only_rounds_that_were_queued_in_time_count_and_no_gate_passes_the_limit
     host = Host(10 ** rng.uniform(-5.5, -2), rng.choice([1, 5, 10**6]), stalls)
     gating = Gating()
     for calls in rng.choices([1, 2, 20, 128, 300], k=6):
-        taken = gating.take_round(calls, 1, host)
+        taken = take_round(gating, calls, 1, host)
         assert taken.calls == calls and taken.samples[1] == [pytest.approx(1e-5)]
     assert all(calls <= MOST_BURST and gate <= LONGEST_GATE_SECONDS for calls, gate in host.bursts)
 
@@ -61,10 +79,10 @@ def test_a_slow_host_gets_fewer_calls_and_then_misses_no_gate():
 
 def test_bursts_grow_again_after_a_run_of_stalls():
     gating, host = Gating(), Host(stalls=[0.3] * 3)
-    gating.take_round(2, 0, host)
+    take_round(gating, 2, 0, host)
     assert gating.burst == 1
     for _ in range(10):
-        gating.take_round(20, 1, host)
+        take_round(gating, 20, 1, host)
     assert host.bursts[-1][0] == 20
 
 
@@ -77,13 +95,12 @@ def test_a_host_that_waits_for_the_device_is_given_up_on_quickly_and_once():
     gating, host = Gating(), Host(depth=0)
     for _ in range(2):
         with pytest.raises(NotGated, match="waits for the device"):
-            gating.take_round(40, 1, host)
+            take_round(gating, 40, 1, host)
     assert host.seconds() < 2.5
 
 
 @pytest.mark.parametrize(("depth", "remarked"), [(1, True), (100, False)])
 def test_a_row_says_when_its_calls_were_timed_almost_one_by_one(depth, remarked):
-    gating, host = Gating(), Host(depth=depth)
-    rounds = [gating.take_round(20, 0, host) for _ in range(6)]
-    (row,) = timed_rows(plan := plan_for("allreduce", sizes="1K"))
-    assert with_remarks(row, plan, {}, rounds).reason == SHORT_BURSTS * remarked
+    plan = plan_for("allreduce", A3, sizes="1K", devices="2", timing="device", iters="20")
+    (row,) = Loop(plan, RanksOf(Host(depth=depth)), Deaf()).measure(case_sets(plan.rows))
+    assert (SHORT_BURSTS in row.reason) == remarked

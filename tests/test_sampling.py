@@ -13,7 +13,7 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.measure.refine import Refiner
 from hccl_bench.store.database.lookup import LookupTable
-from hccl_bench.timing.estimate import estimate
+from hccl_bench.timing.estimate import WORST_FILED_ERROR, estimate
 from hccl_bench.timing.modes import ENOUGH_ROUNDS
 from tests.support.made_up import A3, ClockedRanks, Deaf, measure, plan_for
 from tests.support.product import SHARED, needs_shared
@@ -36,6 +36,26 @@ def test_a_noisy_case_spends_its_budget_and_is_marked():
     rng = random.Random(0)
     (row,) = measure(plan_for("allreduce", sizes="1K", time_budget="0.1"), lambda *_: rng.lognormvariate(5, 0.7))
     assert row.noisy and row.rounds > ENOUGH_ROUNDS and row.ci_low_us < row.time_us < row.ci_high_us
+
+
+def scattered(spread, to_file, **flags):
+    """Returns a row whose rounds take about 10 ms each, so that five of them spend the budget."""
+    rng, plan = random.Random(3), plan_for("allreduce", sizes="1K", devices="1", **flags)
+    ranks = ClockedRanks(lambda *_: 1e4 * rng.lognormvariate(0, spread))
+    (row,) = Loop(plan, ranks, Deaf()).measure(case_sets(plan.rows), to_file={plan.rows[0].curve} if to_file else ())
+    return row
+
+
+def test_a_vague_time_for_the_database_is_measured_until_it_is_good_enough():
+    plain, filed = scattered(0.5, to_file=False), scattered(0.5, to_file=True)
+    assert plain.uncertainty > WORST_FILED_ERROR >= filed.uncertainty and filed.noisy
+
+
+def test_the_longer_measuring_is_bounded_and_leaves_other_rows_alone():
+    hopeless = scattered(2, to_file=True)
+    assert hopeless.uncertainty > WORST_FILED_ERROR and 20 <= hopeless.rounds < 50
+    assert scattered(0.1, to_file=True).rounds == scattered(0.1, to_file=False).rounds
+    assert scattered(2, to_file=True, rounds="3").rounds == 3
 
 
 def test_isolated_timing_gives_percentiles_over_calls():

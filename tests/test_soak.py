@@ -227,7 +227,7 @@ def test_a_call_that_missed_its_gate_on_any_rank_has_no_time():
     tally = CaseTally(plan_for("allreduce", sizes="1K").cases[0])
     tally.add_times({0: SoakReport([1, 9, 9], missed=[1]), 1: SoakReport([2, 9, 9], missed=[2])})
     tally.add_times({0: SoakReport([9]), 1: SoakReport([9], missed=[0])})
-    row = tally.result(5)
+    row = tally.result(plan_for("allreduce"), "")
     assert row.p99_us == pytest.approx(2e6, rel=0.003) and row.rank_times_us == (1e6, 2e6) and row.rounds == 1
 
 

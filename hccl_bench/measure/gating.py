@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median_low
-from typing import Any
 
+from hccl_bench.measure.ranks import Answers, Script
 from hccl_bench.timing.rounds import Round
 
 MOST_BURST = 128  # calls behind one gate; a longer round is several bursts
@@ -16,7 +16,8 @@ _SET_UP_CALLS = 4  # the barrier, the warm-up and the marks take about as long a
 _MISSES_BEFORE_FEWER_CALLS = 3
 _REMEMBERED_BURSTS = 9
 
-Reports = dict[int, dict[str, Any]]  # by rank
+# It takes the calls, the warm-up calls and the gate's seconds of one burst, and returns the ranks' reports.
+Burst = Callable[[int, int, float], Script[Answers]]
 
 
 class NotGated(Exception):
@@ -56,14 +57,14 @@ class Gating:
     burst: int = MOST_BURST
     problem: str = ""
     _full_bursts: int = 0  # that were in time, since `burst` last changed
-    _patience: int = 2  # so many of them let `burst` grow again
+    _bursts_to_grow: int = 2
 
-    def take_round(self, calls: int, warmup: int, ask: Callable[[int, int, float], Reports]) -> Round:
-        """`ask` takes the calls, the warm-up calls and the gate's seconds of one burst."""
+    def take_round(self, calls: int, warmup: int, ask: Burst) -> Script[Round]:
+        """Takes a round in as few bursts as the hosts can queue in time."""
         bursts: list[Round] = []
         left = calls
         while left:
-            bursts.append(self._burst(left, min(warmup, 1) if bursts else warmup, ask))
+            bursts.append((yield from self._burst(left, min(warmup, 1) if bursts else warmup, ask)))
             left -= bursts[-1].calls
         if len(bursts) == 1:
             return bursts[0]
@@ -73,13 +74,13 @@ class Gating:
         launch = sum(burst.calls * (burst.launch or 0.0) for burst in bursts) / calls
         return Round(samples, calls, sum(burst.elapsed for burst in bursts), launch, len(bursts))
 
-    def _burst(self, wanted: int, warmup: int, ask: Callable[[int, int, float], Reports]) -> Round:
+    def _burst(self, wanted: int, warmup: int, ask: Burst) -> Script[Round]:
         if self.problem:
             raise NotGated(self.problem)
         calls = min(wanted, self.burst, self.speed.most_calls())
         seconds, misses = self.speed.gate_seconds(calls), 0
         while True:
-            reports = ask(calls, warmup, seconds)
+            reports = yield from ask(calls, warmup, seconds)
             queueing = max(report["queueing"] for report in reports.values())
             if all(report["in_time"] for report in reports.values()):
                 taken = Round.of(reports, calls)
@@ -90,7 +91,7 @@ class Gating:
             if misses >= _MISSES_BEFORE_FEWER_CALLS and calls > 1:
                 # A longer gate has not helped, so the device's queue is full.
                 calls = self.burst = max(calls // 4, 1)
-                misses, self._full_bursts, self._patience = 0, 0, 2 * self._patience
+                misses, self._full_bursts, self._bursts_to_grow = 0, 0, 2 * self._bursts_to_grow
             elif misses >= _MISSES_BEFORE_FEWER_CALLS and seconds >= LONGEST_GATE_SECONDS:
                 self.problem = "the host waits for the device inside each call"
                 raise NotGated(self.problem)
@@ -100,5 +101,5 @@ class Gating:
 
     def _let_burst_recover(self, calls: int) -> None:
         self._full_bursts += calls == self.burst
-        if self._full_bursts >= self._patience:
+        if self._full_bursts >= self._bursts_to_grow:
             self.burst, self._full_bursts = min(2 * self.burst, MOST_BURST), 0

@@ -1,13 +1,12 @@
-"""The one measuring loop: starts workers, opens each set of groups once, and outlives faults."""
+"""The measuring loop starts workers, opens each set of groups once, runs the sampler on them, and outlives faults."""
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hccl_bench.base.units import name_ranks
 from hccl_bench.cases.case import Case, CaseKey, Curve
 from hccl_bench.cases.rank_errors import NOT_CAPTURABLE, UNSUPPORTED
 from hccl_bench.cases.result import AnyCase, Result, unmeasured
@@ -16,10 +15,9 @@ from hccl_bench.hardware.known_settings import EXPANSION_MODE
 from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import NotGated
 from hccl_bench.measure.listener import Listener
-from hccl_bench.measure.ranks import CallError, RankFault, Ranks
-from hccl_bench.measure.sampler import NeedsFreshWorkers, Sampler
+from hccl_bench.measure.ranks import CallError, RankFault, Ranks, Script, run_alone
+from hccl_bench.measure.sampler import NeedsFreshWorkers, Sampler, needs_private_group
 from hccl_bench.measure.trial import CaseSet
-from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.hccl_modes import worker_settings
 from hccl_bench.plan.plan import Plan
@@ -31,10 +29,12 @@ NOT_TRIED = f"not tried, as {_MOST_HANGS} sizes of this curve hung or crashed; '
 
 # Given the rows just measured on some groups, further cases to measure while these are still open.
 FollowUp = Callable[[list[Result]], list[Case]]
+# It takes some of the queue's cases on their open groups, and removes those that it is done with.
+Turn = Callable[[deque[CaseSet]], Script[None]]
 
 
 def case_sets(cases: Iterable[AnyCase]) -> list[list[AnyCase]]:
-    """Under `--groups all`, the cases that differ only in their group run together."""
+    """Returns the sets that run together. Under `--groups all`, those are the cases that differ only in their group."""
     sets: dict[CaseKey, list[AnyCase]] = {}
     for case in cases:
         key = case.key if case.groups == "one" else CaseKey(replace(case.curve, ranks=()), case.size_bytes)
@@ -42,24 +42,25 @@ def case_sets(cases: Iterable[AnyCase]) -> list[list[AnyCase]]:
     return list(sets.values())
 
 
-def _needs_private_group(case: Case) -> bool:
-    return case.algorithm == "native" and OPERATIONS[case.collective].needs_private_group
+def wait_for_busy_device(fault: str, errors: Iterable[str], listener: Listener, seconds_left: float) -> bool:
+    """Waits if one of the errors may pass and the deadline allows it. Returns whether to try once more."""
+    if seconds_left <= DEVICE_RECOVERY_SECONDS or not any(map(retry_can_help, errors)):
+        return False
+    listener.note(f"{fault}; trying once more in {DEVICE_RECOVERY_SECONDS:g} s, as a device may still be busy")
+    time.sleep(DEVICE_RECOVERY_SECONDS)
+    return True
 
 
 def sessions(sets: Iterable[CaseSet]) -> list[list[CaseSet]]:
-    """The case sets that share their workers and groups. Sessions with the same workers follow each other."""
+    """Groups the case sets that share their workers and groups. Sessions with the same workers follow each other."""
     by_env: dict[str, dict[tuple[Any, ...], list[CaseSet]]] = {}
     for case_set in sets:
         by_groups = by_env.setdefault(worker_settings(case_set[0]), {})
-        case, private = case_set[0], _needs_private_group(case_set[0])
+        case, private = case_set[0], needs_private_group(case_set[0])
         # An A2's process has one context for fused operators, which serves one communicator and one algorithm.
         context = private, private and case.comm_alg
-        by_groups.setdefault((_groups(case_set), case.accelerator, context), []).append(case_set)
+        by_groups.setdefault((tuple(each.ranks for each in case_set), case.accelerator, context), []).append(case_set)
     return [members for by_groups in by_env.values() for members in by_groups.values()]
-
-
-def _groups(case_set: CaseSet) -> tuple[Any, ...]:
-    return tuple(case.ranks for case in case_set)
 
 
 def _kind(case: Case) -> tuple[str, ...]:
@@ -80,7 +81,8 @@ class Loop:
         conditions: Conditions | None = None,
     ) -> None:
         self.plan, self.ranks, self.listener = plan, ranks, listener
-        self.sampler = Sampler(plan, ranks, listener, self._finish, profile_folder, conditions)
+        self.sampler = Sampler(plan, listener, conditions or Conditions())
+        self._profile_folder = profile_folder
         self._env: str | None = None  # of the workers now running
         self._connected = self._open = self._tried_again = False
         self._cannot_start: dict[str, RankFault] = {}
@@ -94,23 +96,34 @@ class Loop:
         successor._env, successor._connected = self._env, self._connected
         self._env, self._connected = None, False
 
-    def measure(self, sets: Iterable[CaseSet], follow_up: FollowUp | None = None) -> list[Result]:
+    def measure(
+        self, sets: Iterable[CaseSet], follow_up: FollowUp | None = None, to_file: Set[Curve] = frozenset()
+    ) -> list[Result]:
+        """Measures each case until its time is known. The curves `to_file` are headed for the database."""
+
+        def turn(queue: deque[CaseSet]) -> Script[None]:
+            if TIMINGS[queue[0][0].timing].profiled:
+                return self.sampler.kernel_batch(queue, self._finish, self._profile_folder or Path(self.ranks.scratch))
+            return self.sampler.window(queue, self._finish, to_file)
+
+        return self.take_turns(sets, turn, follow_up)
+
+    def take_turns(self, sets: Iterable[CaseSet], turn: Turn, follow_up: FollowUp | None = None) -> list[Result]:
+        """Opens each session's groups, and runs `turn` on them until its queue is empty."""
         measured = []
         for members in sessions(sets):
             # Cold cases first, before a warm one has pulled the buffers into the cache.
             queue = deque(sorted(members, key=lambda case_set: case_set[0].cache != "cold"))
-            measured += self._session(worker_settings(queue[0][0]), _groups(queue[0]), queue, follow_up)
+            measured += self._session(queue, turn, follow_up)
         postponed, self._postponed = self._postponed, []
-        return measured + self.measure(postponed, follow_up) if postponed else measured
+        return measured + self.take_turns(postponed, turn, follow_up) if postponed else measured
 
-    def _session(
-        self, env: str, groups: tuple[Any, ...], queue: deque[CaseSet], follow_up: FollowUp | None
-    ) -> list[Result]:
+    def _session(self, queue: deque[CaseSet], turn: Turn, follow_up: FollowUp | None) -> list[Result]:
         measured: dict[CaseKey, Result] = {}
         while queue:
             self._finished = []
             while queue:
-                self._step(env, groups, queue)
+                self._step(queue, turn)
             measured |= {row.key: row for row in self._finished}
             if follow_up and (further := follow_up(self._finished)):
                 self.listener.added(further)
@@ -118,36 +131,32 @@ class Loop:
         self._close()
         return list(measured.values())
 
-    def _step(self, env: str, groups: tuple[Any, ...], queue: deque[CaseSet]) -> None:
+    def _step(self, queue: deque[CaseSet], turn: Turn) -> None:
+        case, everyone = queue[0][0], list(self.plan.location_of)
+        env = worker_settings(case)
         setting_up = not self._open and env not in self._cannot_start
         try:
             self.sampler.in_progress = list(queue)
             self._start(env)
             if not self._open:
-                described = [{"ranks": self.plan.in_grid_order(g), "levels": self.plan.level_sizes(g)} for g in groups]
-                private = _needs_private_group(queue[0][0])
-                doing = f"setting up the group of {name_ranks(groups[0])} for {queue[0][0].title()}"
-                order = {"groups": described, "private": private, "accelerator": queue[0][0].accelerator}
-                self.ranks.ask([list(self.plan.location_of)], doing, "open", **order)
-                self.sampler.forget_group()
+                run_alone(self.sampler.open(queue[0]), self.ranks, everyone)
                 self._open, self._tried_again, setting_up = True, False, False
-            if TIMINGS[queue[0][0].timing].profiled:
-                self.sampler.kernel_batch(queue)
+            run_alone(turn(queue), self.ranks, everyone)
+            if TIMINGS[case.timing].profiled:
                 self._close()
                 self.stop_workers()  # a process can be trusted with one profiler window only
-            else:
-                self.sampler.window(queue)
-                if self.sampler.needs_fresh_groups:
-                    self._close()
+            elif self.sampler.needs_fresh_groups:
+                self._close()
         except NeedsFreshWorkers:
             self.stop_workers(gently=False)
         except NotGated as problem:
             self._fall_back(str(problem), queue)
         except RankFault as fault:
+            connected = self._connected
             if setting_up and self._try_again(env, fault):
                 return
             # Workers that cannot start under a swept setting say nothing about the other settings.
-            survivable = isinstance(fault, CallError) and (self._connected or bool(env))
+            survivable = isinstance(fault, CallError) and (connected or bool(env))
             skipped = self._blame(fault, queue)
             if not (survivable or self.plan.options.keep_going):
                 raise
@@ -159,12 +168,12 @@ class Loop:
         """Tries once more after an error that may pass, and then not until a group has been set up."""
         if self._tried_again or not retry_can_help(str(fault)):
             return False
-        self._tried_again = True
-        self._cannot_start.pop(env, None)
-        self.listener.note(f"{fault}; trying once more in {DEVICE_RECOVERY_SECONDS:g} s, as that may pass")
         self.stop_workers(gently=False)
-        time.sleep(DEVICE_RECOVERY_SECONDS)
-        return True
+        seconds_left = self.sampler.conditions.seconds_left()
+        self._tried_again = wait_for_busy_device(str(fault), [str(fault)], self.listener, seconds_left)
+        if self._tried_again:
+            self._cannot_start.pop(env, None)
+        return self._tried_again
 
     def _start(self, env: str) -> None:
         if self._env == env:
@@ -182,7 +191,7 @@ class Loop:
 
     def _scenario_settings(self) -> dict[str, str]:
         """Returns the mode that the scenario may have added to the settings, which no shell has exported."""
-        mode = self.sampler.settings.get(EXPANSION_MODE)
+        mode = self.sampler.conditions.settings.get(EXPANSION_MODE)
         return {EXPANSION_MODE: mode} if mode and self.plan.options.prefer_aiv else {}
 
     def _fall_back(self, problem: str, queue: deque[CaseSet]) -> None:
@@ -192,7 +201,7 @@ class Loop:
         alike = [case_set for case_set in queue if _kind(case_set[0]) == _kind(case)]
         if case.timing == "graph":
             self._close()  # which also frees the case's graph
-        if case.timing == self.plan.options.timing == "graph":
+        if case.timing == "graph" and not self.plan.graphs_by_default:
             self._end(alike, queue, "skipped", f"graph timing must queue its replays in advance, but {problem}")
             return
         self.note_fallback(problem, case)
@@ -206,12 +215,12 @@ class Loop:
         self._note_once(f"{problem}, so {case.collective} gets {fallback} timing, which includes the host's launches")
 
     def _blame(self, fault: RankFault, queue: deque[CaseSet]) -> bool:
-        """Ends the cases that the fault concerns. True if it was the backend's way of saying that it lacks them."""
+        """Ends the cases that the fault concerns. Returns whether it only means that the backend lacks them."""
         sets = self.sampler.in_progress
         case, kind = sets[0][0], fault.kind if isinstance(fault, CallError) and self._open else ""
         rest_of_curve = _rest_of_curve(case, queue)
         untried = len(sets) == 1 and case.curve not in self.sampler.working_curves
-        if kind == NOT_CAPTURABLE and self.plan.options.timing == "auto":
+        if kind == NOT_CAPTURABLE and self.plan.graphs_by_default:
             self._open = False  # the workers are about to be stopped
             self._fall_back(f"a graph cannot capture its calls ({fault})", queue)
         elif kind == NOT_CAPTURABLE:
@@ -262,7 +271,7 @@ class Loop:
                 self.stop_workers(gently=False)
 
     def stop_workers(self, gently: bool = True) -> None:
-        """Whatever is measured next gets fresh ones."""
+        """Stops the workers, so that whatever is measured next gets fresh ones."""
         if self._env is not None:
             self._env, self._connected, self._open = None, False, False
             self.ranks.stop(gently)

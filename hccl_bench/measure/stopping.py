@@ -12,6 +12,7 @@ KERNEL_ROUNDS = 6  # the profiler gives its samples only after the last round
 FEWEST_ROUNDS = 5  # when the budget is spent
 MOST_ROUNDS = 200
 _FEWEST_LONG_ROUNDS, _LONG_BUDGETS = 3, 10  # so many rounds are enough when the budget is spent so many times over
+_EXTENSION, _LEAST_EXTENDED_SECONDS = 4, 1.0  # a vague time for the database gets this many times its rounds and budget
 _MOST_WARMUP = 10
 _CLOCK_STEP = 1e-9
 
@@ -48,6 +49,14 @@ class StoppingRule:
             or (rounds >= FEWEST_ROUNDS and spent >= self.budget)
             or (rounds >= _FEWEST_LONG_ROUNDS and spent >= _LONG_BUDGETS * self.budget)
             or (rounds >= self.limits.enough_rounds and precise())
+        )
+
+    def allows_extension(self, rounds: int, spent: float) -> bool:
+        """Says whether a case that has stopped may go on, because its time is too vague for the database."""
+        if self.options.rounds or rounds >= MOST_ROUNDS:
+            return False
+        return spent < _LEAST_EXTENDED_SECONDS or not self.stops(
+            rounds // _EXTENSION, spent / _EXTENSION, lambda: False
         )
 
     def expected_rounds(self, round_seconds: float, precise_after: float) -> int:

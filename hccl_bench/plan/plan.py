@@ -22,7 +22,10 @@ from hccl_bench.operations.workload import Workload
 from hccl_bench.plan.options import Options
 
 _SIZE_FIELDS = ("size_bytes", "message_bytes", "status", "reason", "imbalance", "shape", "expansion")
-_PLAIN_FIELDS = ("backend", "family", "device", "version", "cache_bytes", "trees", "matrices", "notes", "versions")
+_PLAIN_FIELDS = (
+    "backend", "family", "device", "version", "cache_bytes", "trees", "matrices", "notes", "versions",
+    "graphs_by_default",
+)  # fmt: skip
 STORED_KEYS = (*_PLAIN_FIELDS, "options", "topology", "seats", "case_fields", "curves")
 
 
@@ -41,6 +44,7 @@ class Plan:
     matrices: dict[str, Matrix] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)  # of the packages that it was made for
+    graphs_by_default: bool = False  # nobody asked for its graphs, so a case that cannot have one gets the fallback
 
     @cached_property
     def location_of(self) -> dict[int, RankLocation]:

@@ -140,6 +140,7 @@ class _Planner:
             for row in self.sweep(axes, timing):
                 rows.setdefault(row.key, row)
         plan.rows = list(rows.values())
+        plan.graphs_by_default = timing != "graph" and any(row.timing == "graph" for row in plan.rows)
         groups = {id(row.ranks): row.ranks for row in plan.rows if row.status == "planned"}
         used = {rank for group in groups.values() for rank in group}
         plan.locations = [

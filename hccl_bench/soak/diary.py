@@ -10,8 +10,8 @@ from hccl_bench.base.units import format_ranks, name_ranks, plural
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result, significant
 from hccl_bench.job.observer import Observer
-from hccl_bench.measure.remarks import with_remarks
 from hccl_bench.measure.trial import CaseSet
+from hccl_bench.plan.timing_choice import expansion_of
 from hccl_bench.soak.page import clock_time, event_line, format_duration
 from hccl_bench.soak.tally import CaseTally
 from hccl_bench.soak.turns import Reports
@@ -156,8 +156,8 @@ class SoakDiary:
 
     def _write_rows(self, tallies: Sequence[CaseTally]) -> None:
         plan, settings = self._writer.plan, self._writer.run_record.settings or {}
-        rows = (tally.result(plan.options.precision) for tally in tallies)
-        self._writer.revise([with_remarks(row, plan, settings) for row in rows])
+        rows = [each.result(plan, expansion_of(each.case, plan.family, settings, plan.versions)) for each in tallies]
+        self._writer.revise(rows)
 
 
 def _about(case: Case) -> Mapping[str, Any]:

@@ -4,13 +4,14 @@ from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result, significant, unmeasured
-from hccl_bench.operations.registry import measured
+from hccl_bench.measure.trial import Times
+from hccl_bench.plan.plan import Plan
 from hccl_bench.store.soak_log import CasePeriod, curve_key
-from hccl_bench.timing.estimate import estimate
+from hccl_bench.timing.estimate import Estimate, estimate
 from hccl_bench.timing.soak import Histogram, SoakReport, slowest, timed_calls
 
 _ROUNDS_KEPT = 64
@@ -84,28 +85,26 @@ class CaseTally:
             slowest_us=_microseconds(period.times.percentile(100)) if period.times.count else None,
         )
 
-    def result(self, precision: float) -> Result:
-        """Returns the row so far. `precision` is in percent."""
-        status, reason = "ok", ""
-        if self.first_wrong:
-            status = "wrong"
-            reason = f"{self.total.wrong:,} of {self.total.calls:,} calls; the first {self.first_wrong}"
-        elif self.first_fault:
+    def result(self, plan: Plan, expansion: str) -> Result:
+        """Returns the row so far."""
+        total = self.total
+        wrong = self.first_wrong and f"{total.wrong:,} of {total.calls:,} calls; the first {self.first_wrong}"
+        if self.first_fault and not wrong:
             return unmeasured(self.case, "failed", self.first_fault)
-        if not self.total.times.count:
-            return unmeasured(self.case, "wrong" if self.first_wrong else "planned", reason)
-        columns: dict[str, Any] = {f"p{n}_us": _microseconds(self.total.times.percentile(n)) for n in (50, 90, 99)}
-        time_us = columns["p50_us"]
+        if not total.times.count:
+            return unmeasured(self.case, "wrong" if wrong else "planned", wrong)
+        # The time is the median of all calls, and its interval comes from the rounds that were kept.
+        time_us = _microseconds(total.times.percentile(50))
         spread = estimate([[_microseconds(kept.time)] for kept in self._kept])
-        if spread.low is not None and spread.high is not None:
-            low, high = min(significant(spread.low), time_us), max(significant(spread.high), time_us)
-            columns |= {"ci_low_us": low, "ci_high_us": high, "noisy": spread.error * 100 > precision}
-        if launches := [kept.launch for kept in self._kept if kept.launch is not None]:
-            columns["launch_us"] = _microseconds(median(launches))
-        by_rank = zip(*(kept.by_rank for kept in self._kept), strict=True)
-        columns["rank_times_us"] = tuple(_microseconds(median(times)) for times in by_rank)
-        columns |= {"checked": True, "rounds": self._rounds, "calls": self._calls_a_round}
-        return measured(self.case, time_us, status, reason=reason, **columns)
+        times = Times(
+            time=Estimate(time_us, spread.low and min(spread.low, time_us), spread.high and max(spread.high, time_us)),
+            rounds=self._rounds,
+            calls=self._calls_a_round,
+            launches=[kept.launch * 1e6 for kept in self._kept if kept.launch is not None],
+            by_rank=[_microseconds(median(own)) for own in zip(*(kept.by_rank for kept in self._kept), strict=True)],
+            percentile=lambda percent: _microseconds(total.times.percentile(percent)),
+        )
+        return times.row(self.case, plan, expansion, wrong, checked=True)
 
 
 def _microseconds(seconds: float) -> float:
