@@ -41,7 +41,7 @@ def test_a_diagnosis_names_each_planted_fault_and_waits_for_no_time_out(hosts, n
         named = [each["cause"] for each in findings if device in each["devices"].get(host, ())]
         assert f"{host}, device {device}: {cause}" in " ".join(named), findings
     assert "1 3" not in column(results(), "ranks")
-    assert "switch port leaf1 400GE1/0/2" in Path("page.html").read_text()
+    assert "switch port leaf0 400GE1/0/2" in Path("page.html").read_text()
     with zipfile.ZipFile("run/evidence.zip") as archive:
         assert "### host1\nhccn_tool -i 1 -link -g\nlink status: DOWN" in archive.read("hardware/before.txt").decode()
 

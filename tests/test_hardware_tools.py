@@ -24,7 +24,7 @@ from hccl_bench.faults.health_events import host_hardware, merged, run_events, s
 from hccl_bench.hardware import host
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.servers import needs_roce_ports
-from hccl_bench.hardware.tools import hccn_tool, npu_smi
+from hccl_bench.hardware.tools import hccn_tool, inspection, npu_smi
 from hccl_bench.hardware.tools.device_users import strangers
 from hccl_bench.hardware.tools.inspection import TOPICS, inspect_host
 from hccl_bench.hardware.tools.queries import Tools
@@ -51,6 +51,9 @@ PARSERS = [parse for module in (npu_smi, hccn_tool) for name, parse in vars(modu
 
 @pytest.fixture
 def look(monkeypatch):
+    monkeypatch.setattr(inspection, "_EXIT_SECONDS", 0)
+    monkeypatch.setattr(inspection, "sees_all_processes", lambda: True)
+
     def inspect(family="A2", devices=range(4), seconds=60, again=False, **settings):
         with monkeypatch.context() as patch:
             for name, value in with_tools(chip=CHIPS[family], devices=4, **settings).items():
@@ -94,6 +97,8 @@ def test_a_healthy_host_has_no_event_and_every_query_only_reads(look, family):
         ("A3", "port_taken", "another process (pid 4194000 python3) holds 30,210 MB on it"),
         ("950", "port_taken", "another process"),
         ("A3", "alarm", "its health is Alarm (80E01801: node type=HBM"),
+        ("A2", "warning", "its health is Warning (8C084E00: event state=made-up). Call the server's vendor"),
+        ("A2", "flapped", "the link has gone down 40 times, last about 2 min before the check. Ask the network team"),
         ("A2", "dim_lane", "lane 1 receives too little light"),
         ("A2", "slow_port", "its RoCE port runs at 100 Gb/s, and the others at 200"),
         ("A2", "no_address", "its RoCE port has no address"),
@@ -108,8 +113,8 @@ def test_a_port_counts_only_where_the_job_needs_it(look):
     (event,) = state_events({"n": look(port_down=3)}, needed=())
     assert event.weight == "note" and "Only jobs that use RoCE" in event_sentences([event])
 
-    def group(*seats):
-        return [RankLocation(0, name, physical=physical, pod=pod) for name, physical, pod in seats]
+    def group(*places):
+        return [RankLocation(0, name, physical=physical, pod=pod) for name, physical, pod in places]
 
     one, two = group(("a", 0, "1"), ("a", 8, "1")), group(("a", 0, "1"), ("b", 0, "1"))
     assert [needs_roce_ports("A2", each, {}) for each in (one, two)] == [False, True]
@@ -137,7 +142,7 @@ def test_a_container_numbers_its_devices_from_zero(look, monkeypatch):
     """npu-smi's two logical devices are the physical 2 and 3, which is what hccn_tool takes, except on a 950."""
     monkeypatch.setattr(host, "npu_numbers", lambda: [2, 3])
     mapping = "\tNPU ID   Chip ID   Chip Logic ID   Chip Name\n\t40   0   0   Ascend 910B4\n\t41   0   1   Ascend 910B4"
-    assert {n: chip.seat for n, chip in npu_smi.parse_chips(mapping, [2, 3]).items()} == {2: (40, 0), 3: (41, 0)}
+    assert {n: chip.id for n, chip in npu_smi.parse_chips(mapping, [2, 3]).items()} == {2: (40, 0), 3: (41, 0)}
     assert "hccn_tool -i 3 -link -g" in look(devices=[3]).transcript
     assert "hccn_tool -g -dev_info -i 1" in look("950", devices=[3]).transcript
 
@@ -145,6 +150,7 @@ def test_a_container_numbers_its_devices_from_zero(look, monkeypatch):
 @pytest.mark.parametrize("trouble", ["absent", "busy", "forbidden", "hung", "flood", "unknown"])
 def test_a_tool_without_an_answer_costs_seconds_and_reads_not_checked(look, trouble, monkeypatch):
     monkeypatch.setattr("hccl_bench.hardware.tools.queries._FOLDERS", ())
+    monkeypatch.setattr("hccl_bench.hardware.tools.queries._HUNG_SECONDS", 0.1)
     began = time.monotonic()
     if trouble == "absent":
         monkeypatch.setenv("PATH", "")
@@ -153,7 +159,10 @@ def test_a_tool_without_an_answer_costs_seconds_and_reads_not_checked(look, trou
         seconds = 0.5 if trouble == "hung" else 60
         reading = look(devices=[0], seconds=seconds, port_down=0, tool_trouble=f"npu-smi:{trouble},hccn_tool:{trouble}")
     assert time.monotonic() - began < 30  # the stand-in would hang for a minute
-    assert reading.devices[0].unchecked == dict.fromkeys(TOPICS, trouble.replace("flood", "unknown"))
+    assert any(each.failed for each in host_hardware(reading).unchecked) == (trouble not in ("absent", "forbidden"))
+    why = trouble.replace("flood", "unknown")
+    of_hccn_tool = "late" if trouble == "hung" else why  # npu-smi has used up half of the time
+    assert reading.devices[0].unchecked == {t: why if tool == "npu-smi" else of_hccn_tool for t, tool in TOPICS.items()}
     assert state_events({"n": reading}, EVERY_PORT) == []
     lines = unchecked_lines({"n": host_hardware(reading)})
     assert len(lines) == 2 and all(line.startswith("Not checked on n (device 0): ") for line in lines)
@@ -180,7 +189,7 @@ def test_a_flap_is_dated_and_explains_the_stall_at_that_time(look):
     time.sleep(1.05)
     after = {"n": look(flapping=1, dim_lane=1, again=True)}
     events = merged(run_events(before, after, EVERY_PORT, NOW, 60) + state_events(updated(before, after), EVERY_PORT))
-    pattern = r"n, device 1: the link went down .* during the run, lane 1 receives too little light, and .* resent"
+    pattern = r"n, device 1: the link went down .* during the run, .*lane 1 receives too little light, and .* resent"
     assert re.match(pattern, event_sentences(events)) and "400GE1/0/2." in event_sentences(events)
     stall = Event(at=NOW, kind="stall", case="", stall_us=1e6)
     assert stall_cause(stall, events).endswith("the link went down on n, device 1")
@@ -229,7 +238,7 @@ def real_sample(name):
 @needs_shared
 def test_the_real_samples():
     before, after = real_sample("tools_before.txt"), real_sample("tools_after.txt")
-    assert [chip.seat for chip in npu_smi.parse_chips(before["npu-smi info -m"]).values()] == [(n, 0) for n in range(8)]
+    assert [chip.id for chip in npu_smi.parse_chips(before["npu-smi info -m"]).values()] == [(n, 0) for n in range(8)]
     card = npu_smi.parse_board(before["npu-smi info -i 0 -t board"])
     assert (card.driver, card.firmware) == ("23.0.5", "7.1.0.7.220")
     assert npu_smi.parse_board(after["npu-smi info -i 0 -t board"]) is None

@@ -34,6 +34,7 @@ from hccl_bench.plan.scenario import parse_flags, resolve_request
 from hccl_bench.ranks.launchers.detection import detect
 from hccl_bench.ranks.signals import Interrupted
 from hccl_bench.ranks.supervisor.standby import Standby
+from hccl_bench.store.hardware_record import HostHardware
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.timing.modes import SELECTABLE, TIMINGS
 
@@ -198,8 +199,9 @@ def _check_hardware(checklist: Checklist, facts: Facts) -> None:
         # Others may rightly be at work on a shared host.
         broken = any(event.weight != "note" and event.kind != "process" for event in own)
         checklist.say("FAIL" if broken else "note", "hardware", event_sentences(own))
-    for line in unchecked_lines({name: hardware}):
-        checklist.say("note", "hardware", line)
+    for each in hardware.unchecked:
+        (line,) = unchecked_lines({name: HostHardware(unchecked=[each])})
+        checklist.say("FAIL" if each.failed else "note", "hardware", line)
     lacking = {topic for each in hardware.unchecked for topic in each.topics} | {"counters"}  # those need a run
     lacking |= set() if any(device.hccs for device in reading.devices.values()) else {"hccs"}
     if not events and (checked := [topic for topic in TOPICS if topic not in lacking]):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hccl_bench.base.units import format_number, format_ranks
 from hccl_bench.documents.coverage_blocks import some_names
 from hccl_bench.documents.language import comma_list, labelled, prose, tr
+from hccl_bench.hardware.tools.inspection import TIMEOUT_VARIABLE
 from hccl_bench.store.hardware_record import HealthEvent, HostHardware, Unchecked
 
 _MOST_CLAUSES = 5
@@ -55,6 +56,12 @@ def _port_clause(event: HealthEvent) -> str:
         "too_bright": tr("lane {text} has too much light", **facts),
         "signal_lost": tr("its optical module reports a lost signal"),
         "flaps": tr("{link} went down {often} during the run", link=link, often=_how_often(event.value)),
+        "earlier_flaps": tr(
+            "{link} has gone down {often}, last about {text} min before the check",
+            link=link,
+            often=_how_often(event.value),
+            text=event.text,
+        ),
         "resends": tr("its {port} resent {value:,} packets during the run", **facts),
         "damaged_frames": tr("its {port} received {value:,} damaged frames during the run", **facts),
         "roce_errors": tr("its {port} counted {value:,} RoCE errors during the run", **facts),
@@ -131,7 +138,9 @@ def why_unchecked(unchecked: Unchecked) -> str:
         "absent": tr("{tool} is not installed, or not mounted in the container", tool=tool),
         "busy": tr("{tool} was busy", tool=tool),
         "forbidden": tr("this user may not run {tool}", tool=tool),
+        "container": tr("{tool} lists only this container's processes", tool=tool),
         "hung": tr("{tool} did not answer in time", tool=tool),
+        "late": tr("{tool} needed more time than {name} or --deadline allows", tool=tool, name=TIMEOUT_VARIABLE),
         "unsupported": tr("they cannot be read from {tool} on such a device", tool=tool),
     }.get(unchecked.why) or tr("{tool} printed something that this release cannot read", tool=tool)
 

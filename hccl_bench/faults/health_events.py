@@ -1,9 +1,11 @@
-"""Finds what is amiss in the readings of npu-smi and hccn_tool. What was not read is neither good nor bad."""
+"""Finds the health events in the readings of npu-smi and hccn_tool. What was not read is neither good nor bad."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from statistics import median_low
 from typing import Any, TypeVar
 
 from hccl_bench.base.units import format_ranks
@@ -12,7 +14,15 @@ from hccl_bench.hardware.servers import needs_roce_ports
 from hccl_bench.hardware.tools.hccn_tool import COUNTERS
 from hccl_bench.hardware.tools.inspection import TOPICS
 from hccl_bench.hardware.tools.readings import DeviceReading, HostReading, LinkHistory, PortReading
-from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware, StoredCard, Unchecked, Weight
+from hccl_bench.store.hardware_record import (
+    HardwareRecord,
+    HealthEvent,
+    HostHardware,
+    StoredCard,
+    StoredSwitch,
+    Unchecked,
+    Weight,
+)
 from hccl_bench.store.run_folder import Dataset
 
 Readings = Mapping[str, HostReading]  # by host
@@ -20,6 +30,10 @@ Place = tuple[str, int]  # a host and a physical device
 
 _WEIGHTS: tuple[Weight, ...] = ("blocks", "fault", "note")
 _HEALTH_WEIGHTS: dict[str, Weight] = {"Critical": "fault", "Alarm": "fault", "Warning": "note", "UNKNOWN": "note"}
+# The driver calls these warnings, but the vendor's scheduler resets or isolates the chip for them.
+_SERIOUS_WARNING = re.compile(r"80818C00|8C1[79D]A005|8C(0[468ACE]|1[02]|46)4E00", re.IGNORECASE)
+_RECENT_SECONDS, _DAY_SECONDS = 3600, 86400
+_OFTEN_IN_A_DAY, _OFTEN_BEYOND_PEERS = 3, 10  # times that a link went down
 _NO_PROBE_FAILURE = (None, "Success", "Init", "Detect ip set", "Unknown")
 _FULL_LANES = 4  # of an HCCS link
 _PROCESSES_NAMED = 3
@@ -60,30 +74,69 @@ class _Port:
 
 
 def _ports(readings: Readings, needed: Collection[Place]) -> list[_Port]:
-    """Nothing tells which ports of a 950 are cabled, so those count that are up on at least half of the devices."""
-    every = [(place, *port) for place, device in _devices(readings).items() for port in device.ports.items()]
-    known, up = Counter(name for _, name, _ in every), Counter(name for _, name, port in every if port.up)
     return [
-        _Port(_Subject(place, name, not name and place not in needed, port.switch_port or ""), port)
-        for place, name, port in every
-        if not name or 2 * up[name] >= known[name]
+        _Port(_Subject(place, name, not name and place not in needed, _switch_port(port)), port)
+        for place, device in _devices(readings).items()
+        for name, port in device.ports.items()
     ]
 
 
+def _switch_port(port: PortReading) -> str:
+    return f"{port.neighbor.name} {port.neighbor.port}".strip() if port.neighbor else ""
+
+
 def state_events(readings: Readings, needed: Collection[Place]) -> list[HealthEvent]:
-    """Returns what is amiss at one moment. `needed` are the devices whose RoCE ports the job needs."""
+    """Returns what is wrong at one moment. `needed` are the devices whose RoCE ports the job needs."""
     devices, ports = _devices(readings), _ports(readings, needed)
     events = [event for place, device in devices.items() for event in _health(_Subject(place), device)]
-    events += [*_hccs(devices), *_tls(devices), *_addresses(ports), *_speeds(ports)]
-    return events + [event for port in ports for event in _link(port.subject, port.reading)]
+    events += [*_hccs(devices), *_tls(devices), *_addresses(ports), *_speeds(ports), *_earlier_flaps(ports)]
+    events += _ports_down_on_950([port for port in ports if port.subject.port])
+    return events + [event for port in ports if not port.subject.port for event in _link(port.subject, port.reading)]
 
 
 def _health(subject: _Subject, device: DeviceReading) -> Iterator[HealthEvent]:
     if weight := _HEALTH_WEIGHTS.get(device.health or ""):
-        detail = f" ({device.health_detail})" if device.health_detail else ""
-        yield subject.event("health", weight, text=f"{device.health}{detail}")
+        text = f"{device.health} ({device.health_detail})" if device.health_detail else str(device.health)
+        yield subject.event("health", "fault" if _SERIOUS_WARNING.search(text) else weight, text=text)
     for process in (device.strangers or [])[:_PROCESSES_NAMED]:
         yield subject.event("process", "fault", text=f"{process.pid} {process.name}".strip(), value=process.memory_mb)
+
+
+def _ports_down_on_950(ports: list[_Port]) -> Iterator[HealthEvent]:
+    """Yields the ports that should be up. Nothing tells which are cabled, and a host's devices use different ones.
+
+    So a port is a fault only if it is up on the same device of most other hosts. With no other host to compare with,
+    it is a note if it is up on most of the host's devices.
+    """
+    across_hosts: dict[tuple[int, str], Counter[bool]] = {}
+    inside_host: dict[tuple[str, str], Counter[bool]] = {}
+    for port in ports:
+        (host, device), name = port.subject.place, port.subject.port
+        across_hosts.setdefault((device, name), Counter())[bool(port.reading.up)] += 1
+        inside_host.setdefault((host, name), Counter())[bool(port.reading.up)] += 1
+    for subject in (port.subject for port in ports if not port.reading.up):
+        host, device = subject.place
+        across, inside = across_hosts[device, subject.port], inside_host[host, subject.port]
+        if across[True] >= across[False]:  # this port itself is among those that are down
+            yield subject.event("port_down", "fault")
+        elif across.total() == 1 and inside[True] > inside[False]:
+            yield subject.event("port_down", "note")
+
+
+def _earlier_flaps(ports: list[_Port]) -> Iterator[HealthEvent]:
+    """Yields the links that went down in the last hour. That is a fault if they do so often.
+
+    The count alone says little, since it grows from the host's start, and with every restart of a switch.
+    """
+    histories = [(port.subject, history) for port in ports if (history := port.reading.history)]
+    usual = median_low([history.downs or 0 for _, history in histories] or [0])
+    for subject, history in histories:
+        ages = [history.now - at for at in history.down_at if history.now is not None and at <= history.now]
+        if ages and min(ages) <= _RECENT_SECONDS:
+            count, today = history.downs or len(ages), sum(age <= _DAY_SECONDS for age in ages)
+            often = today >= _OFTEN_IN_A_DAY or count >= usual + _OFTEN_BEYOND_PEERS
+            minutes = str(max(round(min(ages) / 60), 1))
+            yield subject.event("earlier_flaps", "fault" if often else "note", value=count, text=minutes)
 
 
 def _hccs(devices: Mapping[Place, DeviceReading]) -> Iterator[HealthEvent]:
@@ -135,7 +188,7 @@ def _speeds(ports: list[_Port]) -> Iterator[HealthEvent]:
 
 def _link(subject: _Subject, port: PortReading) -> Iterator[HealthEvent]:
     if port.up is False:
-        yield subject.event("port_down", "fault" if subject.port else "blocks")
+        yield subject.event("port_down", "blocks")
     elif port.probe not in _NO_PROBE_FAILURE:  # the address that it pings may never have been set up
         yield subject.event("probe", "note", text=port.probe)
     if not (optics := port.optics):
@@ -157,13 +210,14 @@ def run_events(
     events: list[HealthEvent] = []
     for port in _ports(after, needed):
         old = earlier.get(port.subject.place, DeviceReading()).ports.get(port.subject.port, PortReading())
+        subject = replace(port.subject, switch_port=port.subject.switch_port or _switch_port(old))
         if port.reading.history:
-            events += _flaps(port.subject, old.history, port.reading.history, ended, seconds)
+            events += _flaps(subject, old.history, port.reading.history, ended, seconds)
         for kind, names in COUNTERS.items():
             counts = [((old.counters or {}).get(name), (port.reading.counters or {}).get(name)) for name in names]
             # The largest, since one packet may be in several counters.
             if grown := max(_growth(*pair) for pair in counts):
-                events.append(port.subject.event(kind, "note", value=grown))
+                events.append(subject.event(kind, "note", value=grown))
     for place, device in _devices(after).items():
         if (new := device.hccs) and (first := earlier.get(place, DeviceReading()).hccs):
             growths = {"hccs_retries": (first.retries, new.retries), "hccs_errors": (first.errors, new.errors)}
@@ -196,14 +250,23 @@ def _flaps(
 
 
 def updated(before: Readings, after: Readings) -> dict[str, HostReading]:
-    """Returns the later readings, with what only the earlier ones have."""
+    """Returns the later readings, with what only the earlier ones have.
+
+    A link keeps its earlier history, since `run_events` reports what happened in between.
+    """
 
     def filled(old: Reading, new: Reading) -> Reading:
         return replace(old, **{name: value for name, value in vars(new).items() if value is not None})
 
+    def port(old: PortReading, new: PortReading) -> PortReading:
+        return replace(filled(old, new), history=old.history or new.history)
+
     def device(old: DeviceReading, new: DeviceReading) -> DeviceReading:
-        ports = old.ports | {name: filled(old.ports.get(name, port), port) for name, port in new.ports.items()}
-        return replace(filled(old, new), ports=ports, unchecked=new.unchecked | old.unchecked)
+        ports = old.ports | {name: port(old.ports.get(name, own), own) for name, own in new.ports.items()}
+        # Only the counters need both readings. For the rest, a lack of time leaves the earlier one valid.
+        missed = {topic: why for topic, why in new.unchecked.items() if why != "late" or topic == "counters"}
+        hung = {topic: why for topic, why in missed.items() if why == "hung"}
+        return replace(filled(old, new), ports=ports, unchecked=missed | old.unchecked | hung)
 
     hosts = dict(before)
     for host, new in after.items():
@@ -214,7 +277,7 @@ def updated(before: Readings, after: Readings) -> dict[str, HostReading]:
 
 
 def merged(events: Iterable[HealthEvent]) -> list[HealthEvent]:
-    """Makes one event of equal ones on a host's devices, and puts the weightiest first.
+    """Joins equal events on a host's devices into one, and puts the most serious first.
 
     Of two events of a kind on one device, the later one counts.
     """
@@ -267,6 +330,8 @@ def host_hardware(reading: HostReading) -> HostHardware:
         for (tool, reason), names in topics.items():
             devices.setdefault((tool, reason, tuple(names)), []).append(number)
     cards = reading.cards
+    roce = {number: device.ports[""] for number, device in reading.devices.items() if "" in device.ports}
+    neighbors = {number: port.neighbor for number, port in roce.items() if port.neighbor}
     return HostHardware(
         cards=[StoredCard(**{name: getattr(card, name) for name in StoredCard.model_fields}) for card in cards],
         driver=next((card.driver for card in cards if card.driver), reading.driver),
@@ -275,6 +340,12 @@ def host_hardware(reading: HostReading) -> HostHardware:
             Unchecked(tool=tool, why=why, topics=names, devices=tuple(numbers))
             for (tool, why, names), numbers in devices.items()
         ],
+        roce_up={number: port.up for number, port in roce.items() if port.up is not None},
+        switches={
+            number: StoredSwitch(chassis=each.chassis, name=each.name)
+            for number, each in neighbors.items()
+            if each.chassis or each.name
+        },
     )
 
 

@@ -17,7 +17,7 @@ from hccl_bench.faults.hardware_text import by_place, cause_text, event_sentence
 from hccl_bench.faults.health_events import Place, host_hardware, merged, run_events, state_events, stops, updated
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.servers import needs_roce_ports
-from hccl_bench.hardware.tools.inspection import INSPECTION_SECONDS
+from hccl_bench.hardware.tools.inspection import tool_timeout
 from hccl_bench.hardware.tools.readings import HostReading
 from hccl_bench.job.start import Job
 from hccl_bench.plan.env_axis import env_values
@@ -37,11 +37,12 @@ _MOST_SAID = 4
 
 
 class HardwareWatch:
-    """It does nothing on other backends than hccl. Without `look_before`, it looks only after a fault."""
+    """Asks the tools on hccl only. A run that does not call `look_before` has them asked only after a fault."""
 
     def __init__(self, job: Job, writer: RunWriter) -> None:
         self._job, self._writer = job, writer
         self._active = job.inventory.traits.ascend and writer.run_record.kind != DOCTOR.name
+        self._tool_seconds = tool_timeout() if self._active else 0.0
         self.events: list[HealthEvent] = []
         self._needed: set[Place] = set()
         self._before: dict[str, HostReading] = {}
@@ -52,7 +53,7 @@ class HardwareWatch:
         self._looked_at: float | None = None
 
     def look_before(self, cases: Iterable[Case], all_together: bool = False) -> None:
-        """A port counts if one of the cases needs it, or a group of all ranks does and they run `all_together`."""
+        """Begins the watch. A RoCE port counts if a case needs it or, with `all_together`, a group of all ranks."""
         if not self._active:
             return
         self._watching = True
@@ -101,7 +102,7 @@ class HardwareWatch:
         return [case for case in cases if not found[case.ranks, case.env]]
 
     def pack_evidence(self, exit_code: int) -> None:
-        """An acceptance always gets the file, and another run if the tools were asked and something went wrong."""
+        """Writes evidence.zip for an acceptance, and for any run that asked the tools and then went wrong."""
         wrong = exit_code in (ExitCode.FINDING, ExitCode.FAULT)
         if self._writer.run_record.hardware and (wrong or self._writer.run_record.kind == ACCEPT.name):
             try:
@@ -128,7 +129,7 @@ class HardwareWatch:
         self._store([*happened, *self._state(self._before), *now])
 
     def _state(self, readings: Mapping[str, HostReading]) -> list[HealthEvent]:
-        """A host that was left out is not compared with the others."""
+        """Returns what is wrong in these readings. A host that was left out is not compared with the others."""
         taking_part = {location.host for location in self._writer.plan.locations}
         events = state_events({host: own for host, own in readings.items() if host in taking_part}, self._needed)
         return events + [
@@ -145,7 +146,7 @@ class HardwareWatch:
             self._looked_at = time.monotonic()
             self._missed |= {host: "deadline" for host, _ in used}
             return {}
-        limit = max(min(INSPECTION_SECONDS, _SHARE_OF_DEADLINE * job.deadline.remaining()), _LEAST_SECONDS)
+        limit = max(min(self._tool_seconds, _SHARE_OF_DEADLINE * job.deadline.remaining()), _LEAST_SECONDS)
         answers = job.ranks.ask_hosts(
             "hardware", limit + _ANSWER_SECONDS, family=job.inventory.family, limit=limit, again=again,
             verbatim=len(job.ranks.hosts) <= _VERBATIM_HOSTS,

@@ -9,7 +9,7 @@ import re
 from datetime import datetime, timezone
 
 from hccl_bench.hardware.tools.queries import as_text, named_values, table_rows, whole_number
-from hccl_bench.hardware.tools.readings import LinkHistory, Optics
+from hccl_bench.hardware.tools.readings import LinkHistory, Neighbor, Optics
 
 # The counters that mean trouble, by what they show. The last name of the first two is the 950's.
 COUNTERS = {
@@ -51,12 +51,16 @@ def parse_probe(shown: str) -> str | None:
     return as_text(named_values(shown).get("net health status", ""), 40) or None
 
 
-def parse_switch_port(shown: str) -> str | None:
-    """Reads `-lldp`, and returns the switch's name, where it tells one, and its port."""
-    if not (port := named_values(shown).get("ifname")):
-        return None
-    switch = re.search(r"System Name TLV\s+(\S+)", shown)
-    return as_text(f"{switch[1]} {port}" if switch else port, 80)
+def parse_neighbor(shown: str) -> Neighbor | None:
+    """Reads `-lldp`, in which each heading has its value on the next line, indented."""
+
+    def value(heading: str, label: str = "") -> str:
+        found = re.search(rf"^[ \t]*{heading} TLV[ \t\r]*\n[ \t]+{label}(.*)", shown, re.MULTILINE)
+        return as_text(found[1], 80) if found else ""
+
+    label = r"(?:[A-Za-z][\w ]{2,20}: )?"  # such as 'MAC: ' or 'Ifname: '
+    neighbor = Neighbor(value("Chassis ID", label).lower(), value("System Name"), value("Port ID", label))
+    return neighbor if neighbor.chassis or neighbor.name or neighbor.port else None
 
 
 def parse_counters(shown: str) -> dict[str, int] | None:

@@ -12,21 +12,21 @@ from hccl_bench.hardware.tools.queries import NPU_SMI, NoAnswer, Tools, as_text,
 from hccl_bench.hardware.tools.readings import Card, Hccs, Process
 
 _DIES_ON_A_CARD = 2
-_SURVEY_SECONDS = 10  # for an answer on which the plan depends
+_SURVEY_SECONDS = 20  # for an answer on which the plan depends
 _HEALTHS = ("OK", "Warning", "Alarm", "Critical", "UNKNOWN")
 
-Seat = tuple[int, int]  # a card and a chip on it, by which npu-smi names a device
+ChipId = tuple[int, int]  # a card and a chip on it, by which npu-smi names a device
 
 
 class Chip(NamedTuple):
-    seat: Seat
+    id: ChipId
     logical: int
     name: str
 
 
 class Overview(NamedTuple):
-    health: dict[Seat, str]
-    processes: dict[Seat, list[Process]] | None  # old drivers do not list them
+    health: dict[ChipId, str]
+    processes: dict[ChipId, list[Process]] | None  # old drivers do not list them
     shows_container_pids: bool
 
 
@@ -66,19 +66,19 @@ def parse_overview(shown: str) -> Overview | None:
     """Reads a bare `info`. It has two rows for each chip, and then a table of processes."""
     rows = table_rows(shown)
     split = next((index for index, row in enumerate(rows) if "Process id" in row), len(rows))
-    health: dict[Seat, str] = {}
+    health: dict[ChipId, str] = {}
     for first, second in pairwise(rows[:split]):
         state = next((cell for cell in first[1:3] if cell in _HEALTHS), None)
         if state and (card := _numbers(first[0])):
             health[card[0], [*_numbers(second[0]), 0][0]] = state
-    processes: dict[Seat, list[Process]] = {}
+    processes: dict[ChipId, list[Process]] = {}
     complete = split < len(rows)
     for row in rows[split + 1 :]:
-        seat, pid = _numbers(row[0]), whole_number(row[1]) if len(row) >= 4 else None
-        if seat and pid is not None:
+        ids, pid = _numbers(row[0]), whole_number(row[1]) if len(row) >= 4 else None
+        if ids and pid is not None:
             inner = whole_number(row[4]) if len(row) > 4 else None
             process = Process(pid, as_text(row[2], 40), whole_number(row[3]) or 0, inner)
-            processes.setdefault((seat[0], [*seat, 0][1]), []).append(process)
+            processes.setdefault((ids[0], [*ids, 0][1]), []).append(process)
         elif not row[0].startswith("No running processes"):
             complete = False
     in_container = complete and "Process id in container" in rows[split]

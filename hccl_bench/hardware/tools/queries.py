@@ -18,8 +18,10 @@ NPU_SMI, HCCN_TOOL = "npu-smi", "hccn_tool"
 _FOLDERS = ("/usr/local/Ascend/driver/tools", "/usr/local/bin", "/usr/local/sbin")
 _MOST_BYTES = 1 << 17  # of one answer; the longest real one has about 20 KB
 _BUSY_TRIES, _BUSY_PAUSE_SECONDS = 2, 0.2
+_HUNG_SECONDS = 2.0  # a query that is cut off sooner may just have had too little time
 
-Why = Literal["absent", "busy", "forbidden", "hung", "unsupported", "unknown"]
+# 'late' means that the time for all queries was over. 'container' means that the tool sees too little from inside one.
+Why = Literal["absent", "busy", "container", "forbidden", "hung", "late", "unsupported", "unknown"]
 _REFUSALS: dict[Why, str] = {
     "busy": r"is busy|device is used",
     "forbidden": r"permission|not permitted|only (by )?root",
@@ -35,11 +37,19 @@ class NoAnswer(Exception):
 
 
 class Tools:
-    """All queries share one time limit, which starts now. Several threads may ask at once."""
+    """All queries share one time limit, which starts now. Several threads may ask at once.
+
+    One query gets half of that time. A tool that exceeds it has hung, and is not asked again.
+    """
 
     def __init__(self, seconds: float) -> None:
-        self._until = time.monotonic() + seconds
+        self._until, self._query_seconds = time.monotonic() + seconds, seconds / 2
+        self._hung: set[str] = set()
         self.transcript: dict[str, str] = {}  # what each command printed
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._until - time.monotonic(), 0)
 
     def ask(self, tool: str, query: str, parse: Callable[[str], Answer | None]) -> Answer:
         """Returns what `parse` finds in the output, or raises NoAnswer. The tools' exit codes say too little to use."""
@@ -50,7 +60,7 @@ class Tools:
             self.transcript[f"{tool} {query}"] = shown = self._output([program, *query.split()])
             if (answer := parse(shown)) is not None:
                 return answer
-            refusals = (why for why, signs in _REFUSALS.items() if re.search(signs, shown, re.IGNORECASE))
+            refusals = (why for why, words in _REFUSALS.items() if re.search(words, shown, re.IGNORECASE))
             why: Why = next(refusals, "unknown")
             if why != "busy" or not tries_left:
                 break
@@ -58,8 +68,10 @@ class Tools:
         raise NoAnswer(why)
 
     def _output(self, command: list[str]) -> str:
-        if time.monotonic() >= self._until:
+        if command[0] in self._hung:
             raise NoAnswer("hung")
+        if not (seconds := min(self.seconds_left, self._query_seconds)):
+            raise NoAnswer("late")
         try:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
@@ -69,27 +81,31 @@ class Tools:
             raise NoAnswer("forbidden" if isinstance(error, PermissionError) else "absent") from None
         assert process.stdout
         try:
-            return redacted(self._read(process.stdout.fileno()).decode(errors="replace"))
-        except NoAnswer:
+            return redacted(_read(process.stdout.fileno(), time.monotonic() + seconds).decode(errors="replace"))
+        except NoAnswer as problem:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
+            if problem.why == "late" and seconds == self._query_seconds >= _HUNG_SECONDS:
+                self._hung.add(command[0])
+                raise NoAnswer("hung") from None
             raise
         finally:
             process.stdout.close()
             with contextlib.suppress(subprocess.TimeoutExpired):  # one that hangs in the driver outlasts SIGKILL
                 process.wait(0.1)
 
-    def _read(self, descriptor: int) -> bytes:
-        output = b""
-        with selectors.PollSelector() as selector:
-            selector.register(descriptor, selectors.EVENT_READ)
-            while len(output) <= _MOST_BYTES:
-                if (left := self._until - time.monotonic()) <= 0 or not selector.select(left):
-                    raise NoAnswer("hung")
-                if not (more := os.read(descriptor, _MOST_BYTES)):
-                    return output
-                output += more
-        raise NoAnswer("unknown")
+
+def _read(descriptor: int, until: float) -> bytes:
+    output = b""
+    with selectors.PollSelector() as selector:
+        selector.register(descriptor, selectors.EVENT_READ)
+        while len(output) <= _MOST_BYTES:
+            if (left := until - time.monotonic()) <= 0 or not selector.select(left):
+                raise NoAnswer("late")
+            if not (more := os.read(descriptor, _MOST_BYTES)):
+                return output
+            output += more
+    raise NoAnswer("unknown")
 
 
 def as_text(value: str, most: int = 200) -> str:

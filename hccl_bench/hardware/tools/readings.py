@@ -47,6 +47,15 @@ class LinkHistory:
     now: float | None  # by that clock
 
 
+@dataclass(frozen=True)
+class Neighbor:
+    """The switch at the other end of a cable, as LLDP tells it."""
+
+    chassis: str
+    name: str
+    port: str
+
+
 @dataclass
 class PortReading:
     up: bool | None = None
@@ -56,7 +65,7 @@ class PortReading:
     optics: Optics | None = None
     history: LinkHistory | None = None
     counters: dict[str, int] | None = None
-    switch_port: str | None = None
+    neighbor: Neighbor | None = None
 
 
 @dataclass
