@@ -1,9 +1,9 @@
-"""A new axis, and a new operation with a metric of its own, each touch two source files."""
+"""A new axis, a new column, and a new operation with a metric of its own each touch two source files."""
 
 import shutil
 from pathlib import Path
 
-from tests.support.product import ONCE, ROOT, bench, results
+from tests.support.product import ONCE, ROOT, bench, results, table
 
 OPERATION = """
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def edit(name, old, new):
     path.write_text(path.read_text().replace(old, new, 1))
 
 
-def test_a_new_axis_and_a_new_operation_work_from_the_flag_to_the_report():
+def test_a_new_axis_column_and_operation_work_from_the_flag_to_the_report():
     shutil.copytree(ROOT / "hccl_bench", "copy/hccl_bench")
     shutil.copytree(ROOT / "scenarios", "copy/hccl_bench/scenarios")
     Path("copy/hccl_bench/operations/clear.py").write_text(OPERATION)
@@ -53,6 +53,9 @@ def test_a_new_axis_and_a_new_operation_work_from_the_flag_to_the_report():
     edit("cases/case.py", "\n    tier_name: str", AXIS)
     harsh = "'too harsh' if context.workload.case.verdict == 'harsh' else check_layout("
     edit("operations/collective.py", "return check_layout(", f"return {harsh}")
+
+    edit("cases/result.py", "    expansion: str", "    drift_us: float | None = None\n    expansion: str")
+    edit("measure/trial.py", "        row = measured(", "        columns['drift_us'] = -1.5\n        row = measured(")
 
     changed = {"env": {"PYTHONPATH": str(Path("copy").resolve())}}
     line = f"run clear,allreduce --sizes 12K --verdict usual,harsh {ONCE} --no-db --out run"
@@ -65,6 +68,9 @@ def test_a_new_axis_and_a_new_operation_work_from_the_flag_to_the_report():
     ]
     shown = bench("report run/results.csv", **changed).out
     assert "pages" in shown and "harsh" in shown
+    Path("run/results.csv").unlink()
+    bench("resume run", code=1, **changed)
+    assert {row["drift_us"] for row in table(bench("report run --format csv", **changed).out)} == {"-1.5"}
 
 
 def test_the_fused_operations_are_listed():

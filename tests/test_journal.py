@@ -14,8 +14,11 @@ import psutil
 import pytest
 from filelock import FileLock
 
+from hccl_bench.base.csv_table import format_csv
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import COLUMNS, unmeasured
+from hccl_bench.store.journal_rows import rows_of
+from hccl_bench.store.past_runs import read_past_runs
 from hccl_bench.store.run_folder import read_plan, read_run, replay
 from hccl_bench.store.run_record import read_record
 from hccl_bench.store.run_writer import RunWriter
@@ -67,7 +70,7 @@ def test_any_bad_field_is_one_clear_error():
     write_run(RUN, sizes="1K")
     plan, (row,) = read_plan(RUN, read_record(RUN)), json.loads(JOURNAL.read_text())["rows"]
     changes = [(name, value) for name in COLUMNS for value in ({}, [[1]], float("nan"), 10**400)]
-    changes += [(name, -1) for name in COLUMNS if name != "hidden"]
+    changes += [(name, -1) for name in ("num_devices", "size_bytes", "time_us", "ci_low_us", "calls", "checked", "env")]
     changes += [(name, "x") for name in COLUMNS if name not in ("reason", "tier_name", "expansion", "metrics")]
     changes += [("collective", "allredvce"), ("time_us", None), ("time_us", 0), ("time_us", True), ("size_bytes", 7)]
     records = [{"type": "rows", "rows": [row | {name: value}]} for name, value in changes]
@@ -76,6 +79,32 @@ def test_any_bad_field_is_one_clear_error():
         JOURNAL.write_text(json.dumps(record) + "\n")
         with pytest.raises(UserError, match=r"journal.jsonl:1: a damaged line \(.+\); delete it"):
             replay(RUN, plan)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "taken"),
+    [
+        ("launch_us", -1.0, True),
+        ("hidden", -0.5, True),
+        ("time_us", -1.0, False),
+        ("size_bytes", 0, False),
+        ("topology_tier", -1, False),
+        ("dtype", "bf17", False),
+        ("status", "fine", False),
+    ],
+)
+def test_the_journal_the_table_and_a_history_take_the_same_rows(column, value, taken):
+    (row,) = read_run(write_run(RUN, sizes="1K")).rows
+    data = row.as_data() | {column: value}
+    (RUN / "results.csv").write_text(format_csv([COLUMNS, data.values()]))
+    readers = (
+        lambda: rows_of({"type": "rows", "rows": [data]}),
+        lambda: read_run(RUN),
+        lambda: read_past_runs(RUN, {}),
+    )
+    for read in readers:
+        with contextlib.nullcontext() if taken else pytest.raises(UserError, match=column):
+            read()
 
 
 @pytest.mark.parametrize("later", ["ok", "failed", "skipped", "planned"])

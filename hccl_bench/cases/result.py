@@ -58,7 +58,7 @@ class Measurement(Result):
 
     @property
     def uncertainty(self) -> float:
-        """Half the interval as a fraction of the time; 0 where there is none."""
+        """Returns half the interval as a fraction of the time, or 0 where there is no interval."""
         if self.ci_low_us is None or self.ci_high_us is None:
             return 0.0
         return (self.ci_high_us - self.ci_low_us) / 2 / self.time_us
@@ -153,11 +153,6 @@ def result_from(data: Mapping[str, Any]) -> Result:
         for name, value in data.items()
         if name in _KNOWN_COLUMNS
     }
-    return result_of(values)
-
-
-def result_of(values: dict[str, Any]) -> Result:
-    """Makes a result from fields that already have their right types."""
     if values.get("time_us") is None:
         return Result(**values)
     if values.get("algbw_gb_s") is None:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -16,20 +16,17 @@ from hccl_bench.base.csv_table import MAX_TABLE_BYTES, unescape
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_text
 from hccl_bench.cases.case import CURVE_FIELDS, Curve
-from hccl_bench.cases.result import COLUMNS, STATUSES, result_from
-from hccl_bench.operations.dtypes import DTYPES
-from hccl_bench.operations.registry import OPERATIONS
+from hccl_bench.cases.result import COLUMNS, STATUSES
 from hccl_bench.store.datasets import runs_under
+from hccl_bench.store.journal_rows import REQUIRED, checked, whole_row
 from hccl_bench.store.lost_runs import runs_without_record
+from hccl_bench.store.results_csv import respelt
 from hccl_bench.store.run_folder import RESULTS_FILE, Dataset, read_run
 from hccl_bench.store.run_record import RUN_FILE, RunRecord, read_record
 from hccl_bench.store.step_counts import step_identity
 
 _CLOCK_ERROR = timedelta(days=1)
-_NEEDED = ("collective", "dtype", "num_devices", "size_bytes", "time_us", "status")
-_KNOWN: dict[str, Collection[str]] = {"collective": OPERATIONS, "dtype": DTYPES}
 _WHOLE = ("root", "num_devices", "topology_tier")
-_LOWER_CASE = ("reduce_op", "timing", "groups", "cache")
 
 
 class Rows(NamedTuple):
@@ -113,7 +110,7 @@ def _rows(folder: Path, record: RunRecord) -> Rows:
         text = read_text(folder / RESULTS_FILE, MAX_TABLE_BYTES)
         try:
             return _as_written(text)
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError, UserError):
             pass  # a spreadsheet has saved it, or it is damaged; the ordinary reader knows which
     rows = read_run(folder).rows
     times = [row.time_us if row.status == "ok" else None for row in rows]
@@ -121,14 +118,14 @@ def _rows(folder: Path, record: RunRecord) -> Rows:
 
 
 def _as_written(text: str) -> Rows:
-    """Raises ValueError unless the table is as hccl-bench writes it."""
+    """Raises an error unless the table is as hccl-bench writes it."""
     import pandas as pd  # a run imports this module, and must need no pandas
 
     titles = text.partition("\n")[0].split(",")
-    if not (set(_NEEDED) <= set(titles) <= set(COLUMNS) and len(set(titles)) == len(titles) and text.endswith("\n")):
+    if not (set(REQUIRED) <= set(titles) <= set(COLUMNS) and len(set(titles)) == len(titles) and text.endswith("\n")):
         raise ValueError
     names = tuple(name for name in CURVE_FIELDS if name in titles)
-    frame = pd.read_csv(io.StringIO(text), usecols=list({*names, *_NEEDED}), dtype=object, na_filter=False)
+    frame = pd.read_csv(io.StringIO(text), usecols=list({*names, *REQUIRED}), dtype=object, na_filter=False)
     # pandas pads and cuts rows without a word, so their widths are checked by counting commas outside quotes.
     if frame.empty or "".join(text.split('"')[::2]).count(",") != (len(titles) - 1) * (len(frame) + 1):
         raise ValueError
@@ -136,25 +133,24 @@ def _as_written(text: str) -> Rows:
     curves = [_curve(names, values) for values in zip(*(cells[name] for name in names), strict=True)]
     times = [float(time) if ok == "ok" else None for time, ok in zip(cells["time_us"], cells["status"], strict=True)]
     rows = _columns(curves, list(map(int, cells["size_bytes"])), times, cells["status"])
-    measured = rows.time_us[rows.status == STATUSES.index("ok")]
-    if (rows.size_bytes <= 0).any() or not (np.isfinite(measured) & (measured > 0)).all():
-        raise ValueError
+    for name, values in (
+        ("size_bytes", rows.size_bytes),
+        ("time_us", rows.time_us[rows.status == STATUSES.index("ok")]),
+    ):
+        for extreme in (values.min(), values.max()) if values.size else ():
+            checked(name, extreme.item())
     return rows
 
 
 @lru_cache(maxsize=1 << 14)
 def _curve(names: tuple[str, ...], cells: tuple[str, ...]) -> Curve:
     values: dict[str, Any] = {name: unescape(cell) for name, cell in zip(names, cells, strict=True) if cell}
-    if (
-        any(cell != cell.strip() for cell in cells)
-        or any(values.get(name) not in known for name, known in _KNOWN.items())
-        or any(values[name] != values[name].lower() for name in _LOWER_CASE if name in values)
-        or int(values.get("num_devices", 0)) <= 0
-    ):
+    if any(cell != cell.strip() for cell in cells):
         raise ValueError
     values |= {name: int(values[name]) for name in _WHOLE if name in values}
     values["ranks"] = tuple(map(int, values.get("ranks", "").split()))
-    return result_from(values | {"size_bytes": 1, "message_bytes": 1}).curve
+    values = {name: checked(name, respelt(name, value)) for name, value in values.items()}
+    return whole_row(values | {"size_bytes": 1, "status": "planned"}).curve
 
 
 def _columns(curves: list[Curve], sizes: list[int], times: list[float | None], statuses: list[str]) -> Rows:

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.csv_table import Line, Sheet, format_csv, read_table
-from hccl_bench.base.errors import UserError, unknown
+from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import NOT_TREES, CaseKey
-from hccl_bench.cases.result import COLUMNS, STATUSES, Result, column_values, result_of
-from hccl_bench.operations.collective import Collective
+from hccl_bench.cases.result import COLUMNS, Result, column_values
 from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.operations.registry import find_operation
+from hccl_bench.store.journal_rows import REQUIRED, checked, whole_row
 from hccl_bench.store.stored import LaterRelease
 
-_REQUIRED = ("collective", "dtype", "num_devices", "size_bytes", "time_us", "status")
 _LOWER_CASE = ("reduce_op", "status", "backend", "timing", "groups", "cache")
+_USUAL_WORDS = {"algorithm": NOT_TREES, "skew": ("even",)}  # their other values may be names of files
 
 
 class NoRows(UserError):
@@ -57,8 +57,26 @@ _READERS = {column.name: _BY_TYPE[column.type] for column in fields(Result)}
 _COLUMNS = {name: {Line.integer: int, Line.decimal: float}.get(read, str) for name, read in _READERS.items()}
 
 
+def respelt(column: str, value: Any) -> Any:
+    """Returns a value as hccl-bench spells it, since a user may have typed it in another way."""
+    if column == "collective":
+        return find_operation(value).name
+    if column == "dtype":
+        return find_dtype(value).name
+    lower = column in _LOWER_CASE or (column in _USUAL_WORDS and value.lower() in _USUAL_WORDS[column])
+    return value.lower() if lower else value
+
+
+def _value(line: Line, column: str) -> Any:
+    value = _READERS[column](line, column)
+    try:
+        return checked(column, respelt(column, value))
+    except UserError as error:
+        raise line.error(error) from None
+
+
 def read_results(path: Path) -> list[Result]:
-    sheet = read_table(path, _COLUMNS, _REQUIRED)
+    sheet = read_table(path, _COLUMNS, REQUIRED)
     if not sheet.lines:
         raise NoRows(f"{path}:{sheet.header_line + 1}: no rows under the header")
     # Most cells repeat one above them, so each column remembers what it has read.
@@ -67,11 +85,14 @@ def read_results(path: Path) -> list[Result]:
     for line in sheet.lines:
         line.check_width()
         values = {
-            name: seen[cell] if cell in seen else seen.setdefault(cell, _READERS[name](line, name))
+            name: seen[cell] if cell in seen else seen.setdefault(cell, _value(line, name))
             for name, place, seen in columns
             if (cell := line.cells[place])
         }
-        results.append(_result(line, values))
+        try:
+            results.append(whole_row(values))
+        except UserError as error:
+            raise line.error(error) from None
     _refuse_unknown_axis(sheet, results)
     return results
 
@@ -93,28 +114,3 @@ def _refuse_unknown_axis(sheet: Sheet, results: list[Result]) -> None:
                 f"lines {earlier.number} and {line.number} are one case but for the column "
                 f"{sheet.titles[differing[0]][:40]!r}; if that column is your own, split the file by it",
             )
-
-
-def _result(line: Line, values: dict[str, Any]) -> Result:
-    values |= {name: values[name].lower() for name in _LOWER_CASE if name in values}
-    for name, usual in (("algorithm", NOT_TREES), ("skew", ("even",))):  # other values may be names of files
-        if values.get(name, "").lower() in usual:
-            values[name] = values[name].lower()
-    try:
-        if absent := [
-            name for name in _REQUIRED if name not in values and (name != "time_us" or values.get("status") == "ok")
-        ]:
-            raise UserError(f"{absent[0]} is empty")
-        if values["status"] not in STATUSES:
-            raise unknown("status", values["status"], STATUSES)
-        for name in ("num_devices", "size_bytes", "time_us", "ci_low_us", "ci_high_us"):
-            if values.get(name, 1) <= 0:
-                raise UserError(f"{name} must be above 0")
-        collective = find_operation(values["collective"])
-        values |= {"collective": collective.name, "dtype": find_dtype(values["dtype"]).name}
-    except UserError as error:
-        raise line.error(error) from None
-    if "message_bytes" not in values:
-        size, n = values["size_bytes"], values["num_devices"]
-        values["message_bytes"] = collective.message_bytes(size, n) if isinstance(collective, Collective) else size
-    return result_of(values)
