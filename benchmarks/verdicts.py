@@ -34,9 +34,9 @@ def measure(rng: np.random.Generator, curves: int, noise: float, spikes: bool, i
     return [list(map(Time, *curve)) for curve in zip(value.tolist(), ((high - low) / 2 / value).tolist(), strict=True)]
 
 
-def paired(base: list[Time], new: list[Time], factor: float = 1.0) -> dict[int, Pair]:
+def paired(base: list[Time], new: list[Time], factor: float = 1.0, only: int | None = None) -> dict[int, Pair]:
     return {
-        size: Pair([old], [Time(fresh.value * factor, fresh.uncertainty)])
+        size: Pair([old], [Time(fresh.value * (factor if only in (None, size) else 1), fresh.uncertainty)])
         for size, old, fresh in zip(SIZES, base, new, strict=True)
     }
 
@@ -55,7 +55,12 @@ def trial(seed: int, curves: int, noise: float, spikes: bool, intervals: bool) -
     broad = [paired(base[index], new[index], 1.5) for index in range(count)] + unchanged[count:]
     quiet = judge(unchanged, THRESHOLD)
     alarm, doubt = any(each.finding.verdict == "slower" for each in quiet), any(each.suspect for each in quiet)
-    return alarm, doubt, slower(one_slow)[0], any(slower(broad)[:count])
+    strict_doubt = any(each.suspect for each in judge(unchanged, THRESHOLD, strict=True))
+    one_size = judge(
+        [paired(*sides, 1.2, only=SIZES[seed % len(SIZES)]) for sides in zip(base, new, strict=True)], THRESHOLD
+    )
+    one_size_passed = not any(each.suspect or each.finding.verdict == "slower" for each in one_size)
+    return alarm, doubt, strict_doubt, slower(one_slow)[0], any(slower(broad)[:count]), one_size_passed
 
 
 def main() -> None:
@@ -69,11 +74,13 @@ def main() -> None:
         (False, True), options.curves, (0.03, 0.08), (False, True)
     ):
         trials = [trial(seed, curves, noise, spikes, intervals) for seed in seeds]
-        alarms, doubts, caught, broad = 100 * np.mean(trials, axis=0)
+        alarms, doubts, strict_doubts, caught, broad, one_size_passed = 100 * np.mean(trials, axis=0)
         rows = "intervals" if intervals else "one sample"
         print(f"{rows}, curves: {curves}, noise {noise:.0%}, {'with' if spikes else 'no'} spikes")
         state("  % false alarms", alarms, at_most=2)
         state("  % of unchanged pairs called 'Inconclusive'", doubts)
+        state("  % of unchanged pairs that --strict fails", strict_doubts)
+        state("  % called 'No regression' with one size 20% slower in every curve", one_size_passed)
         state("  % of 30% slowdowns of one curve caught", caught, at_least=95)
         state("  % of broad slowdowns caught", broad, at_least=100)
 

@@ -19,8 +19,8 @@ from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.soak import adapt_to_soak
 from hccl_bench.ranks.rendezvous.joining import FollowerFinished
 from hccl_bench.ranks.signals import Interrupted
+from hccl_bench.regression.compare.matching import compare_folders
 from hccl_bench.regression.compare.records import comparison_notes, curve_records, scope_data
-from hccl_bench.regression.compare.workflow import compare_folders
 from hccl_bench.soak.page import soak_document
 from hccl_bench.soak.run import run_soak
 from hccl_bench.store.datasets import open_datasets
@@ -96,14 +96,17 @@ def load(*folders: Folder, samples: bool = False) -> pd.DataFrame:
     return samples_frame(datasets) if samples else results_frame(datasets)
 
 
-def compare(base: Folder | Iterable[Folder], new: Folder | Iterable[Folder], threshold: float = 10) -> pd.DataFrame:
+def compare(
+    base: Folder | Iterable[Folder], new: Folder | Iterable[Folder], threshold: float = 10, strict: bool = False
+) -> pd.DataFrame:
     """Returns a row for each curve, with its `verdict` and the `ratio` of the new time to the base's.
 
     Several runs on one side count as repeats. `threshold` is the smallest slowdown that counts, in percent.
     `frame.attrs["outcome"]` is "regression", "inconclusive" or "no_regression".
+    With `strict`, a size that was measured beyond the threshold is inconclusive even if noise can explain it.
     """
     sides = [_paths([side] if isinstance(side, str | os.PathLike) else side) for side in (base, new)]
-    comparison = compare_folders(sides[0], sides[1], parsed("threshold", threshold, above(0)) / 100)
+    comparison = compare_folders(sides[0], sides[1], parsed("threshold", threshold, above(0)) / 100, strict)
     frame = with_dtypes(pd.DataFrame(curve_records(comparison)), ratio="float64", from_bytes="int64", to_bytes="int64")
     frame.attrs.update(outcome=comparison.outcome, notes=comparison.doubts + comparison_notes(comparison))
     frame.attrs.update(**scope_data(comparison))

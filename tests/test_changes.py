@@ -97,3 +97,35 @@ def test_a_gain_is_faster_and_no_suspect(uncertainty):
 def test_same_must_be_shown(ratio, uncertainty, verdict, suspect):
     (judgement,) = judge([curve([ratio] * 3, random.Random(0), 0, uncertainty)], 0.1)
     assert (judgement.finding.verdict, bool(judgement.suspect), set(judgement.cases)) == (verdict, suspect, {verdict})
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize("ratios", [[0.8, 0.8, 0.9, 1.16], [1, 1.16, 1], [*FLAT, 1.16]])
+def test_one_size_that_is_slower_in_every_curve_is_a_regression(ratios, uncertainty):
+    rng = random.Random(0)
+    judgements = judge([curve(ratios, rng, 0.005, uncertainty) for _ in range(12)], 0.1)
+    place = ratios.index(1.16)
+    assert {(each.finding.verdict, each.finding.places) for each in judgements} == {("slower", range(place, place + 1))}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_measured_slowdown_never_passes_if_all_curves_share_it_or_the_test_is_strict(seed):
+    rng = random.Random(seed)
+    sizes, uncertainty = rng.choice([1, 3, 5, 16]), rng.choice([None, 0.02, 0.3])
+    level, place = rng.choice([0.6, 1]), rng.randrange(sizes)
+    curves = [curve([level] * sizes, rng, 0.08, uncertainty) for _ in range(rng.randint(2, 12))]
+    for slowed, strict in ((curves[:1], True), (curves, False)):
+        for each in slowed:
+            each[place] = Pair([Time(100, uncertainty)], [Time(rng.uniform(110.1, 125), uncertainty)])
+        judgements = judge(curves, 0.1, strict)[: len(slowed)]
+        assert all(each.suspect or each.finding.verdict == "slower" for each in judgements)
+
+
+def test_noise_that_is_only_assumed_excuses_no_slowdown():
+    (judgement,) = judge([curve([0.9, 0.9, 0.9, 1.16], random.Random(0), 0)], 0.1)
+    assert judgement.suspect.places == range(3, 4)
+
+
+def test_runs_that_drift_together_confirm_no_size():
+    drifting = {size: Pair([Time(80), Time(125)], [Time(125)]) for size in range(4)}
+    assert set(verdicts([drifting] * 12)) == {"unsure"}

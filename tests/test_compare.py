@@ -115,8 +115,8 @@ def large_ones(status):
     ],
 )
 def test_a_case_that_only_the_base_measured(status, kind, outcome, verdict, shown):
-    result = compare([made_up()], [made_up(large_ones(status), kind)], 0.1)
-    assert result.outcome == outcome and result.fails(strict=True) == (outcome != "no_regression")
+    result = compare([made_up()], [made_up(large_ones(status), kind)], 0.1, strict=True)
+    assert result.outcome == outcome and result.fails == (outcome != "no_regression")
     assert shown in " ".join(as_text(comparison_document(result)).split())
     large = [record for record in case_records(result) if record["size_bytes"] >= 1 << 20]
     assert [(record["verdict"], record["new_status"]) for record in large] == [(verdict, status or "")] * 10
@@ -174,9 +174,9 @@ def test_the_page_shows_ratios_and_verdicts():
 @pytest.mark.parametrize(("status", "kind"), [("failed", "run"), ("skipped", "run"), (None, "run"), (None, "import")])
 def test_junit_fails_exactly_when_the_command_does(status, kind, strict):
     sides = [made_up()], [made_up(large_ones(status), kind)]
-    result = compare(*sides, 0.1)
-    checks = comparison_document(result, strict).checks
-    assert any(check.outcome == "failed" for check in checks) == result.fails(strict)
+    result = compare(*sides, 0.1, strict)
+    checks = comparison_document(result).checks
+    assert any(check.outcome == "failed" for check in checks) == result.fails
 
 
 def test_the_verdict_says_what_it_covers_and_what_it_set_aside():
@@ -228,3 +228,22 @@ def test_the_way_of_calling_pairs_up_unless_one_run_has_both():
     assert len(result.curves) == 2 and result.differences == {"call_path": ("torch", "direct")}
     both = replace(direct, rows=[replace(row, time_us=2 * row.time_us) for row in made_up().rows] + direct.rows)
     assert [round(curve.ratio, 2) for curve in compare([both], [direct], 0.1).curves] == [1, 1]
+
+
+def test_coarse_databases_in_which_one_size_is_slower_in_every_curve():
+    sides = [SHARED.parent / "faults" / name for name in ("coarse_before", "coarse_after")]
+    if not sides[0].is_dir():
+        pytest.skip("needs the sample databases")
+    data = json.loads(bench(f"compare {sides[0]} {sides[1]} --format json", code=1).out)
+    assert [(curve["verdict"], curve["from_bytes"]) for curve in data["curves"]].count(("slower", 4 << 20)) == 12
+
+
+def test_strict_does_not_pass_a_slow_size_that_noise_can_explain():
+    def widened(rows):
+        return [replace(row, ci_low_us=row.time_us * 0.92, ci_high_us=row.time_us * 1.08) for row in rows]
+
+    write_run("base", edit=widened)
+    write_run("new", clock=lambda row: straight(row) * (1.13 if row.size_bytes == 1 << 20 else 1), edit=widened)
+    assert "rose by more than that in 1 case" in " ".join(bench("compare base new").out.split())
+    assert "Inconclusive." in bench("compare base new --strict", code=1).out
+    assert "No regression." in bench("compare base base --strict").out

@@ -18,7 +18,11 @@ from hccl_bench.cli.documents import document_files, output_options, require_kno
 @click.option(
     "--threshold", metavar="PERCENT", default="10", help="The smallest slowdown that counts. The default is 10."
 )
-@click.option("--strict", is_flag=True, help="Also exit 1 if the result is inconclusive.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Also exit 1 if the result is inconclusive, or if any size was measured beyond the threshold.",
+)
 @format_option("csv", "json")
 @output_options
 def compare(
@@ -36,12 +40,12 @@ def compare(
     """
     from hccl_bench.base.parsers import above
     from hccl_bench.job.outputs import Outputs
+    from hccl_bench.regression.compare.matching import compare_folders
     from hccl_bench.regression.compare.page import comparison_document, comparison_verdict
     from hccl_bench.regression.compare.records import case_records, comparison_notes
-    from hccl_bench.regression.compare.workflow import compare_folders
 
     files = Outputs(require_known_formats(outputs), [*_paths(base), *_paths(new)])
-    result = compare_folders(_paths(base), _paths(new), parsed("--threshold", threshold, above(0)) / 100)
+    result = compare_folders(_paths(base), _paths(new), parsed("--threshold", threshold, above(0)) / 100, strict)
 
     def show() -> None:
         if output_format == "csv":
@@ -50,10 +54,10 @@ def compare(
                 tell(f"note: {note}")
             tell(comparison_verdict(result))
         else:
-            emit_document(comparison_document(result, strict), output_format)
+            emit_document(comparison_document(result), output_format)
 
-    files.write(document_files(lambda: comparison_document(result, strict), outputs, lang), tell, show)
-    return ExitCode.FINDING if result.fails(strict) else ExitCode.OK
+    files.write(document_files(lambda: comparison_document(result), outputs, lang), tell, show)
+    return ExitCode.FINDING if result.fails else ExitCode.OK
 
 
 def _paths(side: str) -> list[Path]:

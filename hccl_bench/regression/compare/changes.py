@@ -7,9 +7,16 @@ docs/statistics.md has the methods and the constants.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, median
+from statistics import NormalDist, fmean, median, median_low, stdev
 
-from hccl_bench.regression.compare.noise import EQUIVALENCE_ALPHA, Pair, between_run_error, standard_errors
+from hccl_bench.regression.compare.noise import (
+    EQUIVALENCE_ALPHA,
+    LEAST_NOISE,
+    Pair,
+    between_run_error,
+    shows_scatter,
+    standard_errors,
+)
 
 ALPHA = 0.02  # the chance, over all curves together, that noise alone makes one slower
 _SPIKES = 0.05  # the share of single samples that are taken to be up to twice too slow; larger spikes are rarer
@@ -38,21 +45,35 @@ class Judgement:
     suspect: Stretch | None = None  # a slowdown that could be neither confirmed nor ruled out
 
 
-def judge(curves: Sequence[Mapping[int, Pair]], threshold: float) -> list[Judgement]:
+def judge(curves: Sequence[Mapping[int, Pair]], threshold: float, strict: bool = False) -> list[Judgement]:
     """Judges each curve, which maps rising sizes to their times. `threshold` is a fraction.
 
     Give all the curves of one decision in one call, since the margins grow with their number.
+    With `strict`, every size that was measured beyond the threshold is a suspect, even if noise can explain it.
     """
     if not curves:
         return []
     pairs = [list(curve.values()) for curve in curves]
     rules = _Rules(math.log1p(threshold), len(curves), sum(map(len, curves)))
     tested = [_Curve(curve, noise, rules) for curve, noise in zip(pairs, standard_errors(pairs), strict=True)]
-    shared = _sizes_slower_in_many(curves, tested)
-    return [
-        each.judgement([place for place, size in enumerate(curve) if size in shared])
-        for curve, each in zip(curves, tested, strict=True)
-    ]
+    by_size: dict[int, list[_Case]] = {}
+    for curve, each in zip(curves, tested, strict=True):
+        for place, size in enumerate(curve):
+            by_size.setdefault(size, []).append((each, place))
+    noise_known = any(map(shows_scatter, pairs))
+    for cases in by_size.values():
+        beyond = [(curve, place) for curve, place in cases if curve.changes[place] > rules.limit]
+        usual = len(cases) > 1 and median_low(curve.changes[place] for curve, place in cases) > rules.limit
+        if usual and _slower_on_average(cases, rules.limit, len(by_size)):
+            confirmed = beyond
+        else:
+            confirmed = _outliers_in_many(cases, len(by_size))
+        for curve, place in confirmed:
+            curve.slower_with_others.append(place)
+        for curve, place in beyond:
+            if strict or usual or not (noise_known or curve.pairs[place].has_intervals):
+                curve.unexplained.append(place)
+    return [each.judgement() for each in tested]
 
 
 class _Rules:
@@ -73,12 +94,15 @@ class _Curve:
         self.middle = median(self.changes)
         self.repeated = len(pairs[0].base) > 1 or len(pairs[0].new) > 1
         self.weights = [error**-2 for error in noise]
+        # These places are found by looking at the same size in all curves.
+        self.slower_with_others: list[int] = []
+        self.unexplained: list[int] = []  # they are beyond the threshold, and noise is no excuse for them
 
-    def judgement(self, shared: list[int]) -> Judgement:
-        """Judges the curve and each size. `shared` has the places at which many other curves are slower too."""
+    def judgement(self) -> Judgement:
+        """Judges the curve and each of its sizes."""
         limit, whole = self.rules.limit, self._test(range(len(self.pairs)))
         parts = [self._test(places) for places in self._candidates() if self._may_matter(places)]
-        parts += [Stretch(range(at, at + 1), self.changes[at], "slower") for at in shared if self.stands_out(at)]
+        parts += [Stretch(range(at, at + 1), self.changes[at], "slower") for at in self.slower_with_others]
         cases = ["same" if self._equivalent(range(at, at + 1), by) else "unsure" for at, by in enumerate(self.changes)]
         finding = whole
         for verdict, sign in (("faster", -1), ("slower", 1)):
@@ -90,10 +114,11 @@ class _Curve:
         if finding.verdict == "slower":
             return Judgement(finding, cases)
         doubts = [part for part in parts if part.verdict == "unsure" and self._suspicious(part)]
+        doubts += [Stretch(range(at, at + 1), self.changes[at], "unsure") for at in self.unexplained]
         if whole.verdict == "unsure" and whole.change + self._margin_of_error(whole.places) > limit:
             doubts.append(whole)
         suspect = max(doubts, key=self._prominence, default=None)
-        return Judgement(suspect if suspect and finding.verdict != "faster" else finding, cases, suspect)
+        return Judgement(suspect or finding, cases, suspect)
 
     def stands_out(self, place: int) -> bool:
         change = self.changes[place]
@@ -102,12 +127,12 @@ class _Curve:
         return change > _BETWEEN_RUN_Z * between_run_error([self.pairs[place]])
 
     def _suspicious(self, part: Stretch) -> bool:
-        """Whether an unconfirmed slowdown of some sizes is large, or is too clear to be noise alone."""
+        """Says whether an unconfirmed slowdown of some sizes is large, or is too clear to be noise alone."""
         limit, clear = self.rules.limit, self.rules.stretch_z * self._standard_error(part.places)
         return part.change > 2 * limit or (self._testable(part.places) and part.change > max(limit, clear))
 
     def _testable(self, places: range) -> bool:
-        """False for a single sample, which may always be a spike."""
+        """A single sample cannot be tested, because it may always be a spike."""
         return len(places) > 1 or self.pairs[places.start].has_intervals
 
     def _margin_of_error(self, places: range) -> float:
@@ -115,7 +140,7 @@ class _Curve:
         return _EQUIVALENCE_Z * math.hypot(self._standard_error(places), between_runs)
 
     def _equivalent(self, places: range, change: float) -> bool:
-        """Whether the change is shown to be within the threshold, by two one-sided tests."""
+        """Says whether the change is shown to be within the threshold, by two one-sided tests."""
         return abs(change) + self._margin_of_error(places) <= self.rules.limit
 
     def _candidates(self) -> list[range]:
@@ -204,16 +229,25 @@ def _runs_above(values: list[float], level: float) -> Iterator[range]:
             start = None
 
 
-def _sizes_slower_in_many(curves: Sequence[Mapping[int, Pair]], tested: list[_Curve]) -> set[int]:
-    """Returns the sizes that are slower in more curves at once than spikes can explain."""
-    votes: dict[int, list[bool]] = {}
-    for curve, each in zip(curves, tested, strict=True):
-        for place, size in enumerate(curve):
-            votes.setdefault(size, []).append(each.stands_out(place))
-    needed = math.log(10 * len(votes) / ALPHA)
-    return {
-        size for size, slower in votes.items() if _chernoff_exponent(sum(slower), len(slower), 2 * _SPIKES) > needed
-    }
+_Case = tuple[_Curve, int]  # a curve, and the place of one size in it
+
+
+def _slower_on_average(cases: list[_Case], limit: float, sizes: int) -> bool:
+    """Says whether one size is beyond the threshold over all curves, by a t test in which each curve is a sample."""
+    from scipy.special import stdtrit  # it loads slowly, and most comparisons never get here
+
+    changes, pairs = [curve.changes[place] for curve, place in cases], [curve.pairs[place] for curve, place in cases]
+    noise = max(stdev(changes), median(pair.interval_noise for pair in pairs), LEAST_NOISE)
+    margin = -stdtrit(len(cases) - 1, ALPHA / 4 / sizes) * noise / math.sqrt(len(cases))
+    drift = median(between_run_error([pair]) for pair in pairs)
+    return bool(fmean(changes) > max(limit + margin, _BETWEEN_RUN_Z * drift))
+
+
+def _outliers_in_many(cases: list[_Case], sizes: int) -> list[_Case]:
+    """Returns the curves in which one size stands out, if they are more than spikes can explain."""
+    outliers = [(curve, place) for curve, place in cases if curve.stands_out(place)]
+    too_many = _chernoff_exponent(len(outliers), len(cases), 2 * _SPIKES) > math.log(10 * sizes / ALPHA)
+    return outliers if too_many else []
 
 
 def _chernoff_exponent(hits: int, trials: int, chance: float) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
@@ -11,7 +12,9 @@ from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.model.step_cost import StepChange, step_changes
 from hccl_bench.regression.compare.changes import Judgement, Stretch, judge
 from hccl_bench.regression.compare.noise import Pair, Time
+from hccl_bench.store.datasets import open_datasets
 from hccl_bench.store.evidence import Coverage, SetAside, coverage, sources, unfit
+from hccl_bench.store.lost_runs import runs_without_record
 from hccl_bench.store.run_folder import Dataset
 
 Side = dict[CaseKey, list[Result | None]]  # a case's row in each run
@@ -50,6 +53,7 @@ class Comparison:
     base: list[Dataset]  # the runs that count
     new: list[Dataset]
     threshold: float
+    strict: bool = False  # then a doubt fails the comparison
     set_aside: list[SetAside] = field(default_factory=list)
     unread: int = 0  # new runs that could not be read
     base_coverage: Coverage = field(default_factory=Coverage)  # of the cases that both sides measured
@@ -69,7 +73,7 @@ class Comparison:
 
     @property
     def unfinished(self) -> list[Dataset]:
-        """The new runs that failed, were interrupted, or are still running."""
+        """Lists the new runs that failed, were interrupted, or are still running."""
         return [run for run in self.new if run.record.status not in (None, "complete")]
 
     @property
@@ -78,12 +82,12 @@ class Comparison:
 
     @property
     def doubts(self) -> list[str]:
-        """Why a regression cannot be ruled out."""
+        """Lists the reasons why a regression cannot be ruled out."""
         counts = [
             (
                 sum(curve.suspect is not None for curve in self.curves),
                 "curve",
-                "may be slower, but noise could explain it",
+                "may be slower",
             ),
             (len(self.now_skipped), "case", "that the base measured had to be skipped"),
             (len(self.sometimes_failed), "case", "failed in some of the new runs"),
@@ -99,11 +103,33 @@ class Comparison:
             return "regression"
         return "inconclusive" if self.doubts else "no_regression"
 
-    def fails(self, strict: bool = False) -> bool:
-        return self.regressed or (strict and bool(self.doubts))
+    @property
+    def fails(self) -> bool:
+        return self.regressed or (self.strict and bool(self.doubts))
 
 
-def compare(base: list[Dataset], new: list[Dataset], threshold: float) -> Comparison:
+def compare_folders(base: Sequence[Path], new: Sequence[Path], threshold: float, strict: bool = False) -> Comparison:
+    """Compares runs, databases, or folders of runs. `threshold` is a fraction."""
+    before, after = open_datasets(base), open_datasets(new)
+    comparison = compare(before, after, threshold, strict)
+    unread = _unread(new, after)
+    comparison.set_aside += _unread(base, before) + unread
+    comparison.unread = len(unread)
+    return comparison
+
+
+def _unread(paths: Sequence[Path], opened: Sequence[Dataset]) -> list[SetAside]:
+    """Names the runs that a folder of runs holds, but that were passed over because they have no run.json."""
+    runs = [run.path for run in opened]
+    return [
+        SetAside(str(lost), "unreadable", "no run.json")
+        for path in paths
+        if path not in runs
+        for lost in runs_without_record(path, runs)
+    ]
+
+
+def compare(base: list[Dataset], new: list[Dataset], threshold: float, strict: bool = False) -> Comparison:
     """Compares the measurements of two sides. `threshold` is a fraction."""
     base, new, set_aside = _measurements(base, new)
     matching = _Matching(base, new)
@@ -112,10 +138,11 @@ def compare(base: list[Dataset], new: list[Dataset], threshold: float) -> Compar
         base,
         new,
         threshold,
+        strict,
         set_aside,
         base_coverage=_coverage(base, before, after),
         new_coverage=_coverage(new, after, before),
-        curves=_judged_curves(before, after, threshold),
+        curves=_judged_curves(before, after, threshold, strict),
         now_wrong=[row for run in new for row in run.rows if row.status == "wrong"],
         only_new=[_first(rows) for key, rows in after.items() if key not in before],
     )
@@ -208,7 +235,7 @@ def _largest_sizes(side: Side) -> dict[Curve, int]:
     return dict(sorted(side, key=lambda key: key.size_bytes))
 
 
-def _judged_curves(before: Side, after: Side, threshold: float) -> list[CurveVerdict]:
+def _judged_curves(before: Side, after: Side, threshold: float, strict: bool) -> list[CurveVerdict]:
     sizes: dict[Curve, list[int]] = {}
     for key in filter(before.__contains__, after):
         _require_one_timing(before[key], after[key])
@@ -222,7 +249,9 @@ def _judged_curves(before: Side, after: Side, threshold: float) -> list[CurveVer
     }
     return [
         _curve_verdict([_first(after[CaseKey(curve, size)]) for size in pairs], list(pairs.values()), judgement)
-        for (curve, pairs), judgement in zip(curves.items(), judge(list(curves.values()), threshold), strict=True)
+        for (curve, pairs), judgement in zip(
+            curves.items(), judge(list(curves.values()), threshold, strict), strict=True
+        )
     ]
 
 

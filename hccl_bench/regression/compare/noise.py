@@ -14,7 +14,7 @@ MAD_TO_SD = 1.4826  # for normal data, the standard deviation over the median ab
 EQUIVALENCE_ALPHA = 0.05  # of each one-sided test that `same` must pass
 _NEIGHBOUR_SPREAD = 1.14  # the standard deviation of a value less the median of four others
 _SIZES_FOR_SCATTER = 6  # in a shorter curve, a real step cannot be told from scatter
-_LEAST_NOISE = 0.005
+LEAST_NOISE = 0.005
 _ASSUMED_NOISE = 0.1  # where there is neither an interval nor a curve long enough
 # Scatter beyond these is a change of the curve's shape, and must not excuse itself.
 _MOST_SCATTER_WITH_INTERVALS, _MOST_SCATTER = 0.15, 0.35
@@ -71,11 +71,16 @@ def standard_errors(curves: Sequence[Sequence[Pair]]) -> list[list[float]]:
             scatter = min(max(usual, rough / 1.4), rough * 2.5)
         # A few rounds can understate a case's noise, so it is never taken for less than is typical of its curve.
         stated = [pair.interval_noise for pair in curve if pair.has_intervals]
-        floor = max(median(stated) if len(stated) >= _SIZES_FOR_SCATTER else 0.0, _LEAST_NOISE)
+        floor = max(median(stated) if len(stated) >= _SIZES_FOR_SCATTER else 0.0, LEAST_NOISE)
         with_intervals = max(floor, min(scatter or 0, _MOST_SCATTER_WITH_INTERVALS))
         without = max(floor, _ASSUMED_NOISE if scatter is None else min(scatter, _MOST_SCATTER))
         noise.append([max(pair.interval_noise, with_intervals if pair.has_intervals else without) for pair in curve])
     return noise
+
+
+def shows_scatter(curve: Sequence[object]) -> bool:
+    """Says whether a curve has enough sizes to show its own noise."""
+    return len(curve) >= _SIZES_FOR_SCATTER
 
 
 def _deviations(changes: list[float]) -> list[float]:
@@ -84,7 +89,7 @@ def _deviations(changes: list[float]) -> list[float]:
     They come from successive differences, which spikes inflate, or from a running median, which steps inflate. The
     smaller set is used. A shift of the whole curve alters neither.
     """
-    if len(changes) < _SIZES_FOR_SCATTER:
+    if not shows_scatter(changes):
         return []
     jumps = [second - first for first, second in pairwise(changes)]
     slope = median(jumps)

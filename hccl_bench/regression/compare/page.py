@@ -1,4 +1,4 @@
-"""A comparison as a document."""
+"""Lays out a comparison as a document."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -46,7 +46,7 @@ _CURVES_IN_A_PLOT = 4
 _WORST_FIRST = ("slower", "unsure", "faster", "same")
 
 
-def comparison_document(comparison: Comparison, strict: bool = False) -> Document:
+def comparison_document(comparison: Comparison) -> Document:
     curves = sorted(comparison.curves, key=lambda curve: (_WORST_FIRST.index(curve.verdict), not curve.suspect))
     base, new = comparison.base, comparison.new
     blocks: list[Block] = [
@@ -69,7 +69,7 @@ def comparison_document(comparison: Comparison, strict: bool = False) -> Documen
         blocks,
         comparison_verdict(comparison),
         OUTCOME_TONES[comparison.outcome],
-        list(_checks(comparison, strict)),
+        list(_checks(comparison)),
         comparison_data(comparison),
     )
 
@@ -97,6 +97,12 @@ def _findings(comparison: Comparison) -> Iterator[str]:
             curves=count_curves(len(comparison.curves)),
             threshold=comparison.threshold * 100,
         )
+        cases = [case for curve in comparison.curves for case in curve.cases]
+        if beyond := sum(case.new_us > case.base_us * (1 + comparison.threshold) for case in cases):
+            yield tr(
+                "The time rose by more than that in {cases}, but noise can explain it. --strict does not pass this.",
+                cases=count_cases(beyond),
+            )
     for run in comparison.unfinished:
         yield run_state_sentence(run.name, str(run.record.status))
     if comparison.outcome == "inconclusive":
@@ -238,9 +244,12 @@ def _ratio_plot(curves: list[CurveVerdict], threshold: float) -> str:
     return ratio_svg(ratios, threshold)
 
 
-def _checks(comparison: Comparison, strict: bool) -> Iterator[Check]:
+def _checks(comparison: Comparison) -> Iterator[Check]:
     """Yields the JUnit test cases. At least one fails exactly when the command exits 1."""
-    outcomes: dict[str, Outcome] = {"regression": "failed", "inconclusive": "failed" if strict else "skipped"}
+    outcomes: dict[str, Outcome] = {
+        "regression": "failed",
+        "inconclusive": "failed" if comparison.strict else "skipped",
+    }
     for run in comparison.unfinished:
         yield Check(f"{run.name} is complete", outcomes["inconclusive"], f"its status is {run.record.status}")
     if comparison.unread:

@@ -41,3 +41,5 @@
 "The new runs did not measure {cases} of the base.": "基线中有 {cases}未重新测量。"
 "The base has no time for {cases}.": "有 {cases}在基线中没有耗时。"
 "{cases} failed in some of the new runs.": "有 {cases}在部分新运行中失败。"
+"The time rose by more than that in {cases}, but noise can explain it. --strict does not pass this.":
+  "有 {cases}的耗时增幅超过了该阈值，但可以用噪声解释。使用 --strict 时这种情况不会通过。"
