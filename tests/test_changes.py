@@ -126,6 +126,11 @@ def test_noise_that_is_only_assumed_excuses_no_slowdown():
     assert judgement.suspect.places == range(3, 4)
 
 
+def test_one_size_that_is_clearly_slower_in_the_only_curve_is_a_suspect():
+    (judgement,) = judge([curve([*FLAT, 1.16], random.Random(0), 0.005)], 0.1)
+    assert judgement.suspect.places == range(16, 17)
+
+
 def test_runs_that_drift_together_confirm_no_size():
     drifting = {size: Pair([Time(80), Time(125)], [Time(125)]) for size in range(4)}
     assert set(verdicts([drifting] * 12)) == {"unsure"}

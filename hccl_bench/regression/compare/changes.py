@@ -71,7 +71,9 @@ def judge(curves: Sequence[Mapping[int, Pair]], threshold: float, strict: bool =
         for curve, place in confirmed:
             curve.slower_with_others.append(place)
         for curve, place in beyond:
-            if strict or usual or not (noise_known or curve.pairs[place].has_intervals):
+            noise_assumed = not (noise_known or curve.pairs[place].has_intervals)
+            clear_and_alone = len(cases) == 1 and curve.changes[place] > _OUTLYING_Z * curve.noise[place]
+            if strict or usual or noise_assumed or clear_and_alone:
                 curve.unexplained.append(place)
     return [each.judgement() for each in tested]
 
