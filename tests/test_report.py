@@ -62,9 +62,9 @@ def case_on(device, collective, n, tier):
         (A2_NAME, "alltoall", 16, 0, 25 * 15 / 8, None),  # 8 of its 15 parts cross RoCE
         ("ATLAS_800_A2_280T_64G_PCIE", "allreduce", 8, 0, 64, None),
         (A3_NAME, "allgather", 2, 2, 224, None),
-        (A3_NAME, "allgather", 16, 1, 196, 119),
-        (A3_NAME, "allgather", 16, 0, 196, None),
-        (A3_NAME, "allreduce", 32, 0, 196, 150),
+        (A3_NAME, "allgather", 16, 1, 210, 181),
+        (A3_NAME, "allgather", 16, 0, 210, None),
+        (A3_NAME, "allreduce", 32, 0, 196 * 31 / 30, 150),
         ("ATLAS_800_A3_560T_128G_DIE_ROCE", "alltoall", 32, 0, 24.5 * 31 / 16, None),
         ("ATLAS_800_A3_560T_128G_DIE_ROCE", "allreduce", 32, 0, 196 + 24.5, None),
         ("ATLAS_350_425T_112G", "allreduce", 8, 1, None, None),
@@ -108,9 +108,9 @@ def test_is_this_normal():
         page = bench(f"report long middle short --format {kind}").out
         shown = " ".join(re.sub(r"<[^>]*>|\|", " ", page).replace("\\", "").split())
         section = shown[shown.rindex("Is this normal?") : shown.index("The ceiling comes from")]
-        assert re.search(r"long: .* 28 \(50%\) 18.5 \[1\] no middle: .* 28 \(48%\) - no", section), section
+        assert re.search(r"long: .* 28 \(50%\) 18.5 \(76%\) \[1\] no middle: .* 28 \(48%\) - no", section), section
         assert "short" not in section and "aiconfigurator-npu" in shown and "N - 1 links" in shown
-    assert re.search(r"Is this normal.*\nlong: .* 28 \(50%\) +18.5\n", bench("report long short").out)
+    assert re.search(r"Is this normal.*\nlong: .* 28 \(50%\) +18.5 \(76%\)\n", bench("report long short").out)
     run = open_dataset(Path("long"))
     results, hints, _ = results_table(run.rows[-4:]).split("\n\n")
     assert "28 (50%)" in hints and hints.count("\n") < results.count("\n") and max(map(len, hints.splitlines())) <= 80

@@ -78,6 +78,18 @@
 "slowdowns": "相互减速"
 "slowdowns: how many times as long each part takes when both run together. The first figure is for compute, and the second is for communication.":
   "相互减速：计算与通信同时运行时，各自耗时是单独运行时的多少倍。前一个数是计算，后一个数是通信。"
+"They used hccl_test.": "测量工具为 hccl_test。"
+"They timed a run of calls between two device events.": "计时方法：用两个设备事件对一串调用计时。"
+"They timed each call between two device events. They give no size, so we assume it.":
+  "计时方法：用两个设备事件对每次调用计时。来源未给出数据量，此处为假定值。"
+"They timed each call between two device events, in turns with another collective.":
+  "计时方法：与另一种集合通信交替执行，并用两个设备事件对每次调用计时。"
+"They timed each call by the host's clock, which reads a little longer than our timing.":
+  "计时方法：用主机时钟对每次调用计时，所得耗时比本工具略长。"
+"The percentage beside a published figure is this run's share of it, at about the same size.":
+  "公开数据旁的百分比是本次运行在相近数据量下与该数据之比。"
+"Far below the published figure: {curves}. Look for a slow device or link with 'hccl-bench diagnose'.":
+  "远低于公开数据：{curves}。请用 'hccl-bench diagnose' 查找慢设备或慢链路。"
 "Small messages took about {us} us.": "小消息耗时约 {us} µs。"
 "smallest message": "最小消息"
 "still rising": "仍在上升"

@@ -1,13 +1,14 @@
 """The section 'Is this normal?', for the terminal and for pages."""
 
 from collections.abc import Sequence
+from math import inf
 
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.documents.document import Block, Bullets, Heading, Paragraph, Table
 from hccl_bench.documents.language import prose, tr
 from hccl_bench.documents.text import columns, wrap
 from hccl_bench.hardware.expectations import Published, family_of
-from hccl_bench.sweep.tables.hints import Hint
+from hccl_bench.sweep.tables.hints import FAR_BELOW, Hint
 
 
 def meaning_of_ok() -> str:
@@ -24,14 +25,14 @@ def hint_lines(named: Sequence[tuple[str, Hint]]) -> list[str]:
         "Is this normal? (bus GB/s)": [name for name, _ in named],
         "peak": [format_number(hint.peak.busbw_gb_s) + ("+" if hint.rising else "") for hint in found],
         "ceiling": list(map(_ceiling, found)),
-        "published": [f"{_figure(hint):g}" if hint.published else "-" for hint in found],
+        "published": list(map(_figure, found)),
     }
     table = {title: cells for title, cells in table.items() if set(cells) != {"-"}}
     notes = ["+ is still rising: larger sizes (-e) give a higher peak."] if any(hint.rising for hint in found) else []
     if "published" in table:
-        notes.append("The published figures are third parties'. A report's page names them.")
+        notes.append("The published figures are third parties'. A report's page gives their sources and methods.")
     lines = columns(list(table), zip(*table.values(), strict=True), "<".ljust(len(table), ">"))
-    return lines + wrap(" ".join(notes + _above_ceiling(found)), hang="")
+    return lines + wrap(" ".join(notes + _above_ceiling(found) + _far_below(named)), hang="")
 
 
 def hint_blocks(named: Sequence[tuple[str, Hint]]) -> list[Block]:
@@ -51,7 +52,8 @@ def hint_blocks(named: Sequence[tuple[str, Hint]]) -> list[Block]:
     }
     shown = {title: cells for title, cells in shown.items() if set(cells) != {"-"}}
     table = Table(list(shown), list(zip(*shown.values(), strict=True)), "<".ljust(len(shown), ">"))
-    notes = [*_notes([hint for _, hint in named]), *(f"[{number}] {text}" for number, text in enumerate(sources, 1))]
+    notes = [*_far_below(named), *_notes([hint for _, hint in named])]
+    notes += [f"[{number}] {text}" for number, text in enumerate(sources, 1)]
     return [
         Heading(tr("Is this normal?")),
         Paragraph(
@@ -69,14 +71,17 @@ def _ceiling(hint: Hint) -> str:
     return f"{hint.ceiling_gb_s:.3g} ({hint.peak.busbw_gb_s / hint.ceiling_gb_s:.0%})"
 
 
-def _figure(hint: Hint) -> float | None:
-    return hint.published.busbw_gb_s[hint.peak.num_devices] if hint.published else None
+def _figure(hint: Hint) -> str:
+    if not hint.published:
+        return "-"
+    share = f" ({hint.share_of_published:.0%})" if hint.share_of_published else ""
+    return f"{hint.published.busbw_gb_s[hint.peak.num_devices]:g}{share}"
 
 
 def _published(hint: Hint, sources: list[str]) -> str:
     if not hint.published:
         return "-"
-    return f"{_figure(hint):g} [{sources.index(_source(hint.published)) + 1}]"
+    return f"{_figure(hint)} [{sources.index(_source(hint.published)) + 1}]"
 
 
 def _source(published: Published) -> str:
@@ -87,7 +92,15 @@ def _source(published: Published) -> str:
         conditions=conditions,
         origin=published.origin,
     )
-    return prose([text, tr("Small messages took about {us} us.", us=published.small_us) if published.small_us else ""])
+    method = {
+        "hccl_test": tr("They used hccl_test."),
+        "events_around_run": tr("They timed a run of calls between two device events."),
+        "events_around_call": tr("They timed each call between two device events. They give no size, so we assume it."),
+        "events_in_turns": tr("They timed each call between two device events, in turns with another collective."),
+        "host_clock": tr("They timed each call by the host's clock, which reads a little longer than our timing."),
+    }[published.method]
+    small = tr("Small messages took about {us} us.", us=published.small_us) if published.small_us else ""
+    return prose([text, method, small])
 
 
 def _notes(found: list[Hint]) -> list[str]:
@@ -101,6 +114,8 @@ def _notes(found: list[Hint]) -> list[str]:
         notes.append(tr("On an A2's HCCS mesh, N ranks use only N - 1 links, so a small group has a low ceiling."))
     if "A3" in families:
         notes.append(tr("On an A3, traffic between the two dies of a module does not count against HCCS's ceiling."))
+    if any(hint.share_of_published for hint in found):
+        notes.append(tr("The percentage beside a published figure is this run's share of it, at about the same size."))
     notes += _above_ceiling(found)
     if any(hint.rising for hint in found):
         notes.append(tr("Where bandwidth was still rising at the last size, larger sizes (-e) give a higher peak."))
@@ -108,6 +123,19 @@ def _notes(found: list[Hint]) -> list[str]:
 
 
 def _above_ceiling(found: list[Hint]) -> list[str]:
-    if any(hint.ceiling_gb_s and (hint.peak.busbw_gb_s or 0) > hint.ceiling_gb_s for hint in found):
+    def possible(hint: Hint) -> float:
+        """On an A3, a collective can also pass data on through the other die, and so use two links at once."""
+        return (hint.ceiling_gb_s or inf) * (2 if family_of(hint.peak.device) == "A3" else 1)
+
+    if any((hint.peak.busbw_gb_s or 0) > possible(hint) for hint in found):
         return [tr("A share above 100% can mean that these hosts are not wired like the named device.")]
     return []
+
+
+def _far_below(named: Sequence[tuple[str, Hint]]) -> list[str]:
+    names = [name for name, hint in named if hint.share_of_published and hint.share_of_published < FAR_BELOW]
+    advice = tr(
+        "Far below the published figure: {curves}. Look for a slow device or link with 'hccl-bench diagnose'.",
+        curves=tr("; ").join(names),
+    )
+    return [advice] if names else []
