@@ -214,7 +214,7 @@ def test_the_real_expert_pair_is_right_and_each_way_is_timed(timing, comm_alg, n
     algorithm = comm_alg.replace("default", "fullmesh_v1")
     dispatches = {(call["algorithm"], call["quant_mode"]) for call in calls if call.function == "Dispatch"}
     assert dispatches == {(algorithm, "0"), (algorithm, "2")}
-    assert sum(call.function == "HcclCommInit" for call in calls) == 2  # dispatch has a communicator of its own
+    assert sum(call.function == "HcclCommInit" for call in calls) == 3  # the composed form has one, and dispatch two
 
 
 def test_an_a3_server_runs_the_mode_aiv_only_on_up_to_eight_devices():
@@ -222,3 +222,16 @@ def test_an_a3_server_runs_the_mode_aiv_only_on_up_to_eight_devices():
     native = [row for row in rows if row.algorithm == "native" and row.collective in SHARDED]
     assert {(row.comm_mode, row.status) for row in native} == {("aiv", "skipped"), ("ai_cpu", "planned")}
     assert native_reasons(SHARDED[0], on_hosts(ON_A3, 1, 16), devices="8", comm_mode="aiv") == [""] * 3
+
+
+@pytest.mark.cold_start  # torch-npu reads CANN's version while it is imported
+def test_one_a2_server_runs_fused_matmuls_and_then_experts(npu, no_process_left):
+    """Its AI CPU keeps the context of only one communicator, and the two kinds use different ones."""
+    if TORCH == "2.7.1":
+        pytest.skip("dispatch inside one A2 server needs torch-npu 26.0")
+    Path("s.yaml").write_text(
+        "sweeps:\n- {collectives: matmul_allreduce, shapes: 12x256x32}\n"
+        f"- {{collectives: {MOE}, tokens: 6, hidden_size: 64, experts: 12, experts_per_token: 3}}\n"
+    )
+    bench(f"run s.yaml --devices 2 {ONCE} --no-db --out run", env=npu | {"CANN_EMU_VERSION": "9.0.0"})
+    assert [row["status"] for row in results() if row["algorithm"] == "native"] == ["ok", "ok"]

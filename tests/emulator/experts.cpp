@@ -59,6 +59,7 @@ static int dispatch_error(Tensor* x, Tensor* ids, Comm* comm, i64 experts, i64 q
   i64 buffer = atol(getenv("HCCL_BUFFSIZE") ?: "200") * MB, layered_tokens = tokens * (row + 128 * blocks(k, 8));
   bool layered = algorithm == "hierarchy", cann_9 = atoi(setting("VERSION", "8.5.0")) >= 9;
   if (int error = tiling_error({{k <= 16, "k"}, {quant_mode == 0 || quant_mode == 2, "quantMode"}, {experts % n == 0, "moeExpertNum"}})) return error;
+  if (int error = use_fused_context(comm, algorithm.c_str())) return error;
   if (family() == A2) {
     i64 needed = !layered ? 2 * (tokens * n * std::min(experts / n, k) * row + 2 * MB)
                  : cann_9 ? (experts + n / 4) * blocks(layered_tokens, 512) * 512 + 8 * MB

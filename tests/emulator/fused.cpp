@@ -36,7 +36,8 @@ static Task matmul_reduce_scatter(Tensor a, Tensor b, Comm* comm, Tensor out) {
 
 static int group_error(Tensor* a, Comm* comm) {
   bool fits_chip = family() == A2 ? comm->size <= 8 && comm->one_mesh : family() != A3 || (comm->size <= 32 && !comm->over_roce);
-  return tiling_error({{a->type == BF16 || a->type == FP16, "dtype"}, {std::has_single_bit(comm->size) && fits_chip, "rankSize"}});
+  return tiling_error({{a->type == BF16 || a->type == FP16, "dtype"}, {std::has_single_bit(comm->size) && fits_chip, "rankSize"}})
+             ?: use_fused_context(comm, "");
 }
 
 static int all_reduce_error(Tensor* a, Comm* comm) { return tiling_error({{family() != A3, "socVersion"}}) ?: group_error(a, comm); }
