@@ -49,6 +49,7 @@ _PORT_TAKEN = Cause(
 _STILL_HELD = Cause("an earlier job still holds it", f"wait 10 s, or {_OTHER_JOBS}", retry=True)
 _PORT_DOWN = Cause("its RoCE port is down", _SWITCH)
 _NO_SIGNAL = Cause("a peer never joined a call", _FIND_PEER, Side.WAITING)
+_PEER_FAILED = Cause("a peer's device seems to have failed", _FIND_PEER, Side.WAITING)
 _RESENDS_FAILED = Cause(
     "packets were resent in vain, so the link went down or the peer ended", f"at both ends, {_SWITCH}", Side.JOINT
 )
@@ -63,7 +64,7 @@ CAUSES = {
     "HCCS LINK ERROR": Cause("one of its HCCS links failed", _SERVICE),
     "UB LINK ERROR": Cause("one of its UB links failed", _SERVICE),
     "HCCL OP RETRY FAILED": Cause("HCCL repeated a call in vain", f"at both ends, {_SWITCH}", Side.JOINT),
-    "SUSPECT REMOTE ERROR": Cause("a peer's device seems to have failed", _FIND_PEER, Side.WAITING),
+    "SUSPECT REMOTE ERROR": _PEER_FAILED,
     "EI0001": Cause("one of HCCL's variables has a wrong value", "correct the variable that the error names"),
     "EI0002": _NO_SIGNAL,
     "EI0003": Cause("HCCL refuses an argument of the call", "choose another dtype, operator or size"),
@@ -121,9 +122,15 @@ NUMBERS = {
     24: _NO_MEMORY,
     507014: _CORE_FAULT,
     507018: _CORE_FAULT,
+    507034: _CORE_FAULT,
     507035: _CORE_FAULT,
     507048: _NO_SIGNAL,
+    507057: _PEER_FAILED,
 }
+# In the AIV mode a collective is a kernel on the vector cores, and it times out there while it waits for a peer.
+_VECTOR_TIMEOUT = 507034
+_FAULT_KERNEL = re.compile(r"kernel_name=(\w+)")
+_COLLECTIVE_KERNEL = re.compile(r"^aiv_|hccl|hcom|distribute|all_?(gather|reduce|to_?all)|reduce_?scatter", re.I)
 _MARK = re.compile(rf"\b(?:{'|'.join(map(re.escape, CAUSES))})(?!\w)")
 _HCCL_NUMBER = re.compile(r"(?:HCCL function error|Hccl\w+ failed).{0,300}?error code is (\d{1,2})\b")
 _RUNTIME_NUMBER = re.compile(r"error code is (507\d{3})\b")
@@ -139,6 +146,10 @@ def cause_of(error: str) -> Cause | None:
     if mark := _mark(error):
         return CAUSES[mark]
     number = _HCCL_NUMBER.search(error) or _RUNTIME_NUMBER.search(error)
+    if number and int(number[1]) == _VECTOR_TIMEOUT:
+        kernel = _FAULT_KERNEL.search(error)
+        if not kernel or _COLLECTIVE_KERNEL.search(kernel[1]):  # nearly all of our kernels are collectives
+            return _NO_SIGNAL
     return NUMBERS.get(int(number[1])) if number else None
 
 
@@ -149,20 +160,20 @@ def code_of(error: str) -> str:
 
 
 def side_of(error: str) -> Side:
-    """An error that the table lacks, such as gloo's or NCCL's, is the rank's own unless it speaks of a lost peer."""
+    """Says whom an error points at. An unknown error is the rank's own, unless it speaks of a lost peer."""
     if cause := cause_of(error):
         return cause.side
     return Side.WAITING if _LOST_PEER.search(error) else Side.OWN
 
 
 def is_waiting(error: str) -> bool:
-    """Whether the error leaves open which rank is at fault."""
+    """Says whether the error leaves open which rank is at fault."""
     return side_of(error) > Side.OWN
 
 
 def waited_in_call(error: str) -> bool:
-    """Whether the rank was connected, and HCCL gave up waiting for a peer to make the same call."""
-    return cause_of(error) is _NO_SIGNAL
+    """Says whether the rank was connected, and then waited in vain for a peer to do its part of a call."""
+    return cause_of(error) in (_NO_SIGNAL, _PEER_FAILED)
 
 
 def retry_can_help(error: str) -> bool:

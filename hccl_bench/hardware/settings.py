@@ -8,6 +8,8 @@ from hccl_bench.hardware.secrets import HIDDEN, redacted, suggests_secret
 
 # A setting that is not known is judged by its name.
 _RELATED = re.compile(r"(P2P_|TORCH_)?(HCCL|NCCL)_|HCOMM_|ASCEND_|GLOO_|TORCH_NPU_|PYTORCH_NPU_")
+# Our own variables, and those that Kubernetes makes of a Service's name, such as that of the job hccl-bench.
+_NOT_HCCLS = re.compile(r"^HCCL_BENCH_|_SERVICE_(HOST$|PORT)|_PORT_\d+_(TCP|UDP|SCTP)|_(MASTER|WORKER)_\d+_PORT$")
 _PER_HOST = re.compile(r"IF_IP|IFNAME|PORT|SUPERPOD_ID|_FILE|_PATH|_HOME|_DIR|^HCCL_TEST_")
 _NO_EFFECT_ON_SPEED = re.compile(r"(CONNECT|EXEC|EVENT)_TIMEOUT|WHITELIST|SOCKET_FAMILY|ERROR_HANDLING")
 _NO_EFFECT_ON_NCCL = re.compile(r"DEBUG|TIMEOUT|RETRY|_ADDR|_ID$|_RAS_|_ROOT$|_LIB|_INCLUDE|_VERSION$")
@@ -20,7 +22,7 @@ _INTRA_HOST_LINKS = (INTRA_ROCE, INTRA_PCIE)
 def _setting(name: str) -> Setting:
     if name in KNOWN_SETTINGS:
         return KNOWN_SETTINGS[name]
-    if suggests_secret(name) or _PER_HOST.search(name):
+    if suggests_secret(name) or _PER_HOST.search(name) or _NOT_HCCLS.search(name):
         return Setting(name=name)
     speed = not _NO_EFFECT_ON_SPEED.search(name)
     if name.startswith("NCCL_"):
@@ -44,12 +46,12 @@ def _stored_value(name: str, value: str) -> str:
 
 
 def concealed(settings: Mapping[str, str]) -> dict[str, str]:
-    """The settings as they are stored. Concealing them again changes nothing, so old files compare with new ones."""
+    """Returns the settings as they are stored. Doing so twice changes nothing, so old and new files compare."""
     return {name: _stored_value(name, str(value)) for name, value in sorted(settings.items())}
 
 
 def is_related(name: str) -> bool:
-    return name in KNOWN_SETTINGS or bool(_RELATED.match(name))
+    return name in KNOWN_SETTINGS or bool(_RELATED.match(name) and not _NOT_HCCLS.search(name))
 
 
 def recorded(environment: Mapping[str, str]) -> dict[str, str]:
@@ -57,17 +59,18 @@ def recorded(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def comparable(settings: Mapping[str, str]) -> dict[str, str]:
-    """The settings without the secrets, whose values are not stored and change no time."""
-    return {name: value for name, value in concealed(settings).items() if not suggests_secret(name)}
+    """Returns the settings without the secrets, and without what an earlier release took for HCCL's."""
+    stored = concealed(settings)
+    return {name: stored[name] for name in stored if not suggests_secret(name) and not _NOT_HCCLS.search(name)}
 
 
 def shared(settings: Mapping[str, str]) -> dict[str, str]:
-    """The settings that must be the same on every rank."""
+    """Returns the settings that must be the same on every rank."""
     return {name: value for name, value in concealed(settings).items() if _setting(name).shared}
 
 
 def tuning(settings: Mapping[str, str]) -> dict[str, str]:
-    """The settings under which two times are not the same measurement."""
+    """Returns the settings under which two times are not the same measurement."""
     harmful = {setting.name for setting in _harmful(settings)}
     return {name: value for name, value in concealed(settings).items() if _setting(name).tuning or name in harmful}
 
