@@ -1,6 +1,8 @@
 # Two A2 servers under the Ascend operator of MindCluster. hccl-bench recognises the operator by itself.
 # Set the image, which needs CANN, torch-npu and hccl-bench. For N servers, set minAvailable to N, and the
-# Worker's replicas to N - 1. An A3 server has 16 NPUs, and the accelerator type module-a3-16.
+# Worker's replicas to N - 1. An A3 server has 16 NPUs, and the accelerator type module-a3-16. In a super-pod, the
+# type is module-a3-16-super-pod, and the job needs the annotation sp-block below. Without it, the operator tells HCCL
+# that all pods are in one super-pod, even if they are not.
 #
 #   kubectl create secret generic hccl-bench --from-literal=token="$(openssl rand -hex 16)"
 #   kubectl apply -f ascendjob.yaml
@@ -14,6 +16,8 @@ metadata:
   labels:
     framework: pytorch
     ring-controller.atlas: ascend-910b
+  # annotations:
+  #   sp-block: "32"  # the number of the job's NPUs that must share a super-pod
 spec:
   schedulerName: volcano
   runPolicy:
@@ -30,6 +34,7 @@ spec:
           labels:
             ring-controller.atlas: ascend-910b
         spec:
+          enableServiceLinks: false  # or the job's name would appear in variables that start with HCCL_
           nodeSelector:
             accelerator-type: module-910b-8
           containers:

@@ -43,7 +43,14 @@ spec:
               huawei.com/Ascend910: 8
           volumeMounts:
             - {name: metrics, mountPath: /metrics}
+            - {name: driver, mountPath: /usr/local/Ascend/driver, readOnly: true}
+            - {name: npu-smi, mountPath: /usr/local/bin/npu-smi, readOnly: true}
+            - {name: hccn, mountPath: /etc/hccn.conf, readOnly: true}
       volumes:
+        # Without these three, the check cannot ask npu-smi and hccn_tool.
+        - {name: driver, hostPath: {path: /usr/local/Ascend/driver}}
+        - {name: npu-smi, hostPath: {path: /usr/local/bin/npu-smi, type: File}}
+        - {name: hccn, hostPath: {path: /etc/hccn.conf, type: File}}
         # The folder that node_exporter's --collector.textfile.directory names.
         - name: metrics
           hostPath: {path: /var/lib/node_exporter/textfile, type: DirectoryOrCreate}
