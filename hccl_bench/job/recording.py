@@ -67,6 +67,7 @@ class Recording:
             compare_with_lone=compare_with_lone,
             earlier_rounds=rounds_by_case(writer.folder, lacking),
             working_curves={row.curve for row in timed(writer.rows.values())},
+            seconds_left=job.deadline.remaining,
         )
         self.causes = Causes(job, writer, self._observer.warn)
         self.causes.witnesses.append(self.hardware.after_fault)

@@ -62,12 +62,13 @@ def _measure_lacking(job: Job, writer: RunWriter) -> Recording:
         if row.reason == NOT_TRIED:
             failures.pop(row.key, None)
     first, *later = _in_turn(sets, failures)
+    to_file = {row.curve for row in writer.plan.rows if not options.no_db and not filing.exclusion(row)}
     job.announce(writer, sum(map(len, sets)))
     with Recording(job, writer) as recording:
         if further:
             recording.added(further)
         for batch in (first + case_sets(further), *later):
-            recording.loop.measure(batch, refiner)
+            recording.loop.measure(batch, refiner, to_file)
         for outcome in refiner.outcomes() if refiner else ():
             writer.withdraw(outcome.needless)
             job.observer.say(describe_refinement(outcome))

@@ -22,7 +22,7 @@ from hccl_bench.health.search.state import PATIENT_STAGES
 from hccl_bench.job.causes import Causes
 from hccl_bench.job.start import Job
 from hccl_bench.measure.listener import Listener
-from hccl_bench.measure.loop import DEVICE_RECOVERY_SECONDS
+from hccl_bench.measure.loop import wait_for_busy_device
 from hccl_bench.plan.plan import Plan
 from hccl_bench.ranks.groups import GroupProbe, GroupResult, GroupRunner
 from hccl_bench.timing.modes import TIMINGS
@@ -36,7 +36,7 @@ class Examination:
     def __init__(self, job: Job, plan: Plan, listener: Listener, template: Case, causes: Causes | None = None) -> None:
         self._job, self._plan, self._listener, self._template = job, plan, listener, template
         self._settings, self._on_cpu = job.inventory.settings, runs_on_cpu(plan.backend)
-        self._runner, self._scripts = GroupRunner(job.ranks.pool), Scripts(plan, listener)
+        self._runner, self._scripts = GroupRunner(job.ranks.pool), Scripts(plan, listener, self._settings)
         self._gated = TIMINGS[template.timing].gated and not blocks_host(self._settings)
         self._slowest_step = 0.0  # of any group that worked
         self._measured: set[Group] = set()
@@ -67,10 +67,10 @@ class Examination:
 
         results = run(groups)
         busy = [group for group, result in results.items() if any(map(retry_can_help, result.errors.values()))]
-        if busy and self._job.deadline.remaining() > DEVICE_RECOVERY_SECONDS:
-            wait = f"trying once more in {DEVICE_RECOVERY_SECONDS:g} s, as a device may still be busy"
-            self._listener.note(f"{results[busy[0]].fault}; {wait}")
-            time.sleep(DEVICE_RECOVERY_SECONDS)
+        first = results[busy[0]] if busy else None
+        if first and wait_for_busy_device(
+            first.fault, first.errors.values(), self._listener, self._job.deadline.remaining()
+        ):
             results |= run(busy)
         worked = [result for result in results.values() if not result.fault]
         self._slowest_step = max([self._slowest_step, *(result.longest_step for result in worked)])
