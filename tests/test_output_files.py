@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -102,10 +101,10 @@ def test_a_host_that_comes_after_the_job_leaves_its_verdict():
 def test_pipes_and_descriptors_are_written_to_and_never_replaced():
     write_run("run", sizes="4K"), old("req.yaml", REQUIREMENTS), old("job.log", "earlier\n")
     os.mkfifo("pipe")
-    with open("job.log", "a") as log, subprocess.Popen(["cat", "pipe"], stdout=subprocess.PIPE) as reader:
-        finish(start("report run --format csv --output pipe"))
+    with open("job.log", "a") as log, open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        bench("report run --format csv --output pipe")
         finish(start("report run --format csv --output /dev/stdout", stdout=log))
-        table = reader.stdout.read().decode()
+        table = reader.read().decode()
     assert "allreduce" in table and Path("job.log").read_bytes().decode() == f"earlier\n{table}"
     assert stat.S_ISFIFO(os.stat("pipe").st_mode)
 

@@ -180,7 +180,11 @@ def test_a_secret_reaches_the_file_and_nothing_else():
     write_settings(Path("hccl.env"), recommended(outcome.plan, outcome.tuner), secrets)
     assert sourced("hccl.env", "A_TOKEN") == b"sesame2" and Path("hccl.env").stat().st_mode & 0o077 == 0
     assert "sesame" not in text_of(outcome) + "".join(path.read_text() for path in Path("run").iterdir())
-    for name, problem in (("run/hccl.env", "may hold a secret"), ("hccl.env/x", "cannot write"), ("run", "a folder")):
+    for name, problem in (
+        ("run/hccl.env", "may hold a secret"),
+        ("hccl.env/x", "cannot be written"),
+        ("run", "a folder"),
+    ):
         with pytest.raises(UserError, match=problem):
             options = outcome.plan.request.options
             refuse_secrets_in_runs(Outputs([Path(name)], out=options.out), [Path(name)], options)

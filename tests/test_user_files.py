@@ -15,6 +15,7 @@ import pytest
 
 from hccl_bench.base.errors import Fault
 from hccl_bench.cli.main import main
+from tests.support import no_ranks
 from tests.support.user_folder import COMMANDS, make_user_folder, random_command_line, snapshot
 
 LINES = 1000  # for each seed
@@ -84,6 +85,7 @@ def try_lines(seed, report):
     return report.send(codes)
 
 
+@pytest.mark.skipif(no_ranks.SWITCH in os.environ, reason="runs commands that would start ranks")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", "2"))))
 def test_a_refusal_changes_nothing_and_anything_else_only_the_named_outputs(seed):
     context = multiprocessing.get_context("fork")

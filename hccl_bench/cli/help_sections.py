@@ -19,6 +19,7 @@ _SECTIONS = {
 _OF_MODEL = {
     "The layout": "tp dp ep pp cp devices sequence_parallel zero",
     "The step": "tokens sequences micro_batches dispatch_dtype mc2_tokens weight_bits",
+    "Transfers": "transfer context to_tp",
     "Prices": "db device_name grid device_memory",
     "Output": "outputs output_format lang scenario fused plot",
 }
