@@ -18,8 +18,6 @@ from hccl_bench.health.acceptance.baseline import baseline
 from hccl_bench.health.acceptance.judge import judge_runs
 from hccl_bench.health.acceptance.readings import worst
 from hccl_bench.health.acceptance.requirements import read_requirements
-from hccl_bench.health.diagnose import diagnosis_facts
-from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState, located
 from hccl_bench.health.pages.acceptance import acceptance_document
 from hccl_bench.job import recording
 from hccl_bench.job.observer import Observer
@@ -29,8 +27,10 @@ from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.ranks.rendezvous.absence import LeftOut
+from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.run_folder import NOT_REACHED, read_plan, read_run, replay
 from hccl_bench.sweep.tables.hints import hints
+from tests.support.diagnoses import diagnosis_of, finding_on
 from tests.support.forked import run_forked
 from tests.support.made_up import A3, CPU, ClockedPool, write_run
 from tests.support.product import bench, command_for, finish
@@ -56,7 +56,7 @@ def stored(out="run", edit=lambda row: row, **flags):
 
 
 def outcomes(acceptance):
-    return [worst(verdict.readings).outcome for verdict in acceptance.verdicts]
+    return [worst(verdict.readings).outcome for verdict in acceptance.results]
 
 
 def said(acceptance):
@@ -109,7 +109,7 @@ def test_a_limit_is_met_only_by_the_whole_interval():
     rates = [f"min_{kind}bw_gb_s: {BUS_GB_S * share}" for kind in ("bus", "alg") for share in (0.97, 0.99, 1.01)]
     acceptance = judge_runs(requirements(*(f"{CASE}, {limit}" for limit in times + rates)), [stored()])
     assert outcomes(acceptance) == ["met", "unsure", "missed"] * 3 and not acceptance.passed
-    reading = acceptance.verdicts[3].readings[0]
+    reading = acceptance.results[3].readings[0]
     assert reading.margin == pytest.approx(1 / 0.97 - 1, abs=1e-4)
     assert reading.interval == pytest.approx((BUS_GB_S / 1.02, BUS_GB_S / 0.98), rel=1e-4)
 
@@ -145,7 +145,7 @@ def test_wrong_data_and_failures_stand_beside_a_good_run():
 def test_the_share_of_nominal_is_the_reports_and_allows_for_the_mesh(devices, links):
     run = stored(inventory=A2, config=A2_NAME, devices=str(devices), sizes="1M")
     file = requirements(f"collective: allreduce, devices: {devices}, sizes: 1M, min_of_nominal: 1%")
-    share = judge_runs(file, [run]).verdicts[0].readings[0].value / 100
+    share = judge_runs(file, [run]).results[0].readings[0].value / 100
     (hint,), nominal = hints(run.rows, run.topology), run.topology.tiers[1].bandwidth_gbps
     assert share == pytest.approx(hint.peak.busbw_gb_s / hint.ceiling_gb_s, rel=1e-4)
     assert hint.ceiling_gb_s == pytest.approx(nominal * links / 7)
@@ -158,7 +158,7 @@ def test_the_files_nominal_figures_count_and_not_the_runs():
         Path(f"{name}.yaml").write_text(f"{head}topology:\n  grid_shape: [4, 8]\n  tiers:\n{tiers}")
     run = stored(inventory=A2, config="slow.yaml", devices="2")
     verdicts = [
-        judge_runs(requirements(f"{CASE}, min_of_nominal: 50%", head=head), [run]).verdicts[0]
+        judge_runs(requirements(f"{CASE}, min_of_nominal: 50%", head=head), [run]).results[0]
         for head in ("", "config: fast.yaml\n")
     ]
     assert [(each.met, round(each.readings[0].value)) for each in verdicts] == [(True, 87), (False, 4)]
@@ -232,16 +232,12 @@ def measuring(monkeypatch):
     monkeypatch.setattr(recording, "ignore_signals", lambda: None)
 
     def measure(file, hosts, clock=lambda case, rank: 100, inventory=CPU, out="run", sick=(), absent="", **options):
-        def examine(job, loop, template, threshold, hardware):
+        def examine(job, loop, template, threshold, recording, *switches):
             if "dies" in sick:
                 raise RankFault("rank 1 died")
-            on_host = {host: [at for at in loop.plan.locations if at.host == host] for host in sick}
-            findings = [
-                located(Finding("host", tuple(at.rank for at in own), 3.0, symptom=sick[host]), own)
-                for host, own in on_host.items()
-            ]
-            states = {at.host: HostState("bad" if at.host in sick else "good") for at in loop.plan.locations}
-            return diagnosis_facts(Diagnosis(findings, {}, {}, {}, 1, [], [], False, states), loop.plan.location_of)
+            places = loop.plan.locations
+            found = diagnosis_of(places, [finding_on(places, host, symptom=sick[host]) for host in sick])
+            recording.writer.note(diagnosis=DiagnosisRecord(evidence=found))
 
         monkeypatch.setattr("hccl_bench.health.accept.examine", examine)
         locations = tuple(RankLocation(rank, host, host) for rank, host in enumerate(hosts))
@@ -278,7 +274,7 @@ def test_a_host_without_such_a_group_fails(measuring):
         "collective: allreduce, devices: 4, sizes: 1M, max_time_us: 150, each: host",
     )
     acceptance = measuring(file, "aabbc")[0].acceptance
-    hosts = [{each.host: each.outcome for each in verdict.readings} for verdict in acceptance.verdicts]
+    hosts = [{each.host: each.outcome for each in verdict.readings} for verdict in acceptance.results]
     assert hosts == [{"a": "met", "b": "met", "c": "unmeasured"}, dict.fromkeys("abc", "unmeasured")]
     assert "on a was not measured: this host has too few devices in the job (2)" in said(acceptance)
 
@@ -353,7 +349,7 @@ def test_devices_host_and_all_fit_the_job(measuring):
     sizes = "collective: allreduce, sizes: 1M, max_time_us: 150"
     file = requirements(*(f"{sizes}, devices: {each}" for each in ("host, each: host", "host", "all")))
     acceptance = measuring(file, "abcabcabc")[0].acceptance
-    groups = [[reading.case.ranks for reading in verdict.readings] for verdict in acceptance.verdicts]
+    groups = [[reading.case.ranks for reading in verdict.readings] for verdict in acceptance.results]
     assert groups == [[(0, 3, 6), (1, 4, 7), (2, 5, 8)], [(0, 3, 6)], [tuple(range(9))]]
     document = acceptance_document(acceptance)
     assert (
@@ -383,13 +379,13 @@ def test_devices_and_hosts_that_did_not_run_are_named(measuring):
         ("hosts: [a, b, c]", "c", "c: The file expects this host, but no run is from it."),
         ("devices_per_host: 4", "ab", "expects 4 devices on each host, but the number in the runs is 2."),
         ("versions: {torch: 2.1}", "ab", "expects torch 2.1, but it is 2.13.0+cpu."),
-        ("versions: {driver: 25.2.0}", "ab", "does not record this version"),
+        ("versions: {driver: 25.2.0}", "", "does not record this version"),
     ],
 )
 def test_the_cluster_is_held_to_what_the_file_expects(measuring, expect, failed, why):
     file = requirements(f"{CASE}, max_time_us: 150, each: host", head=f"expect: {{{expect}}}\n")
     outcome, _ = measuring(file, "aabb", inventory=replace(CPU, versions={"torch": "2.13.0+cpu"}))
-    assert "".join(host.name for host in outcome.acceptance.hosts if host.outcome == "failed") == failed
+    assert "".join(host.name for host in outcome.acceptance.verdict.hosts if host.outcome == "failed") == failed
     assert outcome.exit_code == (why != "2 of 2 hosts passed.") and why in said(outcome.acceptance)
 
 
@@ -421,7 +417,7 @@ def test_a_run_passes_the_requirements_made_from_it(noise):
     acceptance = judge_runs(read_requirements(Path("req.yaml")), [run])
     assert acceptance.passed and "each: host" in text and ("noisy" in text) == bool(noise)
     if not noise:
-        assert all(0.09 < worst(verdict.readings).margin < 0.113 for verdict in acceptance.verdicts)
+        assert all(0.09 < worst(verdict.readings).margin < 0.113 for verdict in acceptance.results)
 
 
 def test_the_command_writes_requirements_and_judges_runs_and_databases():
@@ -448,7 +444,7 @@ def test_real_hosts(hosts):
     assert [rank.returncode for rank in ranks] == [1] * 4, ranks[0].stderr
     data = json.loads(ranks[0].stdout)
     assert [each["outcome"] for each in data["requirements"]] == ["met", "missed"]
-    assert data["hosts"] == {"host0": True, "host1": True}
+    assert [host["state"] for host in data["host_states"]] == ["untested"] * 2  # either may be the slow one
     across = [link["gb_s"] for link in data["diagnoses"][0]["links"] if link["hosts"] == ["host0", "host1"]]
     assert len(across) == 4 and max(across) < 0.11  # 800 Mbit/s
     page = Path("page.html").read_text()

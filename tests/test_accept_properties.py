@@ -90,8 +90,9 @@ def test_an_unreadable_run_fails_the_delivery_and_the_rest_is_judged(seed):
     else:
         damaged.unlink()
     acceptance = judge_stored(file, [Path("runs")])
-    assert not acceptance.passed and [each.run for each in acceptance.unreadable] == [str(runs[0].path)]
-    assert [host.outcome for host in acceptance.hosts] == ["passed"] * (len(runs) - 1)
+    unreadable = [each.run for each in acceptance.set_aside if each.reason == "unreadable"]
+    assert not acceptance.passed and unreadable == [str(runs[0].path)]
+    assert [host.outcome for host in acceptance.verdict.hosts] == ["passed"] * (len(runs) - 1)
     assert "<failure" in as_junit(acceptance_document(acceptance))
 
 
@@ -138,5 +139,5 @@ def test_a_run_passes_the_file_that_is_made_from_it(seed):
     Path("req.yaml").write_text(baseline(run, rng.choice([0.01, 0.1])).text)
     acceptance = judge_runs(read_requirements(Path("req.yaml")), [run])
     assert acceptance.passed, as_text(acceptance_document(acceptance))
-    judged = {id(each.source.row) for verdict in acceptance.verdicts for each in verdict.readings}
+    judged = {id(each.source.row) for verdict in acceptance.results for each in verdict.readings}
     assert len(judged) >= 0.7 * sum(row.status == "ok" for row in run.rows)

@@ -29,12 +29,12 @@ from hccl_bench.hardware.tools.device_users import strangers
 from hccl_bench.hardware.tools.inspection import TOPICS, inspect_host
 from hccl_bench.hardware.tools.queries import Tools
 from hccl_bench.hardware.tools.readings import DeviceReading, HostReading, PortReading, Process
-from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState
-from hccl_bench.health.hardware_findings import explained, hardware_findings
+from hccl_bench.health.findings import hardware_findings, with_hardware
 from hccl_bench.job.hardware_watch import HardwareWatch
 from hccl_bench.job.observer import Observer
 from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
+from hccl_bench.store.diagnosis_record import Diagnosis, Finding
 from hccl_bench.store.evidence_file import pack_evidence
 from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent
 from hccl_bench.store.run_folder import Dataset
@@ -203,18 +203,16 @@ def test_a_flap_is_dated_and_explains_the_stall_at_that_time(look):
 
 def test_events_explain_measured_findings_or_become_findings():
     places = [RankLocation(rank, "ab"[rank // 2], physical=4 + rank % 2) for rank in range(4)]
-    slow = Finding("rank", (1,), 2.0, hosts=("a",), devices={"a": (5,)}, dropped=("a",))
-    states = {"a": HostState("bad"), "b": HostState("good")}
+    slow = Finding(kind="rank", ranks=(1,), ratio=2.0, hosts=("a",), devices={"a": (5,)}, dropped=("a",))
     lanes, flaps = (
         HealthEvent(kind=k, weight="fault", host=h, devices=(5,)) for k, h in (("hccs_lanes", "a"), ("flaps", "b"))
     )
     note = HealthEvent(kind="resends", weight="note", host="b", devices=(4,))
-    found = explained(Diagnosis([slow], {}, {}, {}, 0, [], [], False, states), [lanes, flaps, note], places, list)
-    assert [(each.kind, each.ranks, each.signs) for each in found.findings] == [
+    found = with_hardware(Diagnosis(findings=[slow]), [lanes, flaps, note], places)
+    assert [(each.kind, each.ranks, each.events) for each in found.findings] == [
         ("hardware", (3,), (flaps,)),
         ("rank", (1,), (lanes,)),
     ]
-    assert found.hosts["b"].state == "bad"
 
 
 @pytest.mark.parametrize(

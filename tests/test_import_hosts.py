@@ -59,7 +59,7 @@ def test_a_delivery_of_logs():
     assert [(each["host"], each["rows"]) for each in json.loads(shown.out)][2:4] == [("n3", 1), ("n4", 0)]
     assert [row.time_us for row in read_run(Path("d/n3")).rows] == [101]
     acceptance = judge_stored(requirements(EACH), [Path("d")])
-    assert "2 of 5 hosts passed; n2, n4 and n5 did not." in said(acceptance) and not acceptance.unreadable
+    assert "2 of 5 hosts passed; n2, n4 and n5 did not." in said(acceptance) and not acceptance.set_aside
     reasons = [" ".join(each["reasons"]) for each in acceptance_document(acceptance).data["host_verdicts"]]
     assert "device 3 is lost" in reasons[3] and "the file is empty" in reasons[4]
     assert "sesame" not in shown.out + Path("d/n4/run.json").read_text()

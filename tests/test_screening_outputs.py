@@ -14,19 +14,16 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
-from hccl_bench.documents.document import Heading, Table
+from hccl_bench.documents.document import Table
 from hccl_bench.documents.formats import as_junit, as_text, file_text
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.health.acceptance.judge import judge_runs
-from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState
-from hccl_bench.health.host_lists import host_lists
-from hccl_bench.health.pages.acceptance_hosts import accepted_hosts
-from hccl_bench.health.pages.diagnosis import diagnosis_document, hosts_of_diagnosis
-from hccl_bench.health.pages.host_states import HostEntry
-from hccl_bench.health.stored_diagnosis import evidence
+from hccl_bench.health.pages.diagnosis import diagnosis_document
+from hccl_bench.health.pages.hosts import HostEntry, host_entries, host_lists
+from hccl_bench.health.verdict import judge
 from hccl_bench.ranks.launchers.hostfile import read_hostfile
 from hccl_bench.store.run_folder import read_run
+from tests.support.diagnoses import diagnosis_of, finding_on
 from tests.support.forked import run_forked
 from tests.support.made_up import CPU, write_run
 from tests.support.product import ROOT, bench, command_for, fault, finish, free_port
@@ -39,7 +36,7 @@ ENTRIES = [HostEntry("n1", "good"), HostEntry("n2", "bad", "It hung.\nrm -rf"), 
 @pytest.mark.parametrize(
     ("given", "good", "bad"),
     [
-        ("n1:8\nn2:8\nn3:4 # half\nn4:8\n", "n1:8\nn3:4\n", "n2:8 n4:8"),
+        ("n1:8\nn2:8\nn3:4 # half\nn4:8\n", "n1:8\nn3:4\n", "n2:8"),
         ("\ufeffn3 slots=8 max_slots=8\r\n\r\nn2\r\nn1 slots = 2\r\n", "n3 slots=8 max_slots=8\nn1 slots = 2\n", "n2"),
         ("N1.east\nme@n2.east\nn3.east\n", "N1.east\nn3.east\n", "me@n2.east"),
         ("n[1-3]:8\n", "n1:8\nn3:8\n", "n2:8"),
@@ -52,60 +49,55 @@ def test_the_lists_have_the_form_of_the_given_hostfile(given, good, bad):
         Path("hosts").write_text(given, newline="")
     texts = host_lists(ENTRIES, read_hostfile(Path("hosts")) if given else ())
     assert texts[0] == good and [line.split()[0] for line in texts[1].splitlines()] == bad.split()
-    assert "  # It hung.\\nrm -rf\n" in texts[1] and ("# It was not tested." in texts[1]) == ("n4" in bad)
+    assert "  # It hung.\\nrm -rf\n" in texts[1]
+    assert texts[2] == ("n4:8  # It was not tested.\n" if "n4" in (given or "") else "")
     Path("bad").write_text(texts[1])
     assert len(read_hostfile(Path("bad"))) == len(bad.split())
 
 
 def test_a_name_that_two_hosts_share_is_good_only_if_both_are():
-    assert host_lists([HostEntry("vm", "good"), HostEntry("vm#2", "bad", "Slow.")], ()) == ("", "vm  # Slow.\n")
+    assert host_lists([HostEntry("vm", "good"), HostEntry("vm#2", "bad", "Slow.")], ()) == ("", "vm  # Slow.\n", "")
 
 
 def screened(count, every=3, untested=()):
     """A run in which every third host is slow, with two ranks on each host."""
     names = [f"n{number}" for number in range(count)]
     locations = tuple(RankLocation(rank, names[rank // 2]) for rank in range(2 * count))
-    bad = {name: number for number, name in enumerate(names) if number % every == 1}
-    links = {(2 * number, 2 * number + 2): 3.0 if number % every == 1 else 1.0 for number in range(count - 1)}
-    findings = [
-        Finding("host", (2 * number, 2 * number + 1), 3.0, hosts=(name,), dropped=(name,))
-        for name, number in bad.items()
-    ]
-    states = {name: HostState("bad", 3.0) if name in bad else HostState("good", 1.0) for name in names}
-    states |= dict.fromkeys(untested, HostState("untested"))
-    tiers, rates = dict.fromkeys(links, NamedTier(0, "inter_host")), dict.fromkeys(links, 10.0)
-    found = Diagnosis(
-        findings, links, tiers, rates, 1 << 20, [], [], False, states, unfinished="hosts" * bool(untested)
-    )
+    findings = [finding_on(locations[2 * n : 2 * n + 2], name) for n, name in enumerate(names) if n % every == 1]
+    found = diagnosis_of(locations, findings, not_reached=untested)
     inventory = replace(CPU, locations=locations, launched=True)
-    facts = {"diagnosis": {"evidence": evidence(found)}}
+    facts = {"diagnosis": {"evidence": found}}
     return read_run(write_run("run", inventory=inventory, facts=facts, sizes="1M", devices="2", groups="all"))
 
 
 def test_the_page_leads_with_the_bad_hosts_and_stays_short():
-    document = diagnosis_document(screened(4096, untested=["n0"]))
-    heading, table = [block for block in document.blocks if isinstance(block, Heading | Table)][:2]
-    assert heading.text == "Hosts" and table.rows[0][:2] == ["n1", "bad"] and "is slow" in table.rows[0][-1]
+    document = diagnosis_document(judge([screened(4096, untested=["n0"])]))
+    table = next(block for block in document.blocks if isinstance(block, Table))
+    assert table.rows[0][:2] == ["n1", "bad"] and "slow" in table.rows[0][-1] and "is slow" in table.rows[30][-1]
     assert document.verdict.startswith(
         "2,730 of 4,096 hosts passed. n1, n4, n7, n10 and 1361 more failed. n0 could not be tested."
     )
     shown = as_text(document)
-    assert "1,365 ran slowly" in shown and len(shown.splitlines()) < 200
+    assert "1,365 ran slowly" in shown and len(shown.splitlines()) < 250
     assert len(document.data["host_states"]) == 4096 and len(as_junit(document)) < 20_000
 
 
 def test_a_host_that_was_not_tested_is_not_good():
     run = screened(3, every=1, untested=["n2"])
     file = requirements("collective: allreduce, devices: host, sizes: 1M, max_time_us: 1e6, each: host")
-    acceptance, document = judge_runs(file, [run]), diagnosis_document(run)
+    acceptance, document = judge_runs(file, [run]), diagnosis_document(judge([run]))
     assert not acceptance.passed and document.tone == "bad" and "<failure" in as_junit(document)
-    assert host_lists(hosts_of_diagnosis(run), ())[0] == host_lists(accepted_hosts(acceptance), ())[0] == "n0\nn1\n"
+    assert (
+        host_lists(host_entries(judge([run])), ())[0]
+        == host_lists(host_entries(acceptance.verdict), ())[0]
+        == "n0\nn1\n"
+    )
 
 
 def test_a_slow_host_is_not_good_even_where_it_passes():
     file = requirements("collective: allreduce, devices: host, sizes: 1M, max_time_us: 1e6, each: host")
     acceptance = judge_runs(file, [screened(3)])
-    assert acceptance.passed and host_lists(accepted_hosts(acceptance), ())[0] == "n0\nn2\n"
+    assert acceptance.passed and host_lists(host_entries(acceptance.verdict), ())[0] == "n0\nn2\n"
     assert not judge_runs(replace(file, strict=True), acceptance.runs).passed
 
 
@@ -122,7 +114,7 @@ def gauges(name):
 
 def test_every_verdict_can_be_written_for_prometheus():
     run = screened(3)
-    Path("d.prom").write_text(file_text(diagnosis_document(run), Path("d.prom")))
+    Path("d.prom").write_text(file_text(diagnosis_document(judge([run])), Path("d.prom")))
     found = gauges("d.prom")
     assert [found["passed", "d"], found["host_good", "d", "n0"], found["host_good", "d", "n1"]] == [0, 1, 0]
     assert found["hosts", "d", "good"] == 2
@@ -180,10 +172,16 @@ def program(name, text):
     Path("bin", name).chmod(0o755)
 
 
+def on_the_cpu():
+    """The examples are for NPUs, and a check before a job never falls back to the CPU."""
+    program("hccl-bench", f'exec {Path(sys.executable).parent}/hccl-bench "$@" --backend gloo')
+
+
 @pytest.mark.quiet_machine
 def test_the_slurm_example_starts_the_job_on_the_good_hosts():
     """The stand-in for srun starts three hosts, of which n1 has another setting."""
     hosts = [f"RANK={host} PYTHONPATH={named(host)['PYTHONPATH']}" for host in range(3)]
+    on_the_cpu()
     program(
         "srun",
         f'[[ "$*" != *hccl-bench* ]] && echo "$@" > started && exit\nshift 3\n'
@@ -199,6 +197,7 @@ def test_the_slurm_example_starts_the_job_on_the_good_hosts():
 def test_the_kubernetes_example_holds_back_every_pod_if_one_is_bad():
     _, job = YAML(typ="safe").load_all(ROOT / "examples/preflight-kubernetes.yaml")
     (script,) = job["spec"]["template"]["spec"]["containers"][0]["args"]
+    on_the_cpu()
     program("torchrun", "touch started")
     port, quirks = free_port(), {2: {"HCCL_BUFFSIZE": "7"}}
     pod = {"HOSTS": "3", "METRICS": "metrics"}

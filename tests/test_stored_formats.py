@@ -14,7 +14,7 @@ import pytest
 import hccl_bench
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware.host import cpu_name
-from hccl_bench.health.stored_diagnosis import evidence, read_diagnosis
+from hccl_bench.health.stored_diagnosis import read_diagnosis
 from hccl_bench.report.formats import FORMATS
 from hccl_bench.soak.page import soak_document
 from hccl_bench.store.database.folder import open_database
@@ -83,7 +83,7 @@ def test_every_key_of_run_json_has_a_field(folder):
     plan = as_json(read_plan(folder, record).as_data())
     assert lost(with_named_cases(old["plan"]), with_named_cases(plan)) == []
     if "evidence" in old.get("diagnosis", {}):
-        assert lost(old["diagnosis"]["evidence"], as_json(evidence(read_diagnosis(read_run(folder))))) == []
+        assert lost(old["diagnosis"]["evidence"], read_diagnosis(read_run(folder)).as_data()) == []
 
 
 @each("*/*/run.json")

@@ -68,7 +68,7 @@ def accept(
         if requirements:
             raise UserError(f"--from writes requirements and judges nothing; to save them, use --output {requirements}")
         if files.lists:
-            raise UserError("--from writes requirements and judges no host; leave out --good-hosts and --bad-hosts")
+            raise UserError("--from writes requirements and judges no host; leave out the lists of hosts")
         return _write_requirements(good_run, margin or _DEFAULT_MARGIN, files.documents)
     if margin:
         raise UserError("--margin is for --from; to judge with another margin, change the limits in the file")
@@ -94,7 +94,9 @@ def accept(
         file = read_requirements(requirements)
         if file.strict and no_diagnosis:
             raise UserError(f"{requirements} is strict, and so needs the diagnosis; leave out --no-diagnosis")
-        request = file.request(flags)
+        if no_diagnosis and (file.links.min_gb_s or file.links.min_under_load):
+            raise UserError(f"{requirements} has limits for links, which need the diagnosis; leave out --no-diagnosis")
+        request, strict = file.request(flags), strict or file.strict
     except UserError as error:
         if flags.get("dry_run"):
             raise
@@ -104,7 +106,7 @@ def accept(
         from hccl_bench.health.dry_run import forecast_acceptance
 
         return print_forecast(forecast_acceptance(file, request), output_format, True, not no_diagnosis)
-    with files.leading(flags, request, screening=True) as job:
+    with files.leading(flags, request, screening=True, needs_npu=files.needs_devices(strict)) as job:
         outcome = workflow.accept(job, file, not no_diagnosis, strict)
         _show(outcome.acceptance, output_format, files)
         return outcome.exit_code
@@ -112,12 +114,12 @@ def accept(
 
 def _show(acceptance: "Acceptance", output_format: str, files: VerdictFiles) -> None:
     from hccl_bench.health.pages.acceptance import acceptance_document
-    from hccl_bench.health.pages.acceptance_hosts import accepted_hosts
+    from hccl_bench.health.pages.hosts import host_entries
 
     files.write(
         lambda: emit_document(acceptance_document(acceptance), output_format),
         lambda: acceptance_document(acceptance),
-        lambda: accepted_hosts(acceptance),
+        lambda: host_entries(acceptance.verdict),
     )
 
 

@@ -1,6 +1,6 @@
 """hccl-bench diagnose"""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,9 @@ from hccl_bench.cli.common import emit, emit_json, format_option
 from hccl_bench.cli.documents import require_known_formats
 from hccl_bench.cli.flags import given, with_flags
 from hccl_bench.cli.verdict_files import VerdictFiles, verdict_file_options
+
+if TYPE_CHECKING:
+    from hccl_bench.health.verdict import Verdict
 
 
 def slowdown_ratio(typed: str) -> float:
@@ -44,7 +47,6 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
       hccl-bench diagnose --hostfile hosts --good-hosts good --bad-hosts bad
     """
     from hccl_bench.health import diagnose as workflow
-    from hccl_bench.health.pages import diagnosis as page
     from hccl_bench.job.start import request_or_error
 
     files = VerdictFiles.take_from(flags)
@@ -59,14 +61,21 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
     if "hosts" in flags:
         raise UserError("--hosts is for --dry-run; name real hosts with --hostfile")
     request = request_or_error(lambda: workflow.diagnosis_request(flags))
-    with files.leading(flags | {"size": size, "threshold": threshold}, request, screening=True) as job:
+    agreed = flags | {"size": size, "threshold": threshold}
+    with files.leading(agreed, request, screening=True, needs_npu=files.needs_devices()) as job:
         outcome = workflow.diagnose(job, size_bytes, ratio)
-
-        def show() -> None:
-            if output_format == "json":
-                emit_json(page.diagnosis_data(outcome.run))
-            elif outcome.run.record.diagnosis:
-                emit(page.diagnosis_text(outcome.run))
-
-        files.write(show, lambda: page.diagnosis_document(outcome.run), lambda: page.hosts_of_diagnosis(outcome.run))
+        _show(outcome.verdict, output_format, files)
         return outcome.exit_code
+
+
+def _show(verdict: "Verdict", output_format: str, files: VerdictFiles) -> None:
+    from hccl_bench.health.pages import diagnosis as page
+    from hccl_bench.health.pages.hosts import host_entries
+
+    def show() -> None:
+        if output_format == "json":
+            emit_json(page.diagnosis_data(verdict))
+        else:
+            emit(page.diagnosis_text(verdict))
+
+    files.write(show, lambda: page.diagnosis_document(verdict), lambda: host_entries(verdict))

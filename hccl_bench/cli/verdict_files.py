@@ -19,7 +19,7 @@ from hccl_bench.cli.documents import document_files, output_options
 
 if TYPE_CHECKING:
     from hccl_bench.documents.document import Document
-    from hccl_bench.health.pages.host_states import HostEntry
+    from hccl_bench.health.pages.hosts import HostEntry
     from hccl_bench.job.outputs import File, Outputs
     from hccl_bench.job.start import Job
     from hccl_bench.plan.scenario import Request
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _LISTS = {
     "good_hosts": "Write the hosts that passed, as a hostfile.",
     "bad_hosts": "Write the hosts that have a fault of their own, each with its reason.",
+    "untested_hosts": "Write the hosts that are neither good nor bad, each with its reason.",
 }
 _MAX_VERDICT_BYTES = 256 << 20
 
@@ -63,6 +64,12 @@ class VerdictFiles:
         lists = {name: path for name in _LISTS if (path := arguments.pop(name))}
         inputs = [user_path(arguments[name]) for name in ("hostfile", "rank_table", "config") if arguments.get(name)]
         return cls(arguments.pop("outputs"), arguments.pop("lang"), lists, inputs)
+
+    def needs_devices(self, strict: bool = False) -> str | None:
+        """Returns why the job must not fall back to the CPU, if a scheduler may act on its verdict."""
+        if self.lists:
+            return "a list of hosts is asked for"
+        return "the acceptance is strict" if strict else None
 
     def check(self, request: "Request | None" = None) -> "Outputs":
         from hccl_bench.job.outputs import Outputs
@@ -146,19 +153,21 @@ class VerdictFiles:
     def _no_verdict(self, error: Stop | None, members: "Members | None" = None) -> list["File"]:
         if not (self.documents or self.lists):
             return []
-        from hccl_bench.health.diagnose import failed_start_diagnosis
-        from hccl_bench.health.pages.no_verdict import hosts_at_roll_call, no_verdict_document, no_verdict_text
+        from hccl_bench.health.diagnose import verdict_of_failed_start
+        from hccl_bench.health.pages.diagnosis import no_verdict_document, no_verdict_text
+        from hccl_bench.health.pages.hosts import host_entries
 
-        roll_call = failed_start_diagnosis(members.hosts, members.left_out.values()) if members else None
+        hosts, left_out = (members.hosts, list(members.left_out.values())) if members else ([], [])
+        verdict = verdict_of_failed_start(hosts, left_out)
         return self._files(
-            lambda: no_verdict_document(error, roll_call), lambda: hosts_at_roll_call(roll_call), no_verdict_text(error)
+            lambda: no_verdict_document(error, verdict), lambda: host_entries(verdict), no_verdict_text(error)
         )
 
     def _files(
         self, document: Callable[[], "Document"], hosts: Callable[[], Sequence["HostEntry"]], why: str = ""
     ) -> list["File"]:
         """`why` is the reason for the hostfile's hosts that are not among `hosts`."""
-        from hccl_bench.health.host_lists import host_lists
+        from hccl_bench.health.pages.hosts import host_lists
         from hccl_bench.job.outputs import File
 
         texts = dict(zip(_LISTS, host_lists(hosts(), self._hostfile, why), strict=True)) if self.lists else {}

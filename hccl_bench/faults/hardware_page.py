@@ -29,7 +29,7 @@ def _joined(runs: Sequence[Dataset]) -> HardwareRecord:
 
 def _in_findings(runs: Sequence[Dataset]) -> set[HealthEvent]:
     diagnoses = [run.record.diagnosis.evidence for run in runs if run.record.diagnosis]
-    return {event for each in diagnoses if each for finding in each.findings for event in finding.signs}
+    return {event for each in diagnoses if each for finding in each.findings for event in finding.events}
 
 
 def hardware_blocks(runs: Sequence[Dataset], with_cards: bool = False, level: int = 2) -> Iterator[Block]:

@@ -11,17 +11,11 @@ from hccl_bench.cases.result import unmeasured
 from hccl_bench.hardware.expectations import ceiling_gb_s
 from hccl_bench.health.acceptance.delivery import open_delivery
 from hccl_bench.health.acceptance.host_facts import devices_in_job, spans
-from hccl_bench.health.acceptance.judge import ONLY_SLOW, Acceptance, judge_runs
+from hccl_bench.health.acceptance.judge import Acceptance, judge_runs
 from hccl_bench.health.acceptance.requirements import RequirementsFile
-from hccl_bench.health.diagnose import (
-    add_hardware,
-    diagnosis_facts,
-    diagnosis_plan,
-    diagnosis_request,
-    examine,
-    failed_start_diagnosis,
-)
-from hccl_bench.health.stored_diagnosis import read_diagnosis
+from hccl_bench.health.diagnose import diagnosis_plan, diagnosis_request, examine, note_left_out, note_summary
+from hccl_bench.health.finding_kinds import TOLERABLE
+from hccl_bench.health.verdict import judge
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
 from hccl_bench.measure.loop import case_sets
@@ -58,51 +52,44 @@ def accept(job: Job, file: RequirementsFile, with_diagnosis: bool = True, strict
     writer = job.new_run(plan, "accept")
     # A host on which no case can run has no rank in the plan, and must be named all the same.
     writer.note(requirements=file.text, with_diagnosis=probes is not None, hosts=_hosts(job))
-    if not probes and job.ranks.left_out:
-        roll_call = failed_start_diagnosis(list(job.ranks.left_out), job.ranks.left_out.values())
-        writer.note(diagnosis=diagnosis_facts(replace(roll_call, unfinished=""), {}))
+    note_left_out(job, writer)
     job.announce(writer, len(plan.cases))
-    judged: list[Acceptance] = []
-
-    def fails(run: Dataset) -> bool:
-        judged.append(judge_runs(file, [run], strict))
-        return not judged[-1].passed
-
-    with Recording(job, writer, finding=fails, compare_with_lone=False) as recording:
+    with Recording(job, writer, awaits_verdict=True, compare_with_lone=False) as recording:
         hardware = recording.hardware
         hardware.look_before(plan.cases, all_together=probes is not None)
         if probes:  # first, since one broken host would stop the requirements' groups for all the others
             job.observer.say(f"examining {ranks} ranks")
-            writer.note(diagnosis=examine(job, recording.probing_loop(probes[0]), probes[1], None, recording))
+            examine(job, recording.probing_loop(probes[0]), probes[1], None, recording)
             job.ranks.pool.stop()
             if unfit := _unfit_hosts(writer.dataset(), strict):
-                job.observer.warn(f"the requirements are measured without {plural(len(unfit), 'bad host')}")
+                dropped = plural(len(unfit), "host")
+                job.observer.warn(f"the requirements are measured without {dropped} that the diagnosis dropped")
                 plan = _without(unfit, job, file, counts, plan)
             recording.replan(plan, [location for location in plan.locations if location.host not in unfit])
         recording.loop.measure(case_sets(hardware.runnable(plan.cases, recording.finished)))
-        add_hardware(recording)
-    return AcceptOutcome(judged[-1], recording.exit_code)
+    note_left_out(job, writer)
+    note_summary(writer)
+    acceptance = judge_runs(file, [writer.dataset()], strict)
+    recording.conclude(acceptance.passed)
+    return AcceptOutcome(acceptance, recording.exit_code)
 
 
 def _unfit_hosts(run: Dataset, strict: bool) -> set[str]:
     """Returns the hosts that would spoil the others' groups. If that is all, those that can still run stay."""
-    diagnosis, everyone = read_diagnosis(run), set(hosts_of(run))
+    findings, everyone = judge([run]).findings, set(hosts_of(run))
 
     def dropped(harmless: Sequence[str]) -> set[str]:
-        findings = diagnosis.findings if diagnosis else []
         return everyone & {host for each in findings if each.symptom not in harmless for host in each.dropped}
 
-    unfit = dropped(() if strict else ONLY_SLOW)
-    return unfit if unfit != everyone else dropped((*ONLY_SLOW, "wrong", "degraded"))
+    unfit = dropped(() if strict else TOLERABLE)
+    return unfit if unfit != everyone else dropped((*TOLERABLE, "wrong", "degraded"))
 
 
 def _without(unfit: set[str], job: Job, file: RequirementsFile, counts: dict[str, int], whole: Plan) -> Plan:
     """Plans the requirements anew on the other hosts. The ranks keep their numbers."""
     kept = [location for location in whole.locations if location.host not in unfit]
     if not kept:
-        return replace(
-            whole, rows=[unmeasured(row, "skipped", "the diagnosis found every host bad") for row in whole.rows]
-        )
+        return replace(whole, rows=[unmeasured(row, "skipped", "the diagnosis left no host") for row in whole.rows])
     inventory = replace(job.inventory, locations=tuple(replace(each, rank=rank) for rank, each in enumerate(kept)))
     options = job.request.options.model_copy(update={"rank_table": None})  # it lists the bad hosts too
     topology = whole.topology if job.request.options.rank_table else job.topology

@@ -1,96 +1,75 @@
-"""A diagnosis as run.json keeps it, so that its page can be made later and in any language."""
+"""Reads a run's diagnosis, whichever release stored it."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import Any
+from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.cases.result import Result
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.hardware.topology import NamedTier, Topology
-from hccl_bench.health.diagnosis import Diagnosis, Finding, HostState, located
+from hccl_bench.health.finding_kinds import KINDS, Locations
+from hccl_bench.health.findings import with_hardware
 from hccl_bench.store.datasets import rank_locations
-from hccl_bench.store.diagnosis_record import Finding as StoredFinding
-from hccl_bench.store.diagnosis_record import MeasuredLink as StoredLink
+from hccl_bench.store.diagnosis_record import Diagnosis, DiagnosisRecord, Finding, HostTests
 from hccl_bench.store.journal_rows import rows_of
-from hccl_bench.store.novelty import field_names
 from hccl_bench.store.run_folder import Dataset
-from hccl_bench.store.run_record import damaged
+from hccl_bench.store.run_record import RunRecord, damaged
+
+_WHOLE_SEARCH = ("search",)  # the one stage of a diagnosis from before format version 3
 
 
-def evidence(diagnosis: Diagnosis) -> dict[str, Any]:
-    return {
-        "findings": [asdict(finding) for finding in diagnosis.findings],
-        "links": [
-            {
-                "ranks": link,
-                "ratio": round(ratio, 3),
-                "tier": diagnosis.tiers[link].number,
-                "tier_name": diagnosis.tiers[link].name,
-                "gb_s": diagnosis.bandwidths[link],
-            }
-            for link, ratio in diagnosis.ratios.items()
-        ],
-        "size_bytes": diagnosis.size_bytes,
-        "wrong": [row.as_data() for row in diagnosis.wrong],
-        "left_out": diagnosis.left_out,
-        "delay_subtracted": diagnosis.delay_subtracted,
-        "hosts": {name: asdict(host) for name, host in diagnosis.hosts.items()},
-        "thresholds": diagnosis.thresholds,
-        "unfinished": diagnosis.unfinished,
-        "unmeasured": diagnosis.unmeasured,
-    }
+def unstored_run(diagnosis: Diagnosis, record: RunRecord | None = None, path: Path = Path()) -> Dataset:
+    """Wraps a diagnosis that has no run folder, so that it is judged like any other."""
+    return Dataset(path, [], (record or RunRecord()).updated(diagnosis=DiagnosisRecord(evidence=diagnosis)))
 
 
-def _says_where(stored: StoredFinding) -> bool:
-    about_hosts = stored.kind in ("roll_call", "hardware")
-    return bool(stored.hosts and stored.symptom if about_hosts else stored.ranks)
+def locations_in(run: Dataset) -> Locations:
+    """Returns where each rank ran. A diagnosis of stored pairs has no plan, and one rank for each of its hosts."""
+    stored = run.record.diagnosis and run.record.diagnosis.evidence
+    if run.record.plan is None and stored:
+        return {rank: RankLocation(rank, host, place=rank) for rank, host in enumerate(stored.hosts)}
+    return rank_locations(run)
 
 
-def _finding(stored: StoredFinding, locations: Mapping[int, RankLocation]) -> Finding:
-    """A finding of format version 1 has only ranks, so all their hosts count as bad."""
-    finding = Finding(**stored.model_dump(include=field_names(Finding) - {"signs"}), signs=stored.signs)
-    if finding.symptom:
-        return finding
-    finding = located(finding, [locations[rank] for rank in finding.ranks])
-    return replace(finding, symptom=finding.kind if finding.kind in ("late", "stall") else "slow")
-
-
-def _hosts_of_version_1(findings: list[Finding], locations: Mapping[int, RankLocation]) -> dict[str, HostState]:
-    bad = {host for finding in findings for host in finding.dropped}
-    return {at.host: HostState("bad" if at.host in bad else "good") for at in locations.values()}
-
-
-def _tier(link: StoredLink, topology: Topology) -> NamedTier:
-    return NamedTier(link.tier, link.tier_name or topology.tier_name(link.tier))
-
-
-def read_diagnosis(run: Dataset) -> Diagnosis | None:
-    """Returns None if the run has no diagnosis, or is from the first release, which kept only the sentences."""
-    if run.record.diagnosis is None or (stored := run.record.diagnosis.evidence) is None:
-        return None
-    links = {link.ranks: link for link in stored.links}
-    named = {rank for ranks in (*links, *(each.ranks for each in stored.findings)) for rank in ranks}
-    locations = rank_locations(run)
-    if not named <= locations.keys() or not all(map(_says_where, stored.findings)):
+def read_diagnosis(run: Dataset) -> Diagnosis:
+    """Returns the diagnosis with all that the hardware showed. Where no search was made, it has no stages."""
+    locations, record = locations_in(run), run.record.diagnosis
+    # The first release kept only a summary.
+    diagnosis = (record.evidence or Diagnosis(findings=record.findings)) if record else Diagnosis(stages=())
+    findings = [*diagnosis.findings, *diagnosis.remarks]
+    named = {rank for each in findings for rank in each.ranks} | {r for each in diagnosis.links for r in each.ranks}
+    whole = all(each.kind in KINDS and (each.hosts if each.symptom else each.ranks) for each in findings)
+    if not (whole and named <= locations.keys() and all(each.sets for each in diagnosis.fabric)):
         raise damaged(run.path, "the diagnosis")
+    if record and "stages" not in diagnosis.model_fields_set:
+        diagnosis = _migrated(diagnosis, locations, run.record.format_version)
+    return with_hardware(diagnosis, run.record.hardware.events if run.record.hardware else (), locations.values())
+
+
+def wrong_rows(run: Dataset, diagnosis: Diagnosis) -> list[Result]:
     try:
-        wrong = rows_of({"type": "rows", "rows": stored.wrong})
+        return rows_of({"type": "rows", "rows": diagnosis.wrong})
     except UserError:
         raise damaged(run.path, "the diagnosis") from None
-    any_late = any(each.kind == "late" for each in stored.findings)
-    findings = [_finding(each, locations) for each in stored.findings]
-    hosts = {name: HostState(host.state or "untested", host.ratio) for name, host in stored.hosts.items()}
-    return Diagnosis(
-        findings=findings,
-        ratios={ranks: link.ratio for ranks, link in links.items()},
-        tiers={ranks: _tier(link, run.topology or Topology(())) for ranks, link in links.items()},
-        bandwidths={ranks: link.gb_s for ranks, link in links.items()},
-        size_bytes=stored.size_bytes,
-        wrong=wrong,
-        left_out=stored.left_out,
-        delay_subtracted=any_late if stored.delay_subtracted is None else stored.delay_subtracted,
-        hosts=hosts or _hosts_of_version_1(findings, locations),
-        thresholds=stored.thresholds,
-        unfinished=stored.unfinished,
-        unmeasured=stored.unmeasured,
-    )
+
+
+def _migrated(old: Diagnosis, locations: Locations, version: int) -> Diagnosis:
+    """Version 2 stored each host's state in place of its tests. Version 1 stored only finished searches."""
+    findings = [each if each.symptom else _with_hosts(each, locations) for each in old.findings]
+    hosts = old.hosts
+    if version < 2:
+        hosts = {at.host: HostTests(state="good") for at in locations.values()}
+    tests = {
+        name: host.model_copy(update={"worked": _WHOLE_SEARCH}) if host.state == "good" else host
+        for name, host in hosts.items()
+    }
+    # An acceptance without a diagnosis stored only its bad hosts.
+    searched = version < 2 or old.size_bytes
+    late = any(each.kind == "late" for each in findings) if old.delay_subtracted is None else old.delay_subtracted
+    changes = {"findings": findings, "hosts": tests, "delay_subtracted": late}
+    return old.model_copy(update=changes | {"stages": _WHOLE_SEARCH if searched else ()})
+
+
+def _with_hosts(finding: Finding, locations: Locations) -> Finding:
+    """A finding of version 1 has only ranks."""
+    hosts = finding.hosts or tuple(dict.fromkeys(locations[rank].host for rank in finding.ranks))
+    symptom = finding.kind if finding.kind in ("late", "stall") else "slow"
+    return finding.model_copy(update={"hosts": hosts, "dropped": hosts, "symptom": symptom})

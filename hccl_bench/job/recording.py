@@ -40,8 +40,9 @@ def exit_code_of(error: BaseException | None, statuses: set[str], finding: bool)
 class Recording:
     """The loop's listener. Within its `with` block, `loop.measure` may be called any number of times.
 
-    `finding` is the workflow's own verdict on the ended run: true if it found something bad. Without
-    `bad_rows_count`, wrong and failed rows change neither the status nor the exit code.
+    `finding` is the workflow's own verdict on the ended run: true if it found something bad. With `awaits_verdict`,
+    the run counts as a fault until the workflow calls `conclude`, after the block. Without `bad_rows_count`, wrong
+    and failed rows change neither the status nor the exit code.
     """
 
     def __init__(
@@ -51,11 +52,13 @@ class Recording:
         observer: Observer | None = None,
         *,
         finding: Callable[[Dataset], bool] = lambda run: False,
+        awaits_verdict: bool = False,
         compare_with_lone: bool = True,
         bad_rows_count: bool = True,
     ) -> None:
         self.writer, self._job, self._observer = writer, job, observer or job.observer
         self._finding, self._bad_rows_count = finding, bad_rows_count
+        self._awaits_verdict = awaits_verdict
         self.exit_code = ExitCode.FAULT  # until the block has ended
         self.stopped: Stop | None = None
         self._error: BaseException | None = None
@@ -121,8 +124,15 @@ class Recording:
             self._end_run(found)
             self.loop.ranks.stop(gently=error is None)
             pool.release()
-            self.hardware.pack_evidence(self.exit_code)
+            if not self._awaits_verdict or (error and not self.stopped):
+                self.hardware.pack_evidence(self.exit_code)
         return isinstance(error, Stop)
+
+    def conclude(self, passed: bool) -> None:
+        """Takes the verdict on the ended run, which by now has all that the vendor's tools showed."""
+        self._awaits_verdict = False
+        self._end_run(finding=not passed)
+        self.hardware.pack_evidence(self.exit_code)
 
     def add_finding(self) -> None:
         """Counts something bad that a workflow found after the block."""
@@ -138,6 +148,8 @@ class Recording:
 
     def _end_run(self, finding: bool) -> None:
         self.exit_code = exit_code_of(self._error, self._statuses(), finding)
+        if self._awaits_verdict and not self._error:
+            self.exit_code = ExitCode.FAULT
         try:
             self.writer.end(self._status(), self.exit_code)
         except Fault as fault:

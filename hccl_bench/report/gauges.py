@@ -9,11 +9,9 @@ from hccl_bench.cases.case import AXES
 from hccl_bench.cases.result import STATUSES, Result, timed_and_right
 from hccl_bench.documents.document import Gauge
 from hccl_bench.documents.prometheus import format_gauges
-from hccl_bench.health.pages.diagnosis_hosts import diagnosed_hosts
-from hccl_bench.health.pages.host_states import host_gauges
-from hccl_bench.health.stored_diagnosis import read_diagnosis
+from hccl_bench.health.pages.hosts import host_gauges
+from hccl_bench.health.verdict import judge
 from hccl_bench.soak.page import soak_document
-from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.run_folder import Dataset
 
 _SOAK_TOTALS = ("calls", "wrong", "stalls", "faults")
@@ -62,8 +60,8 @@ def _run_gauges(run: Dataset) -> Iterator[Gauge]:
         yield from (
             Gauge("soak_events", "The totals of a soak.", totals[name], {"kind": name}) for name in _SOAK_TOTALS
         )
-    if diagnosis := read_diagnosis(run):
-        yield from host_gauges(diagnosed_hosts(diagnosis, rank_locations(run)))
+    if record.diagnosis and record.diagnosis.evidence:
+        yield from host_gauges(judge([run]))
 
 
 def _case_labels(row: Result) -> dict[str, str]:

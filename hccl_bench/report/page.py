@@ -21,12 +21,12 @@ from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.documents.run_blocks import provenance, provenance_facts
 from hccl_bench.documents.titles import case_title, curve_title
 from hccl_bench.documents.wording import count_cases, status_word
-from hccl_bench.health.pages import findings
-from hccl_bench.health.stored_diagnosis import read_diagnosis
+from hccl_bench.health.pages.links import heat_map
+from hccl_bench.health.pages.reasons import diagnosis_sentences, first_few
+from hccl_bench.health.verdict import judge
 from hccl_bench.model.pages import step_cost
 from hccl_bench.report.overview import Overview, curve_name, named_hints, overview
 from hccl_bench.soak.page import soak_blocks
-from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.sweep.tables.curve import column_notes, measurement_columns
@@ -90,15 +90,12 @@ def _opening(datasets: list[Dataset]) -> Iterator[Block]:
 
 
 def _diagnosis(dataset: Dataset, found: DiagnosisRecord) -> Iterator[Block]:
-    def draw() -> str:
-        from hccl_bench.health.pages.heat_map import heat_map_svg
-
-        return heat_map_svg(found.ranks, {(a, b): ratio for a, b, ratio in found.links})
-
+    verdict = judge([dataset])
     yield Heading(tr("Diagnosis: {name}", name=dataset.name))
-    diagnosis = read_diagnosis(dataset)  # an older run has only the English sentences
-    yield from map(Paragraph, findings.verdict(diagnosis, rank_locations(dataset)) if diagnosis else found.verdict)
-    yield Plot(draw, tr("Heat map of the links. Grey pairs were not measured."))
+    # The first release kept only the English sentences.
+    yield from map(Paragraph, first_few(diagnosis_sentences(verdict) if found.evidence else found.verdict))
+    if found.links:
+        yield heat_map(verdict.examined[0], {(a, b): ratio for a, b, ratio in found.links})
 
 
 def _summary(summary: Overview) -> Iterator[Block]:

@@ -5,6 +5,8 @@ They hold evidence and no verdict. health/verdict.py works out each host's state
 
 from typing import Any, Literal
 
+from pydantic import ConfigDict, Field
+
 from hccl_bench.store.hardware_record import HealthEvent
 from hccl_bench.store.stored import Stored
 
@@ -17,6 +19,8 @@ Omission = Literal["not_reached", "no_partner", "failed"]
 
 class Finding(Stored):
     """One thing that is wrong. health/finding_kinds.py lists the kinds, with their traits and sentences."""
+
+    model_config = ConfigDict(populate_by_name=True)
 
     kind: str
     symptom: str = ""  # format version 1 did not store it
@@ -37,7 +41,8 @@ class Finding(Stored):
     slow_share: float | None = None  # of the calls, if only some are slow
     sets: tuple[Hosts, ...] = ()  # in a finding about the fabric
     switches: tuple[str, ...] = ()
-    signs: tuple[HealthEvent, ...] = ()  # what npu-smi and hccn_tool show on its devices
+    # What npu-smi and hccn_tool show on its devices.
+    events: tuple[HealthEvent, ...] = Field(default=(), serialization_alias="signs", validation_alias="signs")
 
 
 class Fabric(Stored):
@@ -50,6 +55,7 @@ class Fabric(Stored):
     gb_s: float | None = None  # of a link between the sets, or under load
     usual_gb_s: float | None = None  # of a link inside a set, or alone
     cause: str = ""
+    hint: str = ""  # as in a finding
 
 
 class HostTests(Stored):

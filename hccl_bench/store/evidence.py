@@ -117,7 +117,7 @@ def sources(run: Dataset) -> list[Source]:
     named, everywhere = RowHosts(run), tuple(hosts_of(run))
     if not rank_locations(run):
         return [Source(row, run, everywhere) for row in run.rows]
-    return [Source(row, run, tuple((named.of(row.ranks) or "").split())) for row in run.rows]
+    return [Source(row, run, named.names(row.ranks)) for row in run.rows]
 
 
 def coverage(used: Iterable[Source]) -> Coverage:

@@ -8,6 +8,13 @@ deadline: 10m
 timeout: 60
 precision: 10
 time_budget: 1
+links: {min_of_known_nominal: 10%}
 requirements:
-  - {name: each host, collective: allreduce, devices: host, each: host, sizes: 16M, max_time_us: 2000000}
+  - name: each host
+    collective: allreduce
+    devices: host
+    each: host
+    sizes: 16M
+    max_time_us: 2000000
+    min_of_known_nominal: 10%
   - {name: all ranks, collective: allreduce, devices: all, sizes: 16M, max_time_us: 5000000}

@@ -76,6 +76,4 @@
 "at about that time the link went down on {places}": "大约在此时，{places} 的链路中断"
 "a lost packet takes this long, and packets were resent by {places}": "丢包会造成这么长的停顿，且 {places} 发生了重传"
 "On {signs}": "硬件显示，{signs}"
-"{count:,} had a port that cannot connect": "{count:,} 台的网口无法建链"
-"{count:,} showed a fault in npu-smi or hccn_tool": "{count:,} 台在 npu-smi 或 hccn_tool 中显示故障"
 "What npu-smi and hccn_tool show of a bad host is given with its finding.": "npu-smi 和 hccn_tool 在故障主机上显示的问题，见相应的诊断结论。"

@@ -14,7 +14,7 @@ from hccl_bench.cases.identity import case_identity
 from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.health.acceptance.required_rows import swept_settings, under_own_settings
 from hccl_bench.health.acceptance.requirements import Requirement, check_requirement_count
-from hccl_bench.health.stored_diagnosis import read_diagnosis
+from hccl_bench.health.stored_diagnosis import read_diagnosis, wrong_rows
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.store.evidence import hosts_of, sources
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset
@@ -75,11 +75,11 @@ def _require_good(run: Dataset) -> None:
     diagnosis, record = read_diagnosis(run), run.record
     if not run.traits.measurements:
         raise UserError(f"{run.path} is {run.traits.what}, whose rows are no measurements; name a folder of 'run'")
-    if wrong := [row for row in run.rows if row.status == "wrong"] + (diagnosis.wrong if diagnosis else []):
+    if wrong := [row for row in run.rows if row.status == "wrong"] + wrong_rows(run, diagnosis):
         flaw = f"wrong data in {wrong[0].title()}"
     elif record.failures:
         flaw = f"a log without a result, {record.failures[0].source}"
-    elif record.with_diagnosis and not record.diagnosis:
+    elif record.with_diagnosis and (diagnosis.unfinished or not diagnosis.stages):
         flaw = "a diagnosis that did not finish"
     else:
         return

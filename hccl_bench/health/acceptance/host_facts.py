@@ -7,7 +7,7 @@ from hccl_bench.hardware import settings
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.plan.options import Options
 from hccl_bench.store.datasets import rank_locations
-from hccl_bench.store.evidence import hosts_of
+from hccl_bench.store.evidence import Source, hosts_of
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import damaged
 
@@ -20,6 +20,13 @@ class HostDevices:
     whole: int = 0  # what `devices: host` means here: all that it has, unless -p or --device-ids chose some
     present: int = 0  # all that it has, in the job or not
     numbers: set[int] = field(default_factory=set)  # of those whose number is known
+
+
+@dataclass(frozen=True)
+class MeasuredDevices:
+    present: int = 0
+    measured: int = 0  # those that every `each: host` requirement ran on or, without one, any requirement
+    left_out: Sequence[int] = ()  # the others, if all their numbers are known
 
 
 @dataclass(frozen=True)
@@ -119,3 +126,36 @@ def differences(runs: Sequence[Dataset], hosts: Mapping[str, HostDevices]) -> li
         for name, found in sorted(values.items(), key=lambda item: (item[0].isupper(), item[0]))
         if len(set(map(frozenset, found.values()))) > 1
     ]
+
+
+def measured_devices(
+    hosts: Mapping[str, HostDevices], valued: Sequence[tuple[int, Source]], for_each: set[int]
+) -> dict[str, MeasuredDevices]:
+    """`valued` has each row that gave a value, after its requirement's number. `for_each` are those of `each: host`."""
+    used, found = _devices_used(valued), {}
+    for name, host in hosts.items():
+        by_requirement = used.get(name, {})
+        own = [devices for number, devices in by_requirement.items() if number in for_each]
+        numbers = set.intersection(*own) if own else set().union(*by_requirement.values())
+        measured, others = min(len(numbers), host.present), sorted(host.numbers - numbers)
+        found[name] = MeasuredDevices(host.present, measured, others if len(others) == host.present - measured else [])
+    return found
+
+
+def _devices_used(valued: Sequence[tuple[int, Source]]) -> dict[str, dict[int, set[int]]]:
+    """Returns the devices that have a value, by host and then by requirement."""
+    used: dict[str, dict[int, set[int]]] = {}
+    placed: dict[int, dict[int, tuple[str, int]]] = {}
+    seen = set()
+    for number, (row, run, hosts) in valued:
+        if (key := (number, id(run), row.ranks, row.num_devices)) in seen:
+            continue
+        seen.add(key)
+        if id(run) not in placed:
+            locations = rank_locations(run)
+            numbers = device_numbers(locations.values())
+            placed[id(run)] = {rank: (at.host, numbers[rank]) for rank, at in locations.items()}
+        devices = [placed[id(run)][rank] for rank in row.ranks if rank in placed[id(run)]]
+        for host, device in devices or [(host, n) for host in hosts for n in range(row.num_devices // len(hosts))]:
+            used.setdefault(host, {}).setdefault(number, set()).add(device)
+    return used

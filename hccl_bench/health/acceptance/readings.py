@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Measurement, significant
-from hccl_bench.hardware.expectations import share_of_nominal
+from hccl_bench.hardware.expectations import ceiling_gb_s, share_of_nominal
 from hccl_bench.health.acceptance.required_rows import Gap, RequiredRows
-from hccl_bench.health.acceptance.requirements import Requirement
+from hccl_bench.health.acceptance.requirements import LinkLimits, Requirement
+from hccl_bench.store.diagnosis_record import MeasuredLink
 from hccl_bench.store.evidence import Source
+from hccl_bench.store.run_folder import Dataset
 
 OUTCOMES = ("wrong", "missed", "unmeasured", "unsure", "met")  # the worst first
 
@@ -51,10 +53,26 @@ def readings_of(number: int, requirement: Requirement, rows: RequiredRows) -> It
             for key, limit in requirement.limits.items():
                 blank = Reading(number, case, key, limit, "unmeasured", host=host)
                 if isinstance(found, Gap):
-                    yield replace(blank, gap=found)
-                    continue
-                for source in found:
-                    yield _read(replace(blank, case=source.row, source=source, host=host or source.host), source, rows)
+                    readings = [replace(blank, gap=found)]
+                else:
+                    readings = [
+                        _read(replace(blank, case=s.row, source=s, host=host or s.host), s, rows) for s in found
+                    ]
+                # Where that limit has no value, another limit of the requirement says whether the case ran.
+                yield from (each for each in readings if each.value is not None or key != "min_of_known_nominal")
+
+
+def link_floors(run: Dataset, links: Iterable[MeasuredLink], limits: LinkLimits) -> dict[tuple[int, str], float]:
+    """Returns the GB/s that a link must reach, by the number and the name of its tier."""
+    floors = {}
+    for tier, name in {(link.tier, link.tier_name) for link in links}:
+        exchange = Case(
+            collective="sendrecv", dtype="int8", num_devices=2, topology_tier=tier, tier_name=name,
+            size_bytes=0, message_bytes=0, timing="", backend=run.record.backend, device=run.record.device,
+        )  # fmt: skip
+        nominal = ceiling_gb_s(exchange, run.topology) or 0
+        floors[tier, name] = max(limits.min_gb_s or 0, nominal * (limits.min_of_known_nominal or 0) / 100)
+    return floors
 
 
 def _read(blank: Reading, source: Source, rows: RequiredRows) -> Reading:

@@ -21,6 +21,7 @@ from hccl_bench.plan.scenario import Request
 from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.evidence import Evidence, NearMiss, SetAside, Source, hosts_of
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset
+from hccl_bench.timing.modes import is_lower_bound
 
 # These fields need not simply be equal. `RequiredRows` has a rule for each.
 _OPEN = ("ranks", "algorithm", "env", "timing", "call_path", "topology_tier", "groups")
@@ -150,7 +151,7 @@ class RequiredRows:
         agrees = {
             "algorithm": same_form or (only_form and "algorithm" not in named),
             "env": under_own_settings(row, self._swept.get(id(source.run))),
-            "timing": self._file.timing in ("", row.timing),
+            "timing": self._file.timing == row.timing or not (self._file.timing or is_lower_bound(row)),
             "call_path": row.call_path == case.call_path or "calls" not in named or not source.run.traits.first_hand,
             "groups": row.groups == case.groups or bool(requirement.each),
             "topology_tier": case.topology_tier is None or self.tier_in_file(source) == case.topology_tier,

@@ -21,9 +21,10 @@ from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.options import MAX_RANKS, Names, Numbers, Options, Sweep
 from hccl_bench.plan.scenario import Request, bundled_scenarios, parse_flags
 from hccl_bench.plan.sizes import MAX_CASES, check_case_count, size_request, too_many, varies_along
+from hccl_bench.ranks.launchers.hostfile import MAX_HOSTS, expand_names
 
 MAX_REQUIREMENTS = 10_000
-LIMITS = ("min_busbw_gb_s", "min_algbw_gb_s", "max_time_us", "min_of_nominal")
+LIMITS = ("min_busbw_gb_s", "min_algbw_gb_s", "max_time_us", "min_of_nominal", "min_of_known_nominal")
 # The options of `run` that the file may set, above its requirements. The first ones can decide a verdict.
 _DECIDING_OPTIONS = ("backend", "timing", "config", "grid", "device_name")
 FILE_OPTIONS = (
@@ -55,7 +56,14 @@ def _devices(value: Any) -> Any:
 
 def _hosts(value: Any) -> Any:
     is_count = not isinstance(value, list | dict) and text(value).isdecimal()
-    return whole(1, MAX_RANKS)(value) if is_count else listed(text)(value)
+    if is_count:
+        return whole(1, MAX_RANKS)(value)
+    # A name may have a space, as one taken from a log's file name can.
+    entries = map(text, value if isinstance(value, list) else [value])
+    names = [name for entry in entries for name in (expand_names(entry) if re.search(r"[\[,]", entry) else [entry])]
+    if len(names) > MAX_HOSTS:
+        raise UserError(f"more than the limit of {MAX_HOSTS:,} hosts")
+    return tuple(dict.fromkeys(names))
 
 
 def _versions(value: Any) -> dict[str, str]:
@@ -82,6 +90,7 @@ class Expectation(Schema):
     hosts: Annotated[int | Names, Parsed(_hosts)] = ()  # how many, or which
     devices_per_host: Annotated[int, Parsed(whole(1, MAX_RANKS))] = 0
     versions: Annotated[dict[str, str], Parsed(_versions)] = {}
+    roce: bool = False  # every port must be up, even where the job does not need it
 
     @property
     def host_names(self) -> Names:
@@ -92,6 +101,14 @@ class Expectation(Schema):
         return self.hosts if isinstance(self.hosts, int) else len(self.hosts)
 
 
+class LinkLimits(Schema):
+    """What each link between hosts must reach in the diagnosis."""
+
+    min_gb_s: Annotated[float | None, Parsed(above(0))] = None
+    min_of_known_nominal: Annotated[float | None, Parsed(_share)] = None  # percent
+    min_under_load: Annotated[float | None, Parsed(_share)] = None  # percent of what it reaches alone
+
+
 class Requirement(Sweep):
     devices: Annotated[Numbers | Names, Parsed(_devices)] = ()  # type: ignore[assignment]
     algorithm: Annotated[Names, Parsed(listed(choice("form", ("native", "composed"))))] = ("native",)
@@ -99,6 +116,7 @@ class Requirement(Sweep):
     min_algbw_gb_s: Annotated[float | None, Parsed(above(0))] = None
     max_time_us: Annotated[float | None, Parsed(above(0))] = None
     min_of_nominal: Annotated[float | None, Parsed(_share)] = None  # percent
+    min_of_known_nominal: Annotated[float | None, Parsed(_share)] = None  # the same, but only where that is known
     each: Annotated[str, Parsed(choice("value", ("host",)))] = ""
 
     SPELLINGS = Sweep.SPELLINGS | {"size": "sizes", "tier": "tiers"}
@@ -158,6 +176,7 @@ class RequirementsFile:
     options: Options
     requirements: list[Requirement]
     expect: Expectation = field(default_factory=Expectation)
+    links: LinkLimits = field(default_factory=LinkLimits)
     strict: bool = False  # as --strict
     flagged: frozenset[str] = frozenset()  # the options that flags have overridden
 
@@ -189,16 +208,19 @@ def read_requirements(path: Path) -> RequirementsFile:
     content = read_text(path, MAX_BYTES)
     check_requirement_count(path, len(_ENTRY_LINE.findall(content)))  # a quick guess, since parsing is slow
     document = parse_yaml(str(path), content)
-    above_them, entries, expect, strict = {}, None, Expectation(), False
+    above_them, entries, expect, links, strict = {}, None, Expectation(), LinkLimits(), False
     for key, value in document.data.items():
         name = Options.field_for(key)
-        if name in (*_DECIDING_OPTIONS, "expect", "strict"):
+        if name in (*_DECIDING_OPTIONS, "expect", "links", "strict"):
             _refuse_blanks_at(document, (), {key: value})
         if name == "requirements":
             entries = value
         elif name == "expect":
             _refuse_blanks_at(document, ("expect",), value)
             expect = validate(Expectation, value, lambda inner: document.describe(("expect", *inner)))
+        elif name == "links":
+            _refuse_blanks_at(document, ("links",), value)
+            links = validate(LinkLimits, value, lambda inner: document.describe(("links", *inner)))
         elif name == "strict":
             strict = validate(_Strictness, {key: value}, document.describe).strict
         elif name in FILE_OPTIONS:
@@ -206,7 +228,7 @@ def read_requirements(path: Path) -> RequirementsFile:
         elif Requirement.field_for(key) in Requirement.model_fields:
             raise UserError(f"{document.where([key])}: {key} belongs inside an entry of the list 'requirements'")
         else:
-            known = ["requirements", "expect", "strict", *FILE_OPTIONS]
+            known = ["requirements", "expect", "links", "strict", *FILE_OPTIONS]
             raise UserError(f"{document.where([key])}: {unknown('key', key, known)}")
     options = validate(Options, above_them, document.describe)
     if not entries or not isinstance(entries, list):
@@ -221,7 +243,7 @@ def read_requirements(path: Path) -> RequirementsFile:
         cases += sum(1 for _ in requirements[-1].cases())
         if cases > MAX_CASES:
             raise too_many(f"{path}: the requirements have")
-    return RequirementsFile(path, redacted(document.text), options, requirements, expect, strict)
+    return RequirementsFile(path, redacted(document.text), options, requirements, expect, links, strict)
 
 
 def check_requirement_count(origin: Path, count: int) -> None:
@@ -271,8 +293,8 @@ def _check_complete(requirement: Requirement) -> None:
             raise UserError(f"{operation.name} has no composed form; remove 'algorithm'")
     if requirement.sizes and given & {"minbytes", "maxbytes", "stepfactor", "stepbytes"}:
         raise UserError("the requirement has both a list and a range of sizes; give one")
-    if not requirement.limits:
-        raise UserError(f"the requirement sets no limit; add one of {', '.join(LIMITS)}")
+    if not requirement.limits.keys() - {"min_of_known_nominal"}:
+        raise UserError(f"the requirement sets no limit that always applies; add one of {', '.join(LIMITS[:-1])}")
     if requirement.tiers == "all":
         raise UserError("'tiers: all' does not say what must be measured; list the tiers, as in 'tiers: [0, 1]'")
     if requirement.each and "groups" in given:

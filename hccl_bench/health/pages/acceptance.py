@@ -15,6 +15,7 @@ from hccl_bench.documents.document import (
     Document,
     Gauge,
     Heading,
+    Outcome,
     Paragraph,
     Table,
     Tone,
@@ -23,72 +24,85 @@ from hccl_bench.documents.language import prose, tr
 from hccl_bench.documents.run_blocks import cpu_notice, hosts_and_versions, provenance, repeating_command
 from hccl_bench.documents.wording import count_cases, count_runs
 from hccl_bench.faults.hardware_page import hardware_blocks, hardware_data
-from hccl_bench.health.acceptance.judge import Acceptance, Verdict
+from hccl_bench.health.acceptance.judge import Acceptance, RequirementResult
 from hccl_bench.health.acceptance.readings import Reading, severity, worst
 from hccl_bench.health.pages import acceptance_hosts as hosts
-from hccl_bench.health.pages import findings
 from hccl_bench.health.pages.acceptance_readings import explanation, figures, limit_text, pass_or_fail, reading_title
-from hccl_bench.health.pages.diagnosis import diagnosis_data, first_few, link_blocks
-from hccl_bench.health.pages.host_states import and_list, host_gauges
-from hccl_bench.store.datasets import rank_locations
+from hccl_bench.health.pages.diagnosis import diagnosis_data
+from hccl_bench.health.pages.hosts import Reasons, and_list, hardware_checks, host_gauges, hosts_data
+from hccl_bench.health.pages.links import link_blocks
+from hccl_bench.health.pages.reasons import diagnosis_sentences, first_few, problem_lines, problem_text
+from hccl_bench.health.verdict import Examined, ProblemKind, Verdict, judge_examined
 from hccl_bench.timing.modes import host_bound
 
 MAX_EXPLAINED, MAX_LISTED_READINGS = 20, 2000
-_EXPECTED = ("absent", "untested", "few_hosts", "few_devices", "version")  # the problems that `expect` finds
+_EXPECTED: tuple[ProblemKind, ...] = (
+    "absent", "untested", "few_hosts", "few_devices", "version", "ports_down", "ports_unread",
+)  # fmt: skip
+_LINKS: tuple[ProblemKind, ...] = ("slow_links", "no_links", "no_load_test")
+_DIAGNOSED: tuple[ProblemKind, ...] = ("finding", "unfinished", "no_partner", "untraced", "undiagnosed")
 
 
 def acceptance_document(acceptance: Acceptance) -> Document:
-    description = acceptance.file.options.description
+    description, verdict = acceptance.file.options.description, acceptance.verdict
     failures = _failures(acceptance)
+    diagnoses = [judge_examined([each]) for each in verdict.examined if _has_diagnosis(each)]
+    unsaid = [first_few([line for line in diagnosis_sentences(each) if line not in failures]) for each in diagnoses]
     blocks: list[Block] = [
         *([Paragraph(description)] if description else []),
         *cpu_notice(acceptance.runs),
-        *hosts.host_blocks(acceptance),
+        *hosts.host_blocks(acceptance, said={*failures, *(line for lines in unsaid for line in lines)}),
         *_requirements(acceptance),
         *_what_failed(failures),
         *set_aside_blocks(acceptance.set_aside),
         *hardware_blocks(acceptance.runs, with_cards=True),
         *hosts_and_versions(acceptance.runs),
-        *_diagnoses(acceptance, said=failures),
+        *_diagnoses(acceptance, diagnoses, unsaid),
         *_repeating(acceptance),
     ]
-    untested = any(host.outcome == "untested" for host in acceptance.hosts)
-    doubts = untested or acceptance.findings or any(hosts.remarks(acceptance))
+    doubts = verdict.problems or any(hosts.remarks(acceptance))
     tone: Tone = "bad" if not acceptance.passed else "unsure" if doubts else "good"
-    checks, gauges = list(_checks(acceptance)), list(_gauges(acceptance))
-    return Document(tr("Acceptance"), blocks, _verdict(acceptance), tone, checks, _data(acceptance), gauges)
+    checks, gauges, data = list(_checks(acceptance)), list(_gauges(acceptance)), _data(acceptance, diagnoses)
+    return Document(tr("Acceptance"), blocks, _verdict(acceptance), tone, checks, data, gauges)
+
+
+def _has_diagnosis(examined: Examined) -> bool:
+    return bool(examined.run.record.diagnosis or examined.findings)
 
 
 def _gauges(acceptance: Acceptance) -> Iterator[Gauge]:
-    yield from host_gauges(hosts.accepted_hosts(acceptance))
+    yield from host_gauges(acceptance.verdict)
     meaning = "The share of its limit by which a requirement's worst measurement is better than the limit."
-    for verdict in acceptance.verdicts:
-        if margins := [each.margin for each in verdict.readings if each.margin is not None]:
-            labels = {"requirement": str(verdict.number), "name": verdict.requirement.name}
+    for result in acceptance.results:
+        if margins := [each.margin for each in result.readings if each.margin is not None]:
+            labels = {"requirement": str(result.number), "name": result.requirement.name}
             yield Gauge("requirement_margin_ratio", meaning, round(min(margins), 4), labels)
 
 
 def _verdict(acceptance: Acceptance) -> str:
+    verdict = acceptance.verdict
     sentences = [
         tr("{sentence}.", sentence=pass_or_fail(acceptance.passed)),
         _requirements_sentence(acceptance),
         hosts.hosts_sentence(acceptance),
     ]
-    if wrong := acceptance.of_kind("wrong"):
+    if wrong := verdict.of_kind("wrong"):
         sentences.append(tr("{cases} gave wrong data.", cases=count_cases(len(wrong))))
-    if logs := acceptance.of_kind("failed_log"):
+    if logs := verdict.of_kind("failed_log"):
         sentences.append(tr("No result was found in {logs}.", logs=some_names([log.subject for log in logs])))
-    if acceptance.unreadable:
-        sentences.append(tr("{runs} could not be read.", runs=count_runs(len(acceptance.unreadable))))
-    if acceptance.of_kind(*_EXPECTED):
+    if unreadable := verdict.of_kind("unreadable"):
+        sentences.append(tr("{runs} could not be read.", runs=count_runs(len(unreadable))))
+    if verdict.of_kind(*_LINKS):
+        sentences.append(tr("The limits for the links are not met."))
+    if verdict.of_kind(*_EXPECTED):
         sentences.append(tr("The cluster is not the one that the file expects."))
-    if acceptance.of_kind("unfinished"):
+    if verdict.of_kind("unfinished"):
         sentences.append(tr("The diagnosis did not finish."))
-    if acceptance.of_kind("undiagnosed"):
+    if verdict.of_kind("undiagnosed"):
         sentences.append(tr("--strict needs a diagnosis of every host."))
-    if acceptance.findings:
-        several = tr("The diagnosis found {count} problems.", count=acceptance.findings)
-        sentences.append(several if acceptance.findings > 1 else tr("The diagnosis found a problem."))
+    if count := len(verdict.findings):
+        several = tr("The diagnosis found {count} problems.", count=count)
+        sentences.append(several if count > 1 else tr("The diagnosis found a problem."))
     sentences += [hosts.coverage_sentence(acceptance), *hosts.remarks(acceptance)]
     if rows := sum(each.rows or 0 for each in acceptance.set_aside):
         sentences.append(tr("{cases} of a similar kind had to be set aside.", cases=count_cases(rows)))
@@ -97,7 +111,7 @@ def _verdict(acceptance: Acceptance) -> str:
 
 def _requirements_sentence(acceptance: Acceptance) -> str:
     """Names the requirements that are not met."""
-    total, missed = len(acceptance.verdicts), [verdict for verdict in acceptance.verdicts if not verdict.met]
+    total, missed = len(acceptance.results), [result for result in acceptance.results if not result.met]
     if total == 1:
         return tr("The requirement is not met.") if missed else tr("The requirement is met.")
     if not missed:
@@ -110,16 +124,17 @@ def _requirements_sentence(acceptance: Acceptance) -> str:
     return tr("Of {total} requirements, numbers {names} are not met.", total=total, names=names)
 
 
-def _worst_by_limit(verdict: Verdict) -> list[Reading]:
-    return [worst([each for each in verdict.readings if each.key == key]) for key in verdict.requirement.limits]
+def _worst_by_limit(result: RequirementResult) -> list[Reading]:
+    by_limit = ([each for each in result.readings if each.key == key] for key in result.requirement.limits)
+    return [worst(readings) for readings in by_limit if readings]
 
 
-def _requirement_text(verdict: Verdict, reading: Reading) -> str:
+def _requirement_text(result: RequirementResult, reading: Reading) -> str:
     text = tr("{case}: {limit}", case=reading_title(reading), limit=limit_text(reading))
-    if (count := len(verdict.readings) // len(verdict.requirement.limits)) > 1:
+    if (count := sum(each.key == reading.key for each in result.readings)) > 1:
         text = tr("{requirement} (the worst of {count})", requirement=text, count=count)
-    name = verdict.requirement.name
-    return f"{verdict.number}. {name}: {text}" if name else f"{verdict.number}. {text}"
+    name = result.requirement.name
+    return f"{result.number}. {name}: {text}" if name else f"{result.number}. {text}"
 
 
 def _reading_table(rows: list[tuple[Reading, str]], last: str) -> Table:
@@ -132,26 +147,26 @@ def _reading_table(rows: list[tuple[Reading, str]], last: str) -> Table:
 
 
 def _requirements(acceptance: Acceptance) -> Iterator[Block]:
-    failed_first = sorted(acceptance.verdicts, key=lambda verdict: verdict.met)
-    rows = [(each, _requirement_text(verdict, each)) for verdict in failed_first for each in _worst_by_limit(verdict)]
+    failed_first = sorted(acceptance.results, key=lambda result: result.met)
+    rows = [(each, _requirement_text(result, each)) for result in failed_first for each in _worst_by_limit(result)]
     yield Heading(tr("Requirements"))
     yield _reading_table(rows, tr("requirement"))
     yield Paragraph(prose(_caveats(acceptance)), quiet=True)
-    every = [(verdict, reading) for verdict in failed_first for reading in verdict.readings]
+    every = [(result, reading) for result in failed_first for reading in result.readings]
     if len(every) > len(rows):
         listed = sorted(every, key=lambda each: each[1].outcome == "met")[:MAX_LISTED_READINGS]
-        rows = [(each, _reading_text(verdict, each, len(acceptance.runs) > 1)) for verdict, each in listed]
+        rows = [(each, _reading_text(result, each, len(acceptance.runs) > 1)) for result, each in listed]
         summary = tr("Each measurement ({shown:,} of {total:,})", shown=len(listed), total=len(every))
         yield Details(summary, [_reading_table(rows, tr("requirement"))])
 
 
-def _reading_text(verdict: Verdict, reading: Reading, name_run: bool) -> str:
-    text = f"{verdict.number}. " + tr("{case}: {limit}", case=reading_title(reading), limit=limit_text(reading))
+def _reading_text(result: RequirementResult, reading: Reading, name_run: bool) -> str:
+    text = f"{result.number}. " + tr("{case}: {limit}", case=reading_title(reading), limit=limit_text(reading))
     return f"{text} ({reading.source.run.name})" if name_run and reading.source else text
 
 
 def _caveats(acceptance: Acceptance) -> Iterator[str]:
-    readings = [each for verdict in acceptance.verdicts for each in verdict.readings if each.value is not None]
+    readings = [each for result in acceptance.results for each in result.readings if each.value is not None]
     rows = [each.source.row for each in readings if each.source]
     yield tr("A requirement passes only if the whole interval meets its limit.")
     yield tr("A positive margin means that the result is better than its limit.")
@@ -165,12 +180,13 @@ def _caveats(acceptance: Acceptance) -> Iterator[str]:
 
 def _failures(acceptance: Acceptance) -> list[str]:
     said = [
-        tr("Requirement {number}: {explanation}", number=verdict.number, explanation=text)
-        for verdict in acceptance.verdicts
-        for text in _explained(verdict)
+        tr("Requirement {number}: {explanation}", number=result.number, explanation=text)
+        for result in acceptance.results
+        for text in _explained(result)
     ]
-    judged = {id(each.source.row) for verdict in acceptance.verdicts for each in verdict.readings if each.source}
-    said += hosts.problem_lines([each for each in acceptance.problems if each.fatal and id(each.row) not in judged])
+    judged = {id(each.source.row) for result in acceptance.results for each in result.readings if each.source}
+    fatal = [each for each in acceptance.verdict.problems if each.fatal and not each.reading]
+    said += problem_lines(each for each in fatal if id(each.row) not in judged and each.kind != "unreadable")
     return first_few(said)
 
 
@@ -178,24 +194,24 @@ def _what_failed(failures: list[str]) -> list[Block]:
     return [Heading(tr("What failed")), Bullets(failures)] if failures else []
 
 
-def _explained(verdict: Verdict) -> list[str]:
+def _explained(result: RequirementResult) -> list[str]:
     """Explains the worst reading of each kind of failure."""
     kinds: dict[tuple[str, str, str], Reading] = {}
-    for reading in sorted(verdict.readings, key=severity):
+    for reading in sorted(result.readings, key=severity):
         if reading.outcome != "met":
             kinds.setdefault((reading.outcome, reading.key, reading.gap.kind if reading.gap else ""), reading)
     return list(dict.fromkeys(map(explanation, kinds.values())))
 
 
-def _diagnoses(acceptance: Acceptance, said: list[str]) -> Iterator[Block]:
-    if not acceptance.diagnoses and not acceptance.of_kind("unfinished", "finding"):
+def _diagnoses(acceptance: Acceptance, diagnoses: list[Verdict], sentences: list[list[str]]) -> Iterator[Block]:
+    if not diagnoses and not acceptance.verdict.of_kind("unfinished"):
         yield Paragraph(tr("No diagnosis was run, so single links were not examined."), quiet=True)
-    for run, diagnosis in acceptance.diagnoses:
-        locations = rank_locations(run)
-        yield Heading(tr("Diagnosis of {run}", run=run.name) if len(acceptance.runs) > 1 else tr("Diagnosis"))
-        if unsaid := [line for line in findings.verdict(diagnosis, locations) if line not in said]:
-            yield Bullets(first_few(unsaid))
-        yield from link_blocks(diagnosis, locations)
+    for diagnosis, lines in zip(diagnoses, sentences, strict=True):
+        (examined,) = diagnosis.examined
+        name = examined.run.name
+        yield Heading(tr("Diagnosis of {run}", run=name) if len(acceptance.runs) > 1 else tr("Diagnosis"))
+        yield from [Bullets(lines)] if lines else []
+        yield from link_blocks(examined)
 
 
 def _repeating(acceptance: Acceptance) -> Iterator[Block]:
@@ -213,25 +229,30 @@ def _repeating(acceptance: Acceptance) -> Iterator[Block]:
 
 def _checks(acceptance: Acceptance) -> Iterator[Check]:
     """Yields the test cases for JUnit. At least one fails exactly when the verdict is FAIL."""
-    for verdict in acceptance.verdicts:
-        requirement = verdict.requirement
-        name = f"requirement {verdict.number}: {requirement.name or ', '.join(requirement.collectives)}"
-        said = _explained(verdict) or map(explanation, _worst_by_limit(verdict))
-        yield Check(name, "passed" if verdict.met else "failed", " ".join(said))
-    for host in acceptance.hosts:
-        reasons = hosts.host_reasons(host) or map(explanation, filter(None, [host.weakest]))
-        yield Check(f"host {host.name}", "skipped" if host.outcome == "untested" else host.outcome, " ".join(reasons))
+    for result in acceptance.results:
+        requirement = result.requirement
+        name = f"requirement {result.number}: {requirement.name or ', '.join(requirement.collectives)}"
+        said = _explained(result) or map(explanation, _worst_by_limit(result))
+        yield Check(name, "passed" if result.met else "failed", " ".join(said))
+    verdict, reasons = acceptance.verdict, Reasons()
+    for host in verdict.hosts:
+        texts = reasons.of(host) or [explanation(worst(host.readings))]
+        failed = any(problem.fatal for problem in host.problems)
+        outcome: Outcome = "failed" if failed else "passed" if host.state == "good" else "skipped"
+        yield Check(f"host {host.name}", outcome, " ".join(texts))
 
-    def lines(*kinds: str) -> list[str]:
-        return hosts.problem_lines(acceptance.of_kind(*kinds))[:MAX_EXPLAINED]
+    def lines(*kinds: ProblemKind) -> list[str]:
+        return problem_lines(verdict.of_kind(*kinds))[:MAX_EXPLAINED]
 
     yield _check("no data is wrong", lines("wrong"))
-    yield _check("the evidence is whole", lines("failed_log") + [each.detail for each in acceptance.unreadable])
+    yield _check("the evidence is whole", lines("failed_log", "unreadable"))
     if acceptance.file.expect.model_fields_set:
         yield _check("the cluster is as expected", lines(*_EXPECTED))
-    problems = acceptance.of_kind("finding", "unfinished", "undiagnosed")
-    texts = [text for run, each in acceptance.diagnoses for text in findings.verdict(each, rank_locations(run))]
-    texts = list(dict.fromkeys(texts + hosts.problem_lines(problems)))
+    if acceptance.file.links.model_fields_set:
+        yield _check("the links meet their limits", lines(*_LINKS))
+    yield from hardware_checks(verdict)
+    problems = verdict.of_kind(*_DIAGNOSED)
+    texts = problem_lines(problems) or diagnosis_sentences(verdict)
     if any(problem.fatal for problem in problems):
         yield Check("diagnosis", "failed", " ".join(first_few(texts)))
     else:
@@ -258,31 +279,36 @@ def _reading_data(reading: Reading) -> dict[str, Any]:
     }
 
 
-def _data(acceptance: Acceptance) -> dict[str, Any]:
+def _data(acceptance: Acceptance, diagnoses: list[Verdict]) -> dict[str, Any]:
+    verdict = acceptance.verdict
+    judged = [host for host in verdict.hosts if host.outcome != "untested" or any(p.fatal for p in host.problems)]
     return {
         "passed": acceptance.passed,
         "verdict": _verdict(acceptance),
         "requirements": [
             {
-                "number": verdict.number,
-                "name": verdict.requirement.name,
-                "passed": verdict.met,
-                "outcome": worst(verdict.readings).outcome,
-                "readings": list(map(_reading_data, verdict.readings)),
+                "number": result.number,
+                "name": result.requirement.name,
+                "passed": result.met,
+                "outcome": worst(result.readings).outcome,
+                "readings": list(map(_reading_data, result.readings)),
             }
-            for verdict in acceptance.verdicts
+            for result in acceptance.results
         ],
-        "hosts": {host.name: host.outcome == "passed" for host in acceptance.hosts if host.outcome != "untested"},
-        "host_verdicts": list(map(hosts.host_data, acceptance.hosts)),
+        "hosts": {host.name: host.outcome == "passed" for host in judged},
+        "host_verdicts": list(hosts.hosts_data(acceptance)),
+        "host_states": hosts_data(verdict),
         "coverage": coverage_data(acceptance.coverage),
         "set_aside": set_aside_data(acceptance.set_aside),
         "differences": {each.name: each.hosts for each in acceptance.differences},
         "problems": [
-            {"kind": each.kind, "hosts": list(each.hosts), "fails": each.fatal, "reason": hosts.problem_text(each)}
-            for each in acceptance.problems
+            {"kind": each.kind, "hosts": list(each.hosts), "fails": each.fatal, "reason": problem_text(each)}
+            for each in verdict.problems
+            if each.kind not in ("requirement", "no_requirement")
         ],
-        "wrong": [{"case": each.row.title(), "reason": each.row.reason} for each in acceptance.problems if each.row],
+        "wrong": [{"case": each.row.title(), "reason": each.row.reason} for each in verdict.problems if each.row],
         "hardware": hardware_data(acceptance.runs),
-        "diagnoses": [diagnosis_data(run) for run, _ in acceptance.diagnoses],
+        "diagnoses": list(map(diagnosis_data, diagnoses)),
+        "fabric": [seen.model_dump(mode="json") for each in verdict.examined for seen in each.diagnosis.fabric],
         "runs": [{"folder": str(run.path), **provenance(run)} for run in acceptance.runs],
     }

@@ -1,19 +1,19 @@
 """Puts into words what an acceptance found about each host, and what it covers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from hccl_bench.base.units import format_ranks, format_size
 from hccl_bench.documents.coverage_blocks import coverage_text, some_names
 from hccl_bench.documents.document import Block, Heading
 from hccl_bench.documents.language import labelled, prose, tr
-from hccl_bench.documents.titles import case_title
-from hccl_bench.health.acceptance.host_facts import Difference
-from hccl_bench.health.acceptance.host_verdicts import HostVerdict, Problem
+from hccl_bench.health.acceptance.host_facts import Difference, MeasuredDevices
 from hccl_bench.health.acceptance.judge import Acceptance
-from hccl_bench.health.pages import findings
-from hccl_bench.health.pages.acceptance_readings import explanation, figures, pass_or_fail, why_missing
-from hccl_bench.health.pages.host_states import HostEntry, and_list, host_tables
+from hccl_bench.health.acceptance.readings import worst
+from hccl_bench.health.pages.acceptance_readings import figures, pass_or_fail, why_missing
+from hccl_bench.health.pages.hosts import Reasons, and_list, host_tables
+from hccl_bench.health.pages.reasons import not_checked
+from hccl_bench.health.verdict import STATES, HostVerdict
 
 _MOST_NAMED = _MOST_DIFFERENCES = 4
 _ORDER = ("failed", "untested", "passed")
@@ -21,17 +21,19 @@ _ORDER = ("failed", "untested", "passed")
 
 def hosts_sentence(acceptance: Acceptance) -> str:
     """Returns a sentence such as '62 of 64 hosts passed; n17 and n42 did not.'"""
-    failed, untested, passed = ([host.name for host in acceptance.hosts if host.outcome == each] for each in _ORDER)
-    if not (total := max(len(acceptance.hosts), acceptance.file.expect.host_count)):
+    hosts = acceptance.verdict.hosts
+    failed, untested, passed = ([host.name for host in hosts if host.outcome == each] for each in _ORDER)
+    if not (total := max(len(hosts), acceptance.file.expect.host_count)):
         return ""
-    unnamed = total - len(acceptance.hosts)
-    if total == 1 and (passed or failed):
-        host = acceptance.hosts[0].name
-        return tr("The host {host} passed.", host=host) if passed else tr("The host {host} did not pass.", host=host)
+    unnamed = total - len(hosts)
+    if total == 1 and passed:
+        return tr("The host {host} passed.", host=passed[0])
+    if total == 1 and failed:
+        return tr("The host {host} did not pass.", host=failed[0])
     parts = [
         tr("{passed} of {total} hosts passed", passed=len(passed), total=total),
         tr("{hosts} did not", hosts=and_list(failed)) if failed else "",
-        tr("no requirement was measured on {hosts}", hosts=and_list(untested)) if untested else "",
+        tr("{hosts} could not be judged", hosts=and_list(untested)) if untested else "",
         tr("the runs lack {count} more", count=unnamed) if unnamed else "",
     ]
     return tr("{sentence}.", sentence=tr("; ").join(filter(None, parts)))
@@ -45,8 +47,11 @@ def coverage_sentence(acceptance: Acceptance) -> str:
 
 def remarks(acceptance: Acceptance) -> Iterator[str]:
     """Yields what a reader must know beside the verdict, even where it fails nothing."""
-    if partly := [host for host in acceptance.hosts if 0 < host.measured < host.devices]:
-        yield tr("Not every device was measured: {hosts}.", hosts=some_names(list(map(_left_out, partly))))
+    if slow := [host.name for host in acceptance.verdict.hosts if host.outcome == "passed" and host.state != "good"]:
+        yield tr("{hosts} passed only without --strict, and will not be listed as good.", hosts=and_list(slow))
+    yield from not_checked(acceptance.verdict)
+    if partly := [_left_out(name, own) for name, own in acceptance.devices.items() if 0 < own.measured < own.present]:
+        yield tr("Not every device was measured: {hosts}.", hosts=some_names(partly))
     yield from map(_difference, acceptance.differences[:_MOST_DIFFERENCES])
     if more := [each.name for each in acceptance.differences[_MOST_DIFFERENCES:]]:
         yield tr("They also differ in {names}.", names=some_names(more))
@@ -58,10 +63,10 @@ def remarks(acceptance: Acceptance) -> Iterator[str]:
         yield tr("The verdict does not use {runs}.", runs=some_names(names))
 
 
-def _left_out(host: HostVerdict) -> str:
-    if host.left_out:
-        return tr("{host} without device {numbers}", host=host.name, numbers=format_ranks(host.left_out))
-    return tr("{host} with {count} of {total}", host=host.name, count=host.measured, total=host.devices)
+def _left_out(host: str, devices: MeasuredDevices) -> str:
+    if devices.left_out:
+        return tr("{host} without device {numbers}", host=host, numbers=format_ranks(devices.left_out))
+    return tr("{host} with {count} of {total}", host=host, count=devices.measured, total=devices.present)
 
 
 def _difference(difference: Difference) -> str:
@@ -73,105 +78,52 @@ def _difference(difference: Difference) -> str:
     return tr("The hosts differ in {name}: {values}.", name=name, values=tr("; ").join(values))
 
 
-def problem_text(problem: Problem) -> str:
-    """Returns a sentence that does not need the host's name."""
-    found, expected = problem.found, problem.expected
-    if problem.row:
-        return tr("Wrong data in {case}: {reason}.", case=case_title(problem.row), reason=problem.row.reason)
-    if problem.finding:
-        return findings.sentence(problem.finding, problem.locations)
-    if problem.kind == "version":
-        version = {"name": problem.subject, "expected": expected}
-        if found:
-            return tr("The file expects {name} {expected}, but it is {found}.", found=found, **version)
-        return tr("The file expects {name} {expected}, but the run does not record this version.", **version)
-    return {
-        "failed_log": tr("The log {log} holds no result: {error}", log=problem.subject, error=found),
-        "absent": tr("The file expects this host, but no run is from it."),
-        "untested": tr("The file expects this host, but no requirement was measured on it."),
-        "few_hosts": tr(
-            "The file expects {expected} hosts, but the runs have {found}.", expected=expected, found=found
-        ),
-        "few_devices": tr(
-            "The file expects {expected} devices on each host, but the number in the runs is {found}.",
-            expected=expected,
-            found=found or tr("not recorded"),
-        ),
-        "unfinished": tr("The diagnosis did not finish: {error}.", error=found or tr("the run ended first")),
-        "undiagnosed": tr("No diagnosis was run, and --strict needs one."),
-    }[problem.kind]
-
-
-def problem_lines(problems: Sequence[Problem]) -> list[str]:
-    """Returns a line for each problem, with the hosts that share it in front."""
-    hosts: dict[str, dict[str, None]] = {}
-    for problem in problems:
-        hosts.setdefault(problem_text(problem), {}).update(dict.fromkeys(() if problem.finding else problem.hosts))
-    return [labelled(some_names(list(names)), text) if names else text for text, names in hosts.items()]
-
-
-def host_reasons(host: HostVerdict) -> list[str]:
-    """Says why a host did not pass, and what was found on one that did."""
-    said = [problem_text(problem) for problem in sorted(host.problems, key=lambda each: not each.fatal)[:_MOST_NAMED]]
-    if (weakest := host.weakest) and weakest.outcome != "met" and not any(p.row is weakest.case for p in host.problems):
-        said.append(tr("Requirement {number}: {explanation}", number=weakest.number, explanation=explanation(weakest)))
-    if host.outcome == "untested":
-        said.append(tr("No requirement was measured on it."))
-    return list(dict.fromkeys(said))
-
-
-def _summary(host: HostVerdict) -> str:
-    """Gives the first cause of a failure, or else the requirement with the least margin and any finding."""
-    problems, weakest = sorted(host.problems, key=lambda each: not each.fatal), host.weakest
-    if not weakest or (problems and problems[0].fatal):
-        return host_reasons(host)[0]
-    case = f"{weakest.number}. {weakest.case.collective}, {format_size(weakest.case.size_bytes)}"
-    value, _, margin = figures(weakest)
-    figure = why_missing(weakest.gap) if weakest.gap else value if weakest.value is None else f"{value} ({margin})"
+def _summary(host: HostVerdict, reasons: Reasons) -> str:
+    """Gives the gravest problem, or else the requirement with the least margin and any tolerated finding."""
+    gravest = host.problems[0] if host.problems else None
+    if not host.readings or (host.outcome != "passed" and gravest and not gravest.reading):
+        return reasons.of(host)[0]
+    reading = gravest.reading if gravest and gravest.reading else worst(host.readings)
+    case = f"{reading.number}. {reading.case.collective}, {format_size(reading.case.size_bytes)}"
+    value, _, margin = figures(reading)
+    figure = why_missing(reading.gap) if reading.gap else value if reading.value is None else f"{value} ({margin})"
     text = labelled(case, figure)
-    return prose([tr("{sentence}.", sentence=text), problem_text(problems[0])]) if problems else text
+    if host.outcome == "passed" and host.state != "good":
+        return prose([tr("{sentence}.", sentence=text), reasons.of(host)[0]])
+    return text
 
 
-def accepted_hosts(acceptance: Acceptance) -> list[HostEntry]:
-    """A host that the diagnosis found slow is not good, even where it passes without --strict."""
-    states = {"failed": "bad", "untested": "untested", "passed": "good"}
-    return [
-        HostEntry(host.name, "bad" if host.problems else states[host.outcome], prose(host_reasons(host)))
-        for host in acceptance.hosts
-    ]
-
-
-def host_blocks(acceptance: Acceptance) -> Iterator[Block]:
-    """Yields the table of hosts, the worst first."""
-    hosts = sorted(acceptance.hosts, key=lambda host: (_ORDER.index(host.outcome), not host.problems, _margin(host)))
+def host_blocks(acceptance: Acceptance, said: Collection[str]) -> Iterator[Block]:
+    """Yields the table of hosts, the worst first. `said` are the sentences that the page has elsewhere."""
+    hosts = sorted(acceptance.verdict.hosts, key=lambda h: (_ORDER.index(h.outcome), STATES.index(h.state), _margin(h)))
+    reasons, rows = Reasons(said), []
+    for host in hosts:
+        devices = acceptance.devices.get(host.name, MeasuredDevices())
+        word = tr("not tested") if host.outcome == "untested" else pass_or_fail(host.outcome == "passed")
+        measured = tr("{met} of {total}", met=devices.measured, total=devices.present) if devices.present else "-"
+        rows.append([host.name, word, measured, _summary(host, reasons)])
     if hosts:
-        failed = sum(host.outcome == "failed" for host in hosts)
-        notable = sum(host.outcome != "passed" or bool(host.problems) for host in hosts)
+        failed, notable = sum(host.outcome == "failed" for host in hosts), sum(host.state != "good" for host in hosts)
         header = [tr("host"), tr("verdict"), tr("devices"), tr("cause, or weakest requirement")]
         yield Heading(tr("Hosts"))
-        yield from host_tables(header, "<<><", list(map(_cells, hosts)), failed, notable)
+        yield from host_tables(header, "<<><", rows, failed, notable)
 
 
 def _margin(host: HostVerdict) -> float:
-    weakest = host.weakest
-    return float("-inf") if weakest is None or weakest.margin is None else weakest.margin
+    margin = worst(host.readings).margin if host.readings else None
+    return float("-inf") if margin is None else margin
 
 
-def _cells(host: HostVerdict) -> list[str]:
-    return [
-        host.name,
-        "-" if host.outcome == "untested" else pass_or_fail(host.outcome == "passed"),
-        tr("{met} of {total}", met=host.measured, total=host.devices) if host.devices else "-",
-        _summary(host),
-    ]
-
-
-def host_data(host: HostVerdict) -> dict[str, Any]:
-    return {
-        "host": host.name,
-        "outcome": host.outcome,
-        "devices": host.devices,
-        "devices_measured": host.measured,
-        "devices_left_out": list(host.left_out),
-        "reasons": host_reasons(host),
-    }
+def hosts_data(acceptance: Acceptance) -> Iterator[dict[str, Any]]:
+    reasons = Reasons()
+    for host in acceptance.verdict.hosts:
+        devices = acceptance.devices.get(host.name, MeasuredDevices())
+        yield {
+            "host": host.name,
+            "outcome": host.outcome,
+            "state": host.state,
+            "devices": devices.present,
+            "devices_measured": devices.measured,
+            "devices_left_out": list(devices.left_out),
+            "reasons": reasons.of(host),
+        }

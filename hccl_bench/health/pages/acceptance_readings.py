@@ -8,7 +8,7 @@ from hccl_bench.documents.titles import case_title
 from hccl_bench.health.acceptance.readings import Reading
 from hccl_bench.health.acceptance.required_rows import Gap
 
-_UNITS = {"min_busbw_gb_s": " GB/s", "min_algbw_gb_s": " GB/s", "max_time_us": " us", "min_of_nominal": "%"}
+_UNITS = {"min_busbw_gb_s": " GB/s", "min_algbw_gb_s": " GB/s", "max_time_us": " us"}
 
 
 def pass_or_fail(passed: bool) -> str:
@@ -31,8 +31,7 @@ def limit_text(reading: Reading) -> str:
         "min_busbw_gb_s": tr("bus bandwidth of at least {limit} GB/s", limit=limit),
         "min_algbw_gb_s": tr("algorithm bandwidth of at least {limit} GB/s", limit=limit),
         "max_time_us": tr("time of at most {limit} us", limit=limit),
-        "min_of_nominal": tr("at least {limit}% of the nominal bandwidth", limit=limit),
-    }[reading.key]
+    }.get(reading.key) or tr("at least {limit}% of the nominal bandwidth", limit=limit)
 
 
 def figures(reading: Reading) -> list[str]:
@@ -40,7 +39,7 @@ def figures(reading: Reading) -> list[str]:
     if reading.value is None or reading.margin is None:
         return [tr("wrong data") if reading.outcome == "wrong" else tr("none"), "-", "-"]
     interval = "-".join(map(format_number, reading.interval or ())) or "-"
-    return [format_number(reading.value) + _UNITS[reading.key], interval, f"{reading.margin:+.1%}"]
+    return [format_number(reading.value) + _UNITS.get(reading.key, "%"), interval, f"{reading.margin:+.1%}"]
 
 
 def explanation(reading: Reading) -> str:
@@ -73,7 +72,7 @@ def why_missing(gap: Gap) -> str:
         return tr("this host has too few devices in the job ({count})", count=gap.values[0])
     return {
         "only_composed": tr("only a stand-in of other calls ran; to accept that, add 'algorithm: composed'"),
-        "left_out": tr("it was left out, since the diagnosis found it bad"),
+        "left_out": tr("it was left out after the diagnosis"),
         "across_hosts": tr("the runs have this case only across hosts"),
         "no_rows": tr("the runs have no row of this collective on this number of devices"),
         "no_hosts": tr("the runs do not say which host they are from; import the logs with --per-host"),

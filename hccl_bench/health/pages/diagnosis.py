@@ -1,220 +1,186 @@
-"""Lays out a diagnosis as a document, and its links as blocks for other documents."""
+"""Lays out the verdict of a diagnosis: for a terminal, as a document, and as the summary in run.json."""
 
-from collections.abc import Sequence
-from statistics import median
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from hccl_bench.base.units import format_number, format_size
-from hccl_bench.documents.document import (
-    Block,
-    Bullets,
-    Check,
-    Details,
-    Document,
-    Gauge,
-    Heading,
-    Paragraph,
-    Plot,
-    Table,
-)
-from hccl_bench.documents.language import prose, tr
+from hccl_bench.base.errors import Stop
+from hccl_bench.documents.document import Block, Bullets, Check, Document, Gauge, Heading, Paragraph, Tone
+from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.documents.run_blocks import cpu_notice, hosts_and_versions, repeating_command
 from hccl_bench.documents.text import paragraphs, wrap
 from hccl_bench.faults.hardware_page import hardware_blocks
-from hccl_bench.faults.hardware_text import unchecked_lines
-from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.hardware.topology import NamedTier
-from hccl_bench.health.diagnosis import Diagnosis, Finding
-from hccl_bench.health.pages import diagnosis_hosts, findings
-from hccl_bench.health.pages.findings import Locations
-from hccl_bench.health.pages.host_states import HostEntry, host_gauges, hosts_data
-from hccl_bench.health.stored_diagnosis import read_diagnosis
-from hccl_bench.store.datasets import rank_locations
-from hccl_bench.store.evidence import hosts_of
-from hccl_bench.store.run_folder import Dataset
+from hccl_bench.faults.hardware_text import cause_text
+from hccl_bench.health.finding_kinds import KINDS
+from hccl_bench.health.pages import hosts
+from hccl_bench.health.pages.links import link_blocks
+from hccl_bench.health.pages.reasons import (
+    blind_spots,
+    diagnosis_sentences,
+    first_few,
+    not_checked,
+    problem_lines,
+    remark_sentences,
+)
+from hccl_bench.health.verdict import STATES, Examined, Problem, Verdict
+from hccl_bench.store.diagnosis_record import DiagnosisRecord, Finding
 
-MAX_LISTED_LINKS, MAX_SENTENCES = 500, 20
-_MOST_UNFOLDED_LINKS = 40
-_SLOW_CHECKS = {
-    "host": "no host is slow",
-    "rank": "no rank is slow",
-    "link": "no link is slow",
-    "late": "no rank is late",
-    "stall": "no rank stalls",
-    "device": "no device is slow",
-    "group": "no group is slow",
-}
-_ROLL_CALL, _BROKEN, _WRONG = "every host is present and alike", "nothing hangs or fails", "the data is right"
+_SUMMED_FROM = 5  # bad hosts
+_BROKEN, _WRONG, _FINISHED = "nothing hangs or fails", "the data is right", "the diagnosis finishes"
+_SUMMARY_KEYS = ("kind", "ranks", "ratio", "hosts", "devices", "symptom", "stage", "dropped")
 
 
-def first_few(sentences: Sequence[str]) -> list[str]:
-    more = len(sentences) - MAX_SENTENCES
-    return [*sentences[:MAX_SENTENCES], *([tr("There are {count:,} more.", count=more)] if more > 0 else [])]
-
-
-def hosts_of_diagnosis(run: Dataset) -> list[HostEntry]:
-    """If the diagnosis did not finish, no host was tested."""
-    if diagnosis := read_diagnosis(run):
-        return diagnosis_hosts.diagnosed_hosts(diagnosis, rank_locations(run))
-    return [HostEntry(host, "untested", _unfinished(run)) for host in hosts_of(run)]
-
-
-def _unfinished(run: Dataset) -> str:
-    return tr("The diagnosis did not finish: {error}.", error=run.record.error or tr("the run ended first"))
-
-
-def diagnosis_text(run: Dataset) -> str:
+def diagnosis_text(verdict: Verdict) -> str:
     """Returns the findings and the notes for a terminal, and last the count of good hosts."""
-    stored = run.record.diagnosis
-    assert stored
-    sentences = [wrap(text, hang="") for text in first_few(stored.verdict)]
-    notes = [wrap(tr("Note: {note}.", note=note)) for note in stored.notes]
-    notes += map(wrap, first_few(unchecked_lines(run.record.hardware.hosts if run.record.hardware else {})))
-    return paragraphs([*sentences, *notes, wrap(diagnosis_hosts.hosts_sentence(hosts_of_diagnosis(run)), hang="")])
+    (examined,) = verdict.examined
+    sentences = [wrap(text, hang="") for text in first_few(diagnosis_sentences(verdict))]
+    notes = [tr("Note: {sentence}", sentence=text) for text in first_few(remark_sentences(examined))]
+    notes += [tr("Note: {note}.", note=note) for note in blind_spots(examined)]
+    last = wrap(hosts.hosts_sentence(verdict), hang="")
+    return paragraphs([*sentences, *map(wrap, notes + not_checked(verdict)), last])
 
 
-def diagnosis_data(run: Dataset) -> dict[str, Any]:
-    if run.record.diagnosis is None or (diagnosis := read_diagnosis(run)) is None:
-        return {"run": str(run.path), "passed": False, "error": run.record.error}
-    locations = rank_locations(run)
+def _summary(finding: Finding) -> Finding:
+    """Returns a finding with the keys that the JSON output promises, and with those of its others that are set."""
+    cause = "; ".join(filter(None, [finding.cause, cause_text(finding.events)])) or finding.symptom
+    others = finding.model_dump(exclude_defaults=True, exclude={"links", "events"})
+    return Finding.model_validate(others | {name: getattr(finding, name) for name in _SUMMARY_KEYS} | {"cause": cause})
+
+
+def diagnosis_record(verdict: Verdict) -> DiagnosisRecord:
+    """Returns what run.json keeps: the evidence, with a summary of it in English."""
+    (examined,) = verdict.examined
+    locations = examined.locations
+    return DiagnosisRecord(
+        findings=list(map(_summary, examined.findings)),
+        verdict=diagnosis_sentences(verdict),
+        notes=_notes(examined),
+        ranks=sorted(locations, key=lambda rank: locations[rank].place),
+        links=[(*link.ranks, round(link.ratio, 3)) for link in examined.diagnosis.links],
+        evidence=examined.diagnosis,
+    )
+
+
+def _notes(examined: Examined) -> list[str]:
+    return [text.removesuffix(".") for text in remark_sentences(examined)] + blind_spots(examined)
+
+
+def diagnosis_data(verdict: Verdict) -> dict[str, Any]:
+    (examined,) = verdict.examined
+    run, diagnosis = examined.run, examined.diagnosis
     links = [
         {
-            "ranks": link,
-            "hosts": [locations[rank].host for rank in link],
-            "tier": diagnosis.tiers[link].number,
-            "tier_name": diagnosis.tiers[link].name,
-            "gb_s": diagnosis.bandwidths[link],
-            "ratio": ratio,
+            "ranks": link.ranks,
+            "hosts": [examined.locations[rank].host for rank in link.ranks],
+            "tier": link.tier,
+            "tier_name": examined.tier_of(link).name,
+            "gb_s": link.gb_s,
+            "ratio": round(link.ratio, 3),
         }
-        for link, ratio in diagnosis.ratios.items()
+        for link in diagnosis.links
     ]
-    stored = run.record.diagnosis.model_dump(mode="json", include={"findings", "verdict", "notes"}, exclude_unset=True)
-    hosts = hosts_data(diagnosis_hosts.diagnosed_hosts(diagnosis, locations))
-    about = {"passed": _is_clean(diagnosis), "thresholds": diagnosis.thresholds, "unfinished": diagnosis.unfinished}
-    return stored | about | {"run": str(run.path), "host_states": hosts, "links": links}
+    return {
+        "findings": [_summary(finding).as_data() for finding in examined.findings],
+        "verdict": diagnosis_sentences(verdict),
+        "notes": _notes(examined),
+        "not_checked": not_checked(verdict),
+        "passed": verdict.passed,
+        "thresholds": diagnosis.thresholds,
+        "unfinished": diagnosis.unfinished,
+        "run": str(run.path),
+        "host_states": hosts.hosts_data(verdict),
+        "fabric": [each.model_dump(mode="json") for each in diagnosis.fabric],
+        "under_load": diagnosis.under_load,
+        "links": links,
+    } | ({"error": run.record.error} if run.record.error else {})
 
 
-def _is_clean(diagnosis: Diagnosis) -> bool:
-    all_good = all(host.state == "good" for host in diagnosis.hosts.values())
-    return all_good and not (diagnosis.findings or diagnosis.wrong or diagnosis.unfinished)
-
-
-def diagnosis_document(run: Dataset) -> Document:
-    title, data, hosts = tr("Diagnosis"), diagnosis_data(run), hosts_of_diagnosis(run)
-    about = [*hosts_and_versions([run]), Heading(tr("How to repeat this")), *repeating_command(run)]
-    if (diagnosis := read_diagnosis(run)) is None:
-        checks, gauges = [Check("the diagnosis finishes", "failed", _unfinished(run))], host_gauges(hosts)
-        return Document(title, about, _unfinished(run), "bad", checks, data, list(gauges))
-    locations = rank_locations(run)
-    sentences = findings.verdict(diagnosis, locations)
-    several, reasons = len(sentences) > 1, {host.reason for host in hosts} if len(hosts) > 1 else set()
-    others = [text for text in sentences if text not in reasons] if several else []
-    listed: list[Block] = [Heading(tr("Findings")), Bullets(first_few(others))] if others else []
+def diagnosis_document(verdict: Verdict) -> Document:
+    (examined,) = verdict.examined
+    run, sentences = examined.run, diagnosis_sentences(verdict)
+    listed = first_few(sentences) if len(sentences) > 1 else []
+    findings: list[Block] = [Heading(tr("Findings")), Bullets(listed)] if listed else []
     blocks: list[Block] = [
         *cpu_notice([run]),
-        *(diagnosis_hosts.host_blocks(hosts, diagnosis) if len(hosts) > 1 else []),
-        *listed,
+        *findings,
+        *_host_blocks(verdict, said=listed or sentences),
         *hardware_blocks([run]),
         Heading(tr("Links")),
-        *link_blocks(diagnosis, locations),
+        *link_blocks(examined),
         Heading(tr("What was measured")),
-        *about,
+        *hosts_and_versions([run]),
+        Heading(tr("How to repeat this")),
+        *repeating_command(run),
     ]
-    count = len(diagnosis.findings) or len(diagnosis.wrong)
-    found = tr("The diagnosis found {count} problems.", count=count) if count > 1 else prose(sentences)
+    count = len(examined.findings)
+    found = tr("The diagnosis found {count} problems.", count=count) if count > 1 else ""
+    found = found or (tr("The diagnosis found a problem.") if listed and count else sentences[0])
+    tone: Tone = "bad" if not verdict.passed else "unsure" if verdict.problems else "good"
     return Document(
-        title,
+        tr("Diagnosis"),
         blocks,
-        prose([diagnosis_hosts.hosts_sentence(hosts), found]),
-        "good" if _is_clean(diagnosis) else "bad",
-        _checks(diagnosis, locations, hosts),
-        data,
-        [*host_gauges(hosts), Gauge("findings", "The number of findings.", len(diagnosis.findings))],
+        prose([hosts.hosts_sentence(verdict), found, *not_checked(verdict)]),
+        tone,
+        [*_checks(verdict), *hosts.hardware_checks(verdict)],
+        diagnosis_data(verdict),
+        [*hosts.host_gauges(verdict), Gauge("findings", "The number of findings.", count)],
     )
 
 
-def _check_of(finding: Finding) -> str:
-    if finding.kind == "roll_call":
-        return _ROLL_CALL
-    if finding.symptom in ("slow", "late", "stall"):
-        return _SLOW_CHECKS[finding.kind]
-    return _WRONG if finding.symptom == "wrong" else _BROKEN
+def _host_blocks(verdict: Verdict, said: Collection[str]) -> Iterator[Block]:
+    """Yields the table of hosts, the worst first, unless there is only one."""
+    if len(verdict.hosts) < 2:
+        return
+    ordered = sorted(verdict.hosts, key=lambda h: (STATES.index(h.state), h.state == "good" and -(h.ratio or 0)))
+    counts, reasons = Counter(host.state for host in ordered), hosts.Reasons(said)
+    words = {"bad": tr("bad"), "untested": tr("not tested"), "good": tr("good")}
+    rows = [[h.name, words[h.state], f"{h.ratio:.2f}" if h.ratio else "-", prose(reasons.of(h))] for h in ordered]
+    yield Heading(tr("Hosts"))
+    if counts["bad"] >= _SUMMED_FROM:  # so that a common cause shows among hundreds of rows
+        firsts = (host.problems[0].finding for host in ordered if host.state == "bad")
+        symptoms = Counter(hosts.symptom_words(finding.symptom if finding else "wrong") for finding in firsts)
+        counted = [tr("{count:,} {symptom}", count=count, symptom=text) for text, count in symptoms.most_common()]
+        yield Paragraph(tr("Of the bad hosts, {counts}.", counts=comma_list(counted)))
+    header = [tr("host"), tr("verdict"), tr("slowest link's ratio"), tr("why")]
+    yield from hosts.host_tables(header, "<<><", rows, counts["bad"], len(ordered) - counts["good"])
 
 
-def _checks(diagnosis: Diagnosis, locations: Locations, hosts: Sequence[HostEntry]) -> list[Check]:
-    """Returns the same test cases every time, so that a CI server can follow each of them."""
-    found: dict[str, list[str]] = {name: [] for name in (*_SLOW_CHECKS.values(), _ROLL_CALL, _BROKEN, _WRONG)}
-    for finding in diagnosis.findings:
-        found[_check_of(finding)].append(findings.sentence(finding, locations))
-    found[_WRONG] += [f"Wrong data in {row.title()}: {row.reason}." for row in diagnosis.wrong]
-    untested = [f"{host.name}: {host.reason}" for host in hosts if host.state == "untested"]
-    found["the diagnosis finishes"] = untested or ["The deadline came first."] * bool(diagnosis.unfinished)
-    return [Check(name, "failed" if said else "passed", " ".join(first_few(said))) for name, said in found.items()]
-
-
-def link_blocks(diagnosis: Diagnosis, locations: Locations) -> list[Block]:
-    notes = [Paragraph(tr("Note: {note}.", note=note), quiet=True) for note in findings.notes(diagnosis, locations)]
-    if not diagnosis.ratios:
-        return [Paragraph(tr("No link was measured.")), *notes]
-    by_tier: dict[NamedTier, list[float]] = {}
-    for link, tier in diagnosis.tiers.items():
-        by_tier.setdefault(tier, []).append(diagnosis.bandwidths[link])
-    tiers = [
-        [
-            tier.cell,
-            f"{len(rates):,}",
-            *map(format_number, (min(rates), median(rates), max(rates))),
-        ]
-        for tier, rates in sorted(by_tier.items())
-    ]
-    links = sorted(diagnosis.ratios, key=lambda link: -diagnosis.ratios[link])[:MAX_LISTED_LINKS]
-    blamed = {link for finding in diagnosis.findings for link in finding.links}
-    listed = Table(
-        [tr("one end"), tr("other end"), tr("tier"), "GB/s", tr("ratio to the tier's usual time")],
-        [
-            [
-                *(_end(locations[rank]) for rank in link),
-                diagnosis.tiers[link].cell,
-                format_number(diagnosis.bandwidths[link]),
-                f"{diagnosis.ratios[link]:.2f}",
-            ]
-            for link in links
-        ],
-        "<<>>>",
-        [place for place, link in enumerate(links) if link in blamed],
+def _check_of(problem: Problem) -> str:
+    finding = problem.finding
+    if not finding:
+        return {"wrong": _WRONG, "failed_log": _BROKEN}.get(problem.kind, _FINISHED)
+    return {"wrong": _WRONG, "hung": _BROKEN, "error": _BROKEN, "lost": _BROKEN}.get(
+        finding.symptom, KINDS[finding.kind].check
     )
-    if len(links) < len(diagnosis.ratios):
-        summary = tr("The {count} slowest links (the JSON output has all of them)", count=len(links))
-    else:
-        summary = tr("Every link, with the slowest first")
-    method = tr(
-        "The two ends of each link sent each other {size} bytes, while other pairs did the same. "
-        "The bandwidth is for one direction.",
-        size=format_size(diagnosis.size_bytes),
+
+
+def _checks(verdict: Verdict) -> Iterator[Check]:
+    """Yields the same test cases every time, so that a CI server can follow each of them."""
+    names = [*(kind.check for kind in KINDS.values()), _BROKEN, _WRONG, _FINISHED]
+    found: dict[str, list[Problem]] = {name: [] for name in names}
+    for problem in verdict.problems:
+        if problem.fatal and not problem.unchecked:
+            found[_check_of(problem)].append(problem)
+    for name, problems in found.items():
+        yield Check(name, "failed" if problems else "passed", " ".join(first_few(problem_lines(problems))))
+
+
+def no_verdict_text(error: Stop | None) -> str:
+    if error is None:
+        return tr("Not finished: the job is still running, or it was killed.")
+    return tr("Nothing was tested: {error}.", error=str(error).rstrip("."))
+
+
+def no_verdict_document(error: Stop | None, verdict: Verdict) -> Document:
+    """Stands in for a verdict while the job runs, or if it could not start. `verdict` is that of the rendezvous."""
+    text = no_verdict_text(error)
+    return Document(
+        tr("No verdict"),
+        list(_host_blocks(verdict, said=())),
+        prose([text, hosts.hosts_sentence(verdict)]),
+        "bad",
+        [Check("the job starts" if error else "the job finishes", "failed", text)],
+        {"passed": False, "error": str(error or "not finished"), "host_states": hosts.hosts_data(verdict)},
+        list(hosts.host_gauges(verdict)),
+        finished=False,
     )
-    if diagnosis.delay_subtracted:
-        late = tr("A late rank's delay lowers the bandwidth of its links. Their ratios do not include that delay.")
-        method = prose([method, late])
-    return [
-        Paragraph(method),
-        Table(
-            [tr("tier"), tr("links"), tr("slowest (GB/s)"), tr("median (GB/s)"), tr("fastest (GB/s)")], tiers, ">>>>>"
-        ),
-        *notes,
-        Details(summary, [listed], open=len(links) <= _MOST_UNFOLDED_LINKS),
-        Plot(
-            lambda: _heat_map(diagnosis, locations), tr("A darker cell is a slower link. Grey pairs were not measured.")
-        ),
-    ]
-
-
-def _end(location: RankLocation) -> str:
-    if location.physical is None:
-        return tr("{host}, rank {rank}", host=location.host, rank=location.rank)
-    return tr("{host}, device {device} (rank {rank})", host=location.host, device=location.physical, rank=location.rank)
-
-
-def _heat_map(diagnosis: Diagnosis, locations: Locations) -> str:
-    from hccl_bench.health.pages.heat_map import heat_map_svg
-
-    return heat_map_svg(sorted(locations, key=lambda rank: locations[rank].place), diagnosis.ratios)

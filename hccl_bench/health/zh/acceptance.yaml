@@ -83,7 +83,6 @@
 "The verdict covers {devices}.": "结论覆盖 {devices}。"
 "They also differ in {names}.": "{names} 也不一致。"
 "cause, or weakest requirement": "原因或最差的验收项"
-"no requirement was measured on {hosts}": "{hosts} 上没有测量任何验收项"
 "not recorded": "未记录"
 "not set": "未设置"
 "only a stand-in of other calls ran; to accept that, add 'algorithm: composed'":

@@ -18,7 +18,6 @@
 "rank {rank}": "rank {rank}"
 "rank {rank} (host {host}, {device})": "rank {rank}（主机 {host}，{device}）"
 "ranks {ranks}": "rank {ranks}"
-"ratio to the tier's usual time": "与本层级典型耗时之比"
 "slowest (GB/s)": "最慢 (GB/s)"
 "The diagnosis found {count} problems.": "诊断发现 {count} 个问题。"
 "the links of {ranks} were not measured; fix the stalls, then diagnose again":

@@ -8,18 +8,13 @@
 "Host {host} cannot take part.": "主机 {host} 无法参与。"
 "Host {host} differs from the others.": "主机 {host} 与其他主机不一致。"
 "Host {host} is absent.": "主机 {host} 缺席。"
-"in a job of this size, only some pairs are timed, so one slow link can be missed":
-  "这一规模的作业只对部分 rank 对计时，可能漏掉单条慢链路"
 "no device could run a matmul, so a throttled chip can be missed; install the kernels package":
   "所有设备都无法运行矩阵乘，可能漏掉降频的芯片；请安装算子包"
 "No host was found to cause it, so look at the switches.": "未找到导致该问题的主机，请检查交换机。"
-"The diagnosis ended during {stage}, so no host counts as good.": "诊断在{stage}阶段中止，因此没有主机可算作正常。"
 "the group of {count:,} ranks on {hosts}": "{hosts} 上由 {count:,} 个 rank 组成的通信组"
 "the library could not connect all pairs of hosts at once, so a dead link can be missed":
   "通信库无法同时连通所有主机对，可能漏掉不通的链路"
-"the link between hosts {one} and {other} ({ranks})": "主机 {one} 与 {other}（{ranks}）之间的链路"
 "the link between {one} and {other}": "{one}与 {other}之间的链路"
-"the roll call": "点名"
 "the test of all hosts together": "全部主机联合测试"
 "the test of each device": "单设备测试"
 "the test of each host": "单主机测试"
@@ -31,7 +26,6 @@
 "{host} is slow: the links inside it take {ratio} times as long as healthy ones.":
   "{host}较慢：其内部链路的耗时是正常链路的 {ratio} 倍。"
 "{link} is slow: it takes {ratio} times as long as a healthy one.": "{link}较慢：耗时是正常链路的 {ratio} 倍。"
-"{who} cannot take part.": "{who}无法参与。"
 "{who} is slow by itself: {work} takes {ratio} times as long as on a healthy device.":
   "{who}自身较慢：{work}的耗时是正常设备的 {ratio} 倍。"
 "{who} is slower than its links allow: an allreduce takes {ratio} times as long.":

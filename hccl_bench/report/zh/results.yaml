@@ -34,8 +34,6 @@
   "从 M = {rows} 起融合更快，加速比为 {times}。"
 "Fusing is not clearly faster at M = {rows}, the largest that was measured.":
   "在测量的最大规模 M = {rows} 下，融合没有明显更快。"
-"Heat map of the links. Grey pairs were not measured.":
-  "链路热力图。灰色表示未测量。"
 "hidden": "掩盖比例"
 "hidden share of the shorter part": "较短部分的掩盖比例"
 "hidden: the share of the shorter part (compute or communication) that adds no time. A question mark means that the times are too noisy to tell.":

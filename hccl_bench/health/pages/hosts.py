@@ -1,0 +1,191 @@
+"""Gives the hosts' states as a sentence, a table, gauges, JSON and hostfiles."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hccl_bench.base.errors import printable
+from hccl_bench.documents.coverage_blocks import some_names
+from hccl_bench.documents.document import Block, Check, Details, Gauge, Paragraph, Table
+from hccl_bench.documents.language import comma_list, prose, tr
+from hccl_bench.health.pages.reasons import first_few, problem_lines, problem_text
+from hccl_bench.health.verdict import STATES, HostVerdict, Problem, Verdict
+from hccl_bench.ranks.launchers.hostfile import HostLine, same_name
+from hccl_bench.store.diagnosis_record import State
+
+_MOST_NAMED = 4
+_MOST_REASONS = 3  # of one host
+_LONGEST_REASON = 500  # in a hostfile
+_LEAST_UNFOLDED, _MOST_UNFOLDED = 16, 40
+
+
+@dataclass(frozen=True)
+class HostEntry:
+    name: str
+    state: State
+    reason: str = ""
+    ratio: float | None = None  # the time of its slowest links, divided by that of healthy ones
+
+
+class Reasons:
+    """Words each problem once, since thousands of hosts may share it. `said` are sentences that stand elsewhere."""
+
+    def __init__(self, said: Collection[str] = ()) -> None:
+        self._said = said
+        self._texts: dict[int, str] = {}
+
+    def of(self, host: HostVerdict) -> list[str]:
+        """Says why a host is not good. Of its unmet requirements, only the first is given."""
+        problems = [each for each in host.problems if each.state != "good"]
+        first_unmet = next((each for each in problems if each.reading), None)
+        chosen = [each for each in problems if each is first_unmet or not each.reading]
+        return list(dict.fromkeys(map(self._text, chosen[:_MOST_REASONS])))
+
+    def _text(self, problem: Problem) -> str:
+        if id(problem) not in self._texts:
+            text = problem_text(problem)
+            self._texts[id(problem)] = _briefly(problem) if problem.finding and text in self._said else text
+        return self._texts[id(problem)]
+
+
+def _briefly(problem: Problem) -> str:
+    assert problem.finding
+    if problem.state == "bad":
+        return tr("It {symptom}.", symptom=symptom_words(problem.finding.symptom))
+    if problem.finding.symptom == "split":
+        return tr("It is cut off from the largest set of hosts.")
+    if problem.finding.kind == "link":
+        return tr("It is left out to clear a link.")
+    return tr("It was in a group that failed.")
+
+
+def symptom_words(symptom: str) -> str:
+    """Completes a sentence about a bad host, or about a number of them."""
+    return {
+        "absent": tr("never came"),
+        "unusable": tr("could not use a device"),
+        "differs": tr("differed from the others"),
+        "hung": tr("hung"),
+        "wrong": tr("gave wrong data"),
+        "lost": tr("dropped out"),
+        "gone": tr("dropped out"),
+        "slow": tr("ran slowly"),
+        "erratic": tr("ran slowly"),
+        "late": tr("came late"),
+        "stall": tr("stalled"),
+        "blocked": tr("had a port that cannot connect"),
+        "degraded": tr("showed a fault in npu-smi or hccn_tool"),
+    }.get(symptom) or tr("raised an error")
+
+
+def host_entries(verdict: Verdict) -> list[HostEntry]:
+    reasons = Reasons()
+    return [HostEntry(host.name, host.state, prose(reasons.of(host)), host.ratio) for host in verdict.hosts]
+
+
+def and_list(names: Sequence[str]) -> str:
+    """Lists a few names with 'and' before the last, and counts the rest of many."""
+    if not 1 < len(names) <= _MOST_NAMED:
+        return some_names(names)
+    return tr("{names} and {last}", names=comma_list(names[:-1]), last=names[-1])
+
+
+def hosts_sentence(verdict: Verdict) -> str:
+    """Returns sentences such as '62 of 64 hosts passed. n17 and n42 failed.', or nothing for a single host."""
+    if (total := len(verdict.hosts)) < 2:
+        return ""
+    bad, untested, good = ([host.name for host in verdict.hosts if host.state == state] for state in STATES)
+    parts = [
+        tr("{good:,} of {total:,} hosts passed.", good=len(good), total=total)
+        if bad or untested
+        else tr("All {total:,} hosts passed.", total=total),
+        tr("{hosts} failed.", hosts=and_list(bad)) if bad else "",
+        tr("{hosts} could not be tested.", hosts=and_list(untested)) if untested else "",
+    ]
+    return prose(parts)
+
+
+def host_tables(
+    header: Sequence[str], align: str, rows: Sequence[Sequence[str]], bad: int, notable: int
+) -> Iterator[Block]:
+    """Lays out rows whose first `bad` are bad, and whose first `notable` need a look. One screen stays unfolded."""
+    shown = min(max(notable, _LEAST_UNFOLDED), _MOST_UNFOLDED)
+    yield Table(header, rows[:shown], align, range(min(bad, shown)))
+    if rows[shown:]:
+        text = tr("The table shows the worst {shown} of {total:,} hosts.", shown=shown, total=len(rows))
+        yield Paragraph(text, quiet=True)
+    if more := rows[shown:notable]:
+        summary = tr("{count:,} more hosts that need a look", count=len(more))
+        yield Details(summary, [Table(header, more, align, range(max(bad - shown, 0)))])
+    if others := rows[max(shown, notable) :]:
+        yield Details(tr("The other {count:,} hosts, which passed", count=len(others)), [Table(header, others, align)])
+
+
+def hosts_data(verdict: Verdict) -> list[dict[str, Any]]:
+    return [
+        {"host": host.name, "state": host.state, "reason": host.reason, "ratio": host.ratio}
+        for host in host_entries(verdict)
+    ]
+
+
+def host_gauges(verdict: Verdict) -> Iterator[Gauge]:
+    counts = Counter(host.state for host in verdict.hosts)
+    asked = {host for each in verdict.examined if each.run.record.hardware for host in each.devices}
+    for state in STATES:
+        yield Gauge("hosts", "The number of hosts in each state.", counts[state], {"state": state})
+    for host in verdict.hosts:
+        labels = {"host": host.name}
+        yield Gauge("host_good", "1 for a good host, and 0 for a bad or untested one.", host.state == "good", labels)
+        yield Gauge("host_bad", "1 for a host that has a fault of its own.", host.state == "bad", labels)
+        if host.ratio is not None:
+            meaning = "The time of a host's slowest links, divided by that of healthy ones."
+            yield Gauge("host_link_time_ratio", meaning, host.ratio, labels)
+        unchecked = {device for each in host.problems if each.unchecked for device in each.devices}
+        if unchecked or host.name in asked:
+            meaning = "The number of a host's devices of which npu-smi and hccn_tool could not check everything."
+            yield Gauge("host_unchecked_devices", meaning, len(unchecked), labels)
+    if shares := [each.diagnosis.under_load for each in verdict.examined if each.diagnosis.under_load]:
+        yield Gauge("under_load_ratio", "The share of its bandwidth that a link keeps under load.", min(shares))
+
+
+def hardware_checks(verdict: Verdict) -> Iterator[Check]:
+    """Yields a test case where the vendor's tools were asked. It is skipped if they do not apply to some part."""
+    problems = verdict.of_kind("unchecked", "network_untested")
+    if problems or any(each.run.record.hardware for each in verdict.examined):
+        message = " ".join(first_few(problem_lines(problems)))
+        failed = any(each.fatal for each in problems)
+        yield Check("the hardware is checked", "failed" if failed else "skipped" if problems else "passed", message)
+
+
+def host_lists(
+    hosts: Sequence[HostEntry], hostfile: Sequence[HostLine], why_untested: str = ""
+) -> tuple[str, str, str]:
+    """Returns the good, the bad and the untested hosts, in the form of the hostfile that was given.
+
+    A host of the hostfile that has no entry is untested.
+    """
+    lines = {host.name: host.text for host in hostfile}
+    by_label: dict[str, list[str]] = {}
+    for name in lines:
+        by_label.setdefault(_first_label(name), []).append(name)
+    entries: dict[str, list[HostEntry]] = {name: [] for name in lines}
+    for host in hosts:
+        name = host.name.partition("#")[0]  # n1#2 is a second host named n1, and a hostfile cannot tell the two apart
+        if name not in lines:
+            name = next((each for each in by_label.get(_first_label(name), ()) if same_name(each, name)), name)
+        entries.setdefault(name, []).append(host)
+    texts: dict[State, list[str]] = {state: [] for state in STATES}
+    for name, found in entries.items():
+        worst = min(found, key=lambda host: STATES.index(host.state), default=HostEntry(name, "untested", why_untested))
+        line = lines.get(name) or printable(name)
+        if name not in lines and " " in name:  # no launcher can use it, as with 'number 4' for a host that never came
+            line = f"# {line}"
+        if worst.state != "good":
+            line += f"  # {printable(worst.reason or 'It was not tested.')[:_LONGEST_REASON]}"
+        texts[worst.state].append(f"{line}\n")
+    return "".join(texts["good"]), "".join(texts["bad"]), "".join(texts["untested"])
+
+
+def _first_label(name: str) -> str:
+    return name.lower().partition(".")[0]
