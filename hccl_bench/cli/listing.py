@@ -41,6 +41,7 @@ def _devices() -> Records:
             "device": d.name,
             "grid": ",".join(map(str, d.grid)),
             "tier_gb_s": ", ".join(f"{t.bandwidth_gbps:g}" for t in d.tiers),
+            "figures": "May 2026" if d.provisional else "26.1.0",
         }
         for d in DEVICES.values()
     ]

@@ -15,8 +15,11 @@ class Device:
     per_host: int
     grid: Grid
     tiers: tuple[Tier, ...]
-    chip: str  # a pattern. msmodeling names no chip, but its compute rates match these chips' cores and clocks
+    # A pattern. msmodeling names no chip, but its compute rates match these chips' cores and clocks.
+    # It is '' where the chip is not known. Such a device is never detected, and any chip of its family may be named so.
+    chip: str
     hccs: bool | None = None  # whether HCCS joins its cards, where the same chip is sold both ways
+    provisional: bool = False  # its figures are older than the first release of msmodeling that has it
 
     @property
     def topology(self) -> Topology:
@@ -32,7 +35,18 @@ _A3 = (SUPER_POD_SERVERS, 8, 2), (Tier("inter_pod", 196, 5.5), *_A3_INNER)
 A3_ROCE_TIER = Tier("inter_pod", 24.5, 5.5)
 _A3_ROCE = (2, 8, 2), (A3_ROCE_TIER, *_A3_INNER)
 _350 = (2, 2, 4), (Tier("inter_cpu", 24, 4.5), Tier("pcie_switch", 32, 3), Tier("ub", 159, 1.5, "FULL_MESH"))
-SHARED_IN_UNKNOWN_WAYS = _350[1][:-1]  # it is not known how many devices share one link of these tiers
+# The Atlas 850 and 950 have the figures of msmodeling's source of May 2026. Only the mesh of the RoCE servers has
+# that of its design document, which counts all seven links. Release 26.2 may have others.
+_UB_SERVER, _UB_BETWEEN_SERVERS = Tier("intra_node", 840, 2.3), Tier("inter_node", 448, 4.5)
+_850_NETWORKS: dict[str, tuple[int, Grid, tuple[Tier, ...]]] = {
+    "": (8, (128, 8), (_UB_BETWEEN_SERVERS, _UB_SERVER)),
+    "_ROCE": (8, (8, 8), (Tier("inter_node", 50, 10), Tier("intra_node", 392, 1.5, "FULL_MESH"))),
+    "_FM16": (16, (16,), (Tier("intra_node", 840, 1.5, "FULL_MESH"),)),
+}
+_850_SERVERS = (("850_486T", 112), ("850_486T", 128), ("850E_486T", 96), ("850E_425T", 96))
+_950_POD = (16, 8, 8), (Tier("inter_union", 224, 4.5), _UB_BETWEEN_SERVERS, _UB_SERVER)
+# It is not known how many devices share one link of these tiers, or how many of its links one group can use.
+SHARED_IN_UNKNOWN_WAYS = (*_350[1][:-1], *_950_POD[1])
 _B4 = "Ascend910B4(-1)?"
 
 DEVICES = {
@@ -48,6 +62,15 @@ DEVICES = {
         Device("ATLAS_800_A3_560T_128G_DIE_ROCE", "A3", 64, 16, *_A3_ROCE, "Ascend910_9362"),
         Device("ATLAS_350_425T_112G", "950", 112, 16, *_350, "Ascend950PR.*"),
         Device("ATLAS_350_425T_84G", "950", 84, 16, *_350, "Ascend950PR.*"),
+        *(
+            Device(f"ATLAS_{server}_{gib}G{suffix}", "950", gib, *network, chip="", provisional=True)
+            for suffix, network in _850_NETWORKS.items()
+            for server, gib in _850_SERVERS
+        ),
+        *(
+            Device(f"ATLAS_950_486T_{gib}G", "950", gib, 8, *_950_POD, chip="", provisional=True)
+            for gib in (96, 128, 144)
+        ),
     )
 }
 
@@ -63,8 +86,8 @@ def chip_family(chip: str) -> str:
 
 
 def devices_with_chip(chip: str, total_memory: int) -> list[Device]:
-    """The devices that have this chip and this much memory. They differ only in their wiring."""
-    fitting = [device for device in DEVICES.values() if re.fullmatch(device.chip, chip)]
+    """Returns the devices that have this chip and this much memory. They differ only in their wiring."""
+    fitting = [device for device in DEVICES.values() if device.chip and re.fullmatch(device.chip, chip)]
     if len({device.memory_gib for device in fitting}) == 1:
         return fitting
     return [device for device in fitting if 0.85 < total_memory / (device.memory_gib << 30) <= 1]
@@ -75,7 +98,7 @@ def wiring_matters(chip: str) -> bool:
 
 
 def server_topology(family: str, servers: int) -> Topology:
-    """The grid and the tiers' names of a family in SERVER_GRIDS, without any one device's figures."""
+    """Returns the grid and the tiers' names of a family in SERVER_GRIDS, without any one device's figures."""
     tiers = next(device.tiers for device in DEVICES.values() if device.family == family)
     named = {index: Tier(tier.name, type=tier.type) for index, tier in enumerate(tiers)}
     return Topology((servers, *SERVER_GRIDS[family]), named)
@@ -89,8 +112,8 @@ def is_ascend_name(name: str | None) -> bool:
 
 
 def is_roce_name(name: str) -> bool:
-    """Whether this is an A3 whose tier 0 is RoCE, and not HCCS."""
-    return name.upper().endswith("_ROCE")
+    """Says whether this is an A3 whose tier 0 is RoCE, and not HCCS."""
+    return name.upper().endswith("_ROCE") and not name.upper().startswith("ATLAS_850")
 
 
 def is_cpu_name(name: str) -> bool:
@@ -98,5 +121,5 @@ def is_cpu_name(name: str) -> bool:
 
 
 def backend_of(device: str) -> Traits:
-    """The backend that measures the database device of this name."""
+    """Returns the backend that measures the database device of this name."""
     return BACKENDS[CPU_BACKEND if is_cpu_name(device) else "hccl" if is_ascend_name(device) else "nccl"]

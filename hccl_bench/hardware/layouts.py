@@ -17,14 +17,14 @@ class Layout:
 
 
 def _servers_and_size(inventory: Inventory) -> tuple[int, int]:
-    """The number of servers, and the devices that one is known to have. Ranks without a device count for nothing."""
+    """Returns the number of servers, and how many devices one has. Ranks without a device are not counted."""
     located = [location for location in inventory.locations or () if location.physical is not None]
     highest = max((location.physical or 0 for location in located), default=-1)
     return len(by_server(located)), max(highest + 1, inventory.device_count)
 
 
 def contradiction(device: Device, inventory: Inventory) -> str:
-    """Why the device's grid cannot describe these hosts, or ''."""
+    """Says why the device's grid cannot describe these hosts, or returns ''."""
     servers, size = _servers_and_size(inventory)
     if size > device.per_host:
         return f"{device.name} has only {device.per_host} devices in a server"
@@ -34,7 +34,7 @@ def contradiction(device: Device, inventory: Inventory) -> str:
 
 
 def own_layout(inventory: Inventory, device: Device | None) -> Layout | None:
-    """The grid of hosts that contradict `device`, or whose chip has no device. None leaves it to the default."""
+    """Returns the grid of hosts that contradict `device`, or whose chip has no device. None means the default."""
     servers, size = _servers_and_size(inventory)
     if inventory.family == box16.FAMILY and inventory.hccs is not False and box16.MODULE < size <= box16.CARDS:
         return Layout(box16.topology(servers), box16.CARDS)

@@ -66,7 +66,7 @@ def require_fit(name: str, chip: str, total_memory: int) -> None:
     if not (device := DEVICES.get(name.upper())):
         return
     fitting = [each.name for each in devices_with_chip(chip, total_memory)]
-    if device.family != chip_family(chip) or (fitting and device.name not in fitting):
+    if device.family != chip_family(chip) or (device.chip and fitting and device.name not in fitting):
         cure = f"name {' or '.join(fitting)}, or leave the name out" if fitting else "leave the name out"
         raise UserError(f"{device.name} is another device: the chip here is {chip}; {cure}")
 
