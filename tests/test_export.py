@@ -4,10 +4,12 @@ import ast
 import errno
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import count, pairwise
 from math import log2
 from pathlib import Path
@@ -15,12 +17,14 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.database.calibrated import builder_obstacles
 from hccl_bench.database.export import ExportOptions, export
 from hccl_bench.database.link_fit import fit_network
+from hccl_bench.hardware.devices import DEVICES
 from hccl_bench.ranks.signals import Interrupted
 from hccl_bench.store.database.folder import find_folder, open_database
-from tests.support.made_up import A3, write_run
-from tests.support.product import bench, column, table
+from tests.support.made_up import A3, plan_for, write_run
+from tests.support.product import bench, column, refused, table
 from tests.test_database import NAME, TABLE, snapshot
 
 COMPUTE = Path(f"check out/data/{NAME}/vllm/v1")
@@ -176,3 +180,86 @@ def test_add_gives_the_reference_unless_a_mapping_leads_there():
     added = bench(beside)
     assert 'ref: "../../hccl/v8.3.RC1/"' in added.out and "communication_data_ref" not in added.err
     assert "communication_data_ref" not in bench([*beside, "--cann-version", "8.5"]).out
+
+
+def commands_in(text):
+    return [shlex.split(line) for line in text.replace("\\\n", "").splitlines() if line.startswith("python ")]
+
+
+def test_the_calibrated_model_needs_no_compute_database_and_gets_only_rows_that_it_takes():
+    bench(f"db add {write_run('a', 'a3-matrix', inventory=A3, devices='2,16', maxbytes='4K')}")
+    found = json.loads(bench("db check results/db --format json").out)
+    assert not found["warnings"] and found["calibrated"]["dtypes"] == ["DT_BF16", "DT_FP16"]
+    assert ["DT_INT8" in each for each in found["calibrated"]["obstacles"]] == [True] * 4
+    exported(out="results/export")
+    build, simulate = (dict(pairwise(words)) for words in commands_in(bench("db export results/db").out))
+    out = Path("results/export").resolve()
+    assert {path.name for path in out.glob("[!.]*")} == {"calibrated", "simulate.py", "fitted_device.py"}
+    assert build["--device"] == simulate["--device"] == f"{NAME}_FITTED" and "--collective" not in build
+    assert build["--output"] == simulate["--analytic-calibration-profile"] and str(out / "calibrated") in build
+    assert not list(builder_obstacles(out / "calibrated"))
+    filed = table((find_folder(Path("results/db")) / TABLE).read_text())
+    assert (
+        table((out / "calibrated" / TABLE).read_text()) == [row for row in filed if row["dtype"] != "DT_INT8"] != filed
+    )
+
+
+def test_the_builder_is_told_which_tables_there_are():
+    bench(f"db add {write_run('a', 'allgather', dtype='int8')}")
+    assert "no row for the calibrated model" in refused("db export results/db")
+    bench(f"db add {write_run('b', 'allreduce,broadcast')}")
+    done = bench(["db", "export", "results/db", "--msmodeling", "check out"])
+    assert "has no calibrated model" in done.err and done.out.count("PYTHONPATH=") == 2
+    assert (
+        re.findall(r"--collective (\w+)", done.out) == ["all_reduce"] and "TEST_DEVICE_FITTED_TO_CPU_GLOO" in done.out
+    )
+    assert [path.name for path in Path("results/export/calibrated").iterdir()] == [TABLE]
+
+
+COLUMNS = "message_bytes,num_devices,dtype,topology_tier,Duration(us)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "obstacle"),
+    [
+        (COLUMNS + "8,2,bf16,1,5\n", "1 row of bf16"),
+        (COLUMNS + "8,2,DT_BF16,1,5\n8,2,DT_BF16,1,6\n", "a duplicate row"),
+        (COLUMNS + "8,2,DT_BF16,1,5\n8,1,DT_BF16,1,5\n", "one device"),
+        (COLUMNS + "8.0,2,DT_BF16,1,5\n", "plain numbers"),
+        (COLUMNS.replace("Duration", "Average Duration") + "8,2,DT_BF16,1,5\n", "no column Duration(us)"),
+        ("message_bytes,num_devices,dtype,Duration(us)\n8,2,DT_BF16,5\n", "no column topology_tier"),
+    ],
+)
+def test_what_the_builder_refuses_is_named_and_an_export_mends_it(text, obstacle):
+    Path("db").mkdir()
+    Path("db", TABLE).write_text(text)
+    absent, found = builder_obstacles(Path("db"))
+    assert obstacle in found
+    exported("db", compute=None)
+    assert list(builder_obstacles(Path("out/calibrated"))) == [absent]
+    assert "8,2,DT_BF16,1,5," in Path("out/calibrated", TABLE).read_text()
+
+
+def test_a_calibrated_query_keeps_dtypes_apart_and_draws_a_line_between_the_neighbours():
+    def clock(row):
+        return (row.size_bytes / 1024) ** 2 * (2 if row.dtype == "fp16" else 1)
+
+    bench(f"db add {write_run('a', clock=clock, dtype='bf16,fp16,int8', sizes='1K,2K,4K,8K')}")
+    query = "db query results/db --collective allreduce --sizes 2K,3K --devices 2 --format json"
+    for dtype, times in {"bf16": [4, 10], "fp16": [8, 20], "int8": [None] * 2, "fp32": [None] * 2}.items():
+        found = json.loads(bench(f"{query} --calibrated --dtype {dtype}", code=int(None in times)).out)
+        assert [each["time_us"] for each in found] == times
+    assert "--calibrated" in refused(f"{query} --dtype fp16")
+    assert json.loads(bench("db check results/db --format json").out)["calibrated"]["worst_percent"] == 50
+
+
+@pytest.mark.parametrize(
+    "name", ["ATLAS_850_486T_112G", "ATLAS_850E_425T_96G_ROCE", "ATLAS_850_486T_128G_FM16", "ATLAS_950_486T_144G"]
+)
+def test_an_atlas_850_or_950_is_filed_checked_and_exported_when_it_is_named(name):
+    inventory = replace(A3, chip="Ascend950PR_9579", total_memory=110 << 30)
+    assert plan_for("allreduce", inventory).device == "ATLAS_350_425T_112G"
+    bench(f"db add {write_run('a', inventory=inventory, device_name=name, devices='8')}")
+    found = json.loads(bench(f"db check results/db --device {name} --format json").out)
+    assert found["missing"] and [curve["topology_tier"] for curve in found["curves"]] == [len(DEVICES[name].grid) - 1]
+    assert exported(compute=None).device.name == f"{name}_FITTED"

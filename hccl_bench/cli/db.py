@@ -127,6 +127,8 @@ def check(folder: Path, scenario: Path | None, device_name: str | None, output_f
 )
 @simulated_device_option("Take the tier at which msmodeling asks when it simulates this device.")
 @click.option("--bracket-linear", is_flag=True, help="Use the line between the two neighbours, as a few mappings do.")
+@click.option("--calibrated", is_flag=True, help="Answer as the calibrated model does, and not as the profiling model.")
+@click.option("--dtype", metavar="NAME", help="The dtype, for --calibrated. The default is bf16.")
 @format_option("csv", "json")
 def query(
     folder: Path,
@@ -136,6 +138,8 @@ def query(
     tier: str | None,
     device_name: str | None,
     bracket_linear: bool,
+    calibrated: bool,
+    dtype: str | None,
     output_format: str,
 ) -> int:
     """Look times up in DIR by msmodeling's own rule. It exits 1 on a miss.
@@ -146,8 +150,11 @@ def query(
     """
     from hccl_bench.database.query import query_database, query_document
     from hccl_bench.operations.collectives import find_collective
+    from hccl_bench.operations.dtypes import find_dtype
     from hccl_bench.plan.options import MAX_RANKS
 
+    if dtype and not calibrated:
+        raise UserError("the profiling model does not look at the dtype; add --calibrated, or leave out --dtype")
     lookups, topology = query_database(
         folder,
         parsed("--collective", collective, find_collective).name,
@@ -156,6 +163,7 @@ def query(
         tier=parsed("--tier", tier, whole(0, 15)),
         device_name=device_name,
         bracket_linear=bracket_linear,
+        calibrated_dtype=parsed("--dtype", dtype or "bf16", find_dtype) if calibrated else None,
     )
     if output_format == "table":
         emit_document(query_document(lookups, topology))
@@ -189,14 +197,13 @@ def fit(folder: Path, write: bool, output_format: str) -> int:
     return 0
 
 
-@click.command(short_help="Build a folder and a command line for msmodeling.")
+@click.command(short_help="Build a folder and the commands for msmodeling.")
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option(
     "--compute",
     metavar="FOLDER",
-    required=True,
     type=PATH,
-    help="msmodeling's compute database, which is the folder with op_mapping.yaml.",
+    help="Export for the profiling model, with this compute database: msmodeling's folder with op_mapping.yaml.",
 )
 @click.option(
     "--out",
@@ -214,26 +221,27 @@ def fit(folder: Path, write: bool, output_format: str) -> int:
     "checkout",
     metavar="FOLDER",
     type=PATH,
-    help="The checkout. By default it is the one that holds the compute database.",
+    help="The checkout, for the printed commands. With --compute, the default is the one that holds it.",
 )
-def export(folder: Path, compute: Path, out: Path, device_name: str | None, model: str, checkout: Path | None) -> int:
-    """Build a folder with which msmodeling uses the tables in DIR, and print the simulator's command line.
+def export(
+    folder: Path, compute: Path | None, out: Path, device_name: str | None, model: str, checkout: Path | None
+) -> int:
+    """Build a folder with which msmodeling uses the tables in DIR, and print the simulator's commands.
 
-    The folder also holds a device whose links are fitted to the tables. Nothing in the checkout changes.
+    Without --compute, it is for the calibrated model of msmodeling 26.2 or later. The folder also holds a device
+    whose links are fitted to the tables. Nothing in the checkout changes.
 
     \b
     Example:
-      hccl-bench db export results/db --compute my-compute-database
+      hccl-bench db export results/db
     """
     from hccl_bench.database import export as exporting
-    from hccl_bench.database.op_mapping import needed_reference
     from hccl_bench.database.pages import export_document
 
     done = exporting.export(folder, exporting.ExportOptions(compute, out, model, device_name, checkout))
     for warning in done.warnings:
         tell(f"warning: {warning}")
-    reference = needed_reference(Path(done.device.source))
-    emit_document(export_document(done.folder, done.device, done.uncovered, reference, done.command, done.in_checkout))
+    emit_document(export_document(done))
     return 0
 
 

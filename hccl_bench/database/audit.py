@@ -9,6 +9,7 @@ from statistics import fmean
 import pandas as pd
 
 from hccl_bench.base.units import format_number, plural
+from hccl_bench.database import calibrated
 from hccl_bench.hardware.devices import DEVICES, is_cpu_name
 from hccl_bench.hardware.known_settings import EXPANSION_MODE
 from hccl_bench.hardware.topology import Topology, format_grid, tier_capacity
@@ -36,17 +37,32 @@ class CurveError:
     worst_percent: float | None
 
 
+@dataclass(frozen=True)
+class CalibratedUse:
+    """What msmodeling's calibrated model makes of the tables."""
+
+    dtypes: list[str]
+    worst_percent: float | None
+    obstacles: list[str]  # to building from the folder itself, and not from an export
+
+
 @dataclass
 class Audit:
     database: Database
     errors: list[str]
+    calibrated: CalibratedUse
     warnings: list[str] = field(default_factory=list)
     curves: list[CurveError] = field(default_factory=list)
 
 
 def audit(folder: Path) -> Audit:
     problems: list[str] = []
-    result = Audit(database := open_database(folder, problems), problems)
+    database = open_database(folder, problems)
+    error = calibrated.worst_error(database)
+    use = CalibratedUse(
+        calibrated.dtypes_of(database), error and round(100 * error, 1), [*calibrated.builder_obstacles(folder)]
+    )
+    result = Audit(database, problems, use)
     if not database.config and not problems:
         result.warnings.append(
             "there is no comm_config.yaml" + ("" if database.topology else ", so tiers go unchecked")
@@ -206,7 +222,7 @@ def _interpolation_warnings(curves: list[CurveError], topology: Topology) -> Ite
         yield (
             f"the leave-one-out error is over {_LARGE_ERROR_PERCENT}% in {plural(len(poor), 'curve')}, and reaches "
             f"{worst.worst_percent:.0f}% for {worst.table}, {worst.num_devices} devices{tier}; "
-            "the simulator may be far off between sizes, so add some with 'run --refine'"
+            "the profiling model may be far off between sizes, so add some with 'run --refine'"
         )
 
 

@@ -40,7 +40,7 @@ def simulated_topology(name: str) -> Topology:
 
 
 def asked_tier(grid: Grid, devices: int) -> int:
-    """The simulator's tensor and expert groups are consecutive ranks."""
+    """Returns the tier of consecutive ranks, which is where the simulator puts tensor and expert groups."""
     return tier_of(grid, (0, devices - 1)) or 0
 
 
@@ -50,7 +50,7 @@ def tiers_with_rows(database: Database, collective: str, devices: int) -> set[in
 
 
 def uncovered_groups(database: Database, grid: Grid) -> list[Uncovered]:
-    """Over the usual group sizes, and any other that the tables have."""
+    """Finds the groups that the tables lack, among the usual sizes and any other that they have."""
     mapped = [name for name, collective in COLLECTIVES.items() if collective.simulator_op]
     sizes = {point.num_devices for table in database.tables.values() for point in table.points}
     at_any_tier = {(name, point.num_devices) for name, table in database.tables.items() for point in table.tierless}

@@ -3,13 +3,14 @@
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.files import user_path
 from hccl_bench.base.units import plural
+from hccl_bench.database import calibrated
 from hccl_bench.database.coverage import (
     SIMULATED_GRIDS,
     Uncovered,
@@ -19,22 +20,25 @@ from hccl_bench.database.coverage import (
     uncovered_groups,
 )
 from hccl_bench.database.link_fit import fit_network
-from hccl_bench.database.op_mapping import MAPPING_NAME, find_compute_folder, redirected_mapping
+from hccl_bench.database.op_mapping import MAPPING_NAME, find_compute_folder, needed_reference, redirected_mapping
 from hccl_bench.database.simulator_device import LAUNCHER, PROFILE_MODULE, FittedDevice, profile_text
 from hccl_bench.database.staging import staged, was_staged
+from hccl_bench.hardware.devices import is_ascend_name
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.store.database.folder import Database, find_folder, open_database
 from hccl_bench.store.database.lookup import consult
 from hccl_bench.store.database.table import format_table, table_path
 
-_LAUNCHER_NAME, _COMPUTE, _TABLES = "simulate.py", "compute", "hccl"
+_LAUNCHER_NAME, _COMPUTE, _TABLES, _CALIBRATED = "simulate.py", "compute", "hccl", "calibrated"
+_BUILDER = "tensor_cast.performance_model.calibration.comm_build"
+_DEFAULT_DEVICE = "TEST_DEVICE"  # msmodeling's own default
 _LEAST_PLACES = 1024  # the simulator refuses ranks beyond its grid
 _EXAMPLE_GROUP_SIZES = (8, 4, 2, 16, 32)
 
 
 @dataclass(frozen=True)
 class ExportOptions:
-    compute: Path
+    compute: Path | None  # None: for the calibrated model, which needs no compute database
     out: Path
     model: str
     device_name: str | None = None
@@ -46,49 +50,106 @@ class Exported:
     folder: Path
     device: FittedDevice
     uncovered: list[Uncovered]
-    command: str
-    in_checkout: bool  # the checkout is unknown, so the command must be run there
+    commands: list[str]
+    in_checkout: bool  # the checkout is unknown, so the commands must be run there
     warnings: list[str]
+    reference: str | None = None  # the line with which the profiling model would read the database itself
+    calibrated_dtypes: Sequence[str] = ()
 
 
 def export(folder: Path, options: ExportOptions) -> Exported:
-    database, compute = open_database(find_folder(folder)), find_compute_folder(options.compute)
+    database = open_database(find_folder(folder))
     if not any(table.points or table.tierless for table in database.tables.values()):
         raise UserError(f"{database.folder} has no rows to export; measure some with 'hccl-bench run'")
-    mapping = redirected_mapping(compute, Path("..", _TABLES))
+    compute = find_compute_folder(options.compute) if options.compute else None
     checkout, out = _checkout(options.checkout, compute), options.out.resolve()
-    _check_destination(out, [database.folder, compute], checkout)
+    _check_destination(out, [database.folder, compute, checkout])
+    if compute:
+        return _for_profiling(database, compute, checkout, options)
+    return _for_calibrated(database, checkout, options)
+
+
+def _for_profiling(database: Database, compute: Path, checkout: Path | None, options: ExportOptions) -> Exported:
+    mapping, out = redirected_mapping(compute, Path("..", _TABLES)), options.out.resolve()
     device = _fitted_device(database, _base_device(options.device_name, database.device, mapping.device))
     tables = _renumbered(database, device)
-
     # The simulator would take a table that ours lack from the compute folder, without a word.
     copied = [path for path in compute.iterdir() if path.is_file() and not path.name.startswith("hcom_")]
-    texts = {Path(_LAUNCHER_NAME): LAUNCHER, Path(f"{PROFILE_MODULE}.py"): profile_text(device)}
-    texts[Path(_COMPUTE, MAPPING_NAME)] = mapping.text
-    texts |= {table_path(Path(_TABLES), name): format_table(table) for name, table in tables.tables.items()}
-    with staged(out, entry=_LAUNCHER_NAME) as draft:
-        for part in (_COMPUTE, _TABLES):
-            (draft / part).mkdir()
-        for path in copied:
+    _write(out, device, {Path(_COMPUTE, MAPPING_NAME): mapping.text} | _table_texts(tables, _TABLES), copied)
+
+    # Later versions call this --profiling-database-path, and still take the name that every release has.
+    model_flags = ["--performance-model", "profiling", "--profiling-database", str(out / _COMPUTE)]
+    command = _command(checkout, _simulation(out, options.model, device, tables, model_flags))
+    warnings = _warnings(database, device)
+    if pointers := sum(map(_is_lfs_pointer, copied)):
+        warnings.append(
+            f"the compute database has Git LFS pointers in place of {plural(pointers, 'table')}; "
+            "run 'git lfs pull' in its checkout, and export again"
+        )
+    uncovered, reference = uncovered_groups(tables, device.grid), needed_reference(database.folder)
+    return Exported(options.out, device, uncovered, [command], not checkout, warnings, reference)
+
+
+def _for_calibrated(database: Database, checkout: Path | None, options: ExportOptions) -> Exported:
+    # Another Ascend chip's compute would be a wrong guess. A CPU's or a GPU's tables have no right one.
+    default = "" if is_ascend_name(database.device) else _DEFAULT_DEVICE
+    device = _fitted_device(database, _base_device(options.device_name, database.device, default))
+    tables, out = calibrated.usable_part(_at_every_tier(_renumbered(database, device), device)), options.out.resolve()
+    if not tables.tables:
+        raise UserError(
+            f"{database.folder} has no row for the calibrated model, which takes {', '.join(calibrated.TABLES)} "
+            "in bf16, fp16 or fp32; measure those, or pass --compute for the profiling model"
+        )
+    _write(out, device, _table_texts(tables, _CALIBRATED))
+
+    # The profile lies beside its tables, so that the next export takes it away and a stale one is never used.
+    profile, audit = out / _CALIBRATED / "profile.sqlite", out / _CALIBRATED / "audit.yaml"
+    stack = ("cann" if is_ascend_name(database.device) else "v") + (database.version or "unknown")
+    some = [word for name in tables.tables for word in ("--collective", calibrated.TABLES[name])]
+    build = [
+        ["python", "-m", _BUILDER],
+        [str(out / _CALIBRATED)],
+        ["--device", device.name, "--software-stack", stack],  # a profile of another device is ignored in silence
+        some if len(tables.tables) < len(calibrated.TABLES) else [],
+        ["--output", str(profile)],
+        ["--audit-output", str(audit)],
+    ]
+    model_flags = ["--performance-model", "calibrated", "--analytic-calibration-profile", str(profile)]
+    commands = [
+        _command(checkout, each) for each in (build, _simulation(out, options.model, device, tables, model_flags))
+    ]
+    warnings = _warnings(database, device)
+    if checkout and not checkout.joinpath(*_BUILDER.split(".")).with_suffix(".py").is_file():
+        warnings.append(f"{checkout} has no calibrated model; use msmodeling 26.2 or later, or pass --compute")
+    uncovered, dtypes = uncovered_groups(tables, device.grid), calibrated.dtypes_of(tables)
+    return Exported(options.out, device, uncovered, commands, not checkout, warnings, calibrated_dtypes=dtypes)
+
+
+def _table_texts(database: Database, part: str) -> dict[Path, str]:
+    return {table_path(Path(part), name): format_table(table) for name, table in database.tables.items()}
+
+
+def _write(out: Path, device: FittedDevice, texts: dict[Path, str], compute_files: Sequence[Path] = ()) -> None:
+    texts = texts | {Path(_LAUNCHER_NAME): LAUNCHER, Path(f"{PROFILE_MODULE}.py"): profile_text(device)}
+    with staged(out, entry=_LAUNCHER_NAME, outdated=(_COMPUTE, _TABLES, _CALIBRATED)) as draft:
+        for part in {path.parent for path in texts}:
+            (draft / part).mkdir(exist_ok=True)
+        for path in compute_files:
             shutil.copyfile(path, draft / _COMPUTE / path.name)
         for path, text in texts.items():
             (draft / path).write_bytes(text.encode(errors="backslashreplace"))
 
-    command = _command(out, checkout, options.model, device.name, _example_group_size(tables, device))
-    warnings = _warnings(database, device, copied)
-    return Exported(options.out, device, uncovered_groups(tables, device.grid), command, not checkout, warnings)
 
-
-def _checkout(named: Path | None, compute: Path) -> Path | None:
-    candidates = [named.resolve()] if named else compute.resolve().parents
+def _checkout(named: Path | None, compute: Path | None) -> Path | None:
+    candidates = [named.resolve()] if named else compute.resolve().parents if compute else []
     found = next((path for path in candidates if (path / "cli/inference/text_generate.py").is_file()), None)
     if named and not found:
         raise UserError(f"--msmodeling {named} has no cli/inference/text_generate.py; name the checkout's top folder")
     return found
 
 
-def _check_destination(out: Path, sources: list[Path], checkout: Path | None) -> None:
-    for kept in (path.resolve() for path in (*sources, checkout) if path):
+def _check_destination(out: Path, sources: list[Path | None]) -> None:
+    for kept in (path.resolve() for path in sources if path):
         if out.is_relative_to(kept) or kept.is_relative_to(out):
             raise UserError(f"--out {out} overlaps {kept}, which must not change; name a folder elsewhere")
     if out.exists() and (out.is_file() or (any(out.iterdir()) and not was_staged(out) and not _is_export(out))):
@@ -102,12 +163,14 @@ def _is_export(folder: Path) -> bool:
         return was_staged(folder)  # another export may have begun to replace it
 
 
-def _base_device(named: str | None, measured: str, mapped: str) -> str:
+def _base_device(named: str | None, measured: str, otherwise: str) -> str:
     if named:
         return find_simulated(named)
-    if known := next((name for name in (measured, mapped) if name in SIMULATED_GRIDS), None):
+    if known := next((name for name in (measured, otherwise) if name in SIMULATED_GRIDS), None):
         return known
-    raise UserError("neither database names a device that msmodeling has; say which to simulate with --device-name")
+    raise UserError(
+        f"msmodeling has no device {measured or 'of these tables'}; say which to simulate with --device-name"
+    )
 
 
 def _fitted_device(database: Database, base: str) -> FittedDevice:
@@ -119,7 +182,9 @@ def _fitted_device(database: Database, base: str) -> FittedDevice:
     grid = (max(outer, least), *inner)
     kept = [tier for tier, size in enumerate(grid) if size > 1]  # the simulator takes no dimension of 1
     named = {new: topology.tiers[old] for new, old in enumerate(kept) if topology.tier_name(old)}
-    measured_on = "" if database.device == base else "_TO_" + re.sub(r"[^A-Z0-9]+", "_", database.device.upper())[:40]
+    measured_on = (
+        "" if database.device in (base, "") else "_TO_" + re.sub(r"[^A-Z0-9]+", "_", database.device.upper())[:40]
+    )
     return FittedDevice(
         name=f"{base}_FITTED{measured_on}",
         base=base,
@@ -142,6 +207,15 @@ def _renumbered(database: Database, device: FittedDevice) -> Database:
     return replace(database, tables=tables)
 
 
+def _at_every_tier(database: Database, device: FittedDevice) -> Database:
+    """Repeats the rows of a table that has no tiers at each tier, which is how the profiling model reads them."""
+    tables = {}
+    for name, table in database.tables.items():
+        repeated = [replace(point, tier=tier) for point in table.tierless for tier in device.tiers]
+        tables[name] = replace(table, points=table.points + repeated, tierless=[])
+    return replace(database, tables=tables)
+
+
 def _example_group_size(database: Database, device: FittedDevice) -> int:
     """Chooses a group size for which the tables have the collectives of a dense model."""
 
@@ -152,36 +226,38 @@ def _example_group_size(database: Database, device: FittedDevice) -> int:
     return max(_EXAMPLE_GROUP_SIZES, key=curves)
 
 
-def _command(out: Path, checkout: Path | None, model: str, device: str, devices: int) -> str:
-    path = user_path(model)
+def _simulation(
+    out: Path, model: str, device: FittedDevice, tables: Database, model_flags: list[str]
+) -> list[list[str]]:
+    """Returns the words of the command that simulates one decode step, line by line."""
+    path, devices = Path(model).expanduser(), str(_example_group_size(tables, device))
     if path.exists():
         model = str((path.parent if path.is_file() else path).resolve())
-    lines = [
+    return [
         ["python", str(out / _LAUNCHER_NAME), model],
-        ["--device", device],
-        # Later versions call this --profiling-database-path, and still take the name that every release has.
-        ["--performance-model", "profiling", "--profiling-database", str(out / _COMPUTE)],
-        ["--num-devices", str(devices), "--tp-size", str(devices), "--num-queries", "8", "--query-length", "1"],
+        ["--device", device.name],
+        model_flags,
+        ["--num-devices", devices, "--tp-size", devices, "--num-queries", "8", "--query-length", "1"],
         ["--context-length", "1024", "--decode"],
     ]
+
+
+def _command(checkout: Path | None, lines: list[list[str]]) -> str:
     setting = [f"PYTHONPATH={shlex.quote(str(checkout))}"] if checkout else []
-    return " \\\n  ".join([*setting, *map(shlex.join, lines)])
+    return " \\\n  ".join([*setting, *map(shlex.join, filter(None, lines))])
 
 
-def _warnings(database: Database, device: FittedDevice, copied: list[Path]) -> list[str]:
+def _warnings(database: Database, device: FittedDevice) -> list[str]:
     warnings = []
     if database.device != device.base:
         warnings.append(
-            f"the tables were measured on {database.device}, so the simulation has that machine's links "
-            f"and the compute of {device.base}"
+            f"the tables were measured on {database.device or 'an unknown device'}, so the simulation has "
+            f"that machine's links and the compute of {device.base}"
         )
     if lost := sum(p.tier not in device.tiers.values() for table in database.tables.values() for p in table.points):
         warnings.append(f"{plural(lost, 'row')} at a tier that the grid lacks were left out; see 'hccl-bench db check'")
-    if pointers := sum(map(_is_lfs_pointer, copied)):
-        warnings.append(
-            f"the compute database has Git LFS pointers in place of {plural(pointers, 'table')}; "
-            "run 'git lfs pull' in its checkout, and export again"
-        )
+    if low := sum(entry.is_lower_bound for name in database.tables for entry in database.entries(name)):
+        warnings.append(f"the times of {plural(low, 'row')} leave out the AI CPU's work; see 'hccl-bench db check'")
     return warnings
 
 

@@ -29,7 +29,7 @@ class TierFit:
 
 
 def fit_tiers(database: Database) -> list[TierFit]:
-    """time = latency + bus bytes / bandwidth, by least relative error, so that small sizes count too."""
+    """Fits time = latency + bus bytes / bandwidth, by least relative error, so that small sizes count too."""
     samples: dict[int, list[tuple[float, float]]] = {}
     for table in database.tables.values():
         for point in table.points:

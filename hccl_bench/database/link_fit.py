@@ -42,7 +42,7 @@ class _Row(NamedTuple):
 
 
 def fit_network(database: Database, grid: Grid, full_mesh: Collection[int]) -> NetworkFit:
-    """By least relative error. A tier whose sizes are too few or too small to show a bandwidth is left out."""
+    """Fits by least relative error, and leaves out a tier whose sizes are too few or small to show a bandwidth."""
     rows = list(_rows(database, grid, full_mesh))
     tiers = sorted({row.tier for row in rows})
     tiers = [at for at in tiers if len({row.sent_bytes for row in rows if row.tier == at}) >= _LEAST_SIZES]

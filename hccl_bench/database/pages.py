@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from hccl_bench.base.errors import printable
@@ -11,6 +10,7 @@ from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.cases.result import Result
 from hccl_bench.database.audit import Audit, audit
 from hccl_bench.database.coverage import SIMULATED_GRIDS, Gaps, Uncovered, simulated_topology, uncovered_groups
+from hccl_bench.database.export import Exported
 from hccl_bench.database.merge import CurveId
 from hccl_bench.database.op_mapping import needed_reference, reference_to
 from hccl_bench.database.simulator_device import FittedDevice
@@ -62,6 +62,7 @@ def audit_document(audit: Audit, gaps: Gaps, device: str | None = None) -> Docum
     blocks = [
         _unwrapped([str(audit.database.folder)]),
         *_interpolation_blocks(audit, topology),
+        Paragraph(_calibrated_sentences(audit)),
         *_gap_blocks(gaps.matrix, gaps.missing, topology),
         *(uncovered_blocks(device, uncovered, simulated_topology(device), topology) if device else ()),
         *(Paragraph(f"warning: {warning}") for warning in audit.warnings),
@@ -132,8 +133,17 @@ def _interpolation_blocks(audit: Audit, topology: Topology) -> Iterator[Block]:
         for curve in audit.curves
     ]
     if cells:
-        yield Heading("Interpolation error, when each size is left out and predicted from the others")
+        yield Heading("The profiling model's error, when a size is left out and predicted from the rest")
         yield Table(["table", "devices", "tier", "sizes", "mean error", "worst error"], cells, "<>>>>>")
+
+
+def _calibrated_sentences(audit: Audit) -> str:
+    text = _dtype_sentence(audit.calibrated.dtypes)
+    if (worst := audit.calibrated.worst_percent) is not None:
+        text += f" It interpolates between the two neighbours, and its worst error is {worst:.1f}%."
+    if obstacles := audit.calibrated.obstacles:
+        text += f" Give it the tables with 'db export', because it refuses this folder itself: {'; '.join(obstacles)}."
+    return text
 
 
 def _gap_blocks(matrix: list[Result], gaps: list[Result], topology: Topology) -> Iterator[Block]:
@@ -175,27 +185,36 @@ def _audit_data(audit: Audit, matrix: list[Result], gaps: list[Result]) -> dict[
         "errors": audit.errors,
         "warnings": audit.warnings,
         "curves": [asdict(curve) for curve in audit.curves],
+        "calibrated": asdict(audit.calibrated),
         "missing": [{axis: getattr(row, axis) for axis in axes} for row in gaps],
         "cannot_run": sum(row.status == "skipped" for row in matrix),
     }
 
 
-def export_document(
-    folder: Path,
-    device: FittedDevice,
-    uncovered: Sequence[Uncovered],
-    reference: str | None,
-    command: str,
-    in_checkout: bool,
-) -> Document:
-    blocks: list[Block] = [Code(printable(f"Wrote {folder}."), indent=""), *_fit_blocks(device)]
-    blocks += uncovered_blocks(device.name, uncovered, device.topology, device.topology)
-    if reference:
+def export_document(done: Exported) -> Document:
+    device = done.device
+    blocks: list[Block] = [_unwrapped([f"Wrote {done.folder}."]), *_fit_blocks(device)]
+    blocks += uncovered_blocks(device.name, done.uncovered, device.topology, device.topology)
+    if done.calibrated_dtypes:
+        blocks.append(Paragraph(_dtype_sentence(done.calibrated_dtypes)))
+    if done.reference:
         advice = "To use the database itself and not this copy, set this line in your own op_mapping.yaml:"
-        blocks += [Paragraph(advice), Code(printable(reference), indent="")]
-    where = "In msmodeling's checkout and" if in_checkout else "In"
-    blocks.append(Paragraph(f"{where} msmodeling's Python environment, run this with your own layout:"))
-    return Document("Database export", [*blocks, Code(command, indent="")])
+        blocks += [Paragraph(advice), _unwrapped([done.reference])]
+    where = "In msmodeling's checkout and its" if done.in_checkout else "In msmodeling's"
+    what = (
+        "build the profile (this needs release 26.2 or later), and then simulate" if done.commands[1:] else "run this"
+    )
+    blocks.append(Paragraph(f"{where} Python environment, {what} with your own layout:"))
+    return Document("Database export", [*blocks, *(Code(command, indent="") for command in done.commands)])
+
+
+def _dtype_sentence(dtypes: Sequence[str]) -> str:
+    if not dtypes:
+        return "The calibrated model can use none of these rows."
+    return (
+        f"The calibrated model takes the times of {' and '.join(dtypes)} tensors from the tables. "
+        "For any other dtype it uses a formula."
+    )
 
 
 def _fit_blocks(device: FittedDevice) -> Iterator[Block]:

@@ -40,7 +40,7 @@ class FittedDevice:
         return next((link for link in self.fit.links if link.tier == self.tiers[tier]), None)
 
     def base_tier(self, tier: int) -> int:
-        """The tier that stands in for one without a fit, counted from the innermost."""
+        """Returns the base device's tier that stands in for one without a fit. They match from the innermost."""
         return max(self.base_tiers - len(self.grid) + tier, 0)
 
 

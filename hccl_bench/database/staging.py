@@ -5,7 +5,7 @@ The folder itself stays where it is, since it may be a mount point, or hold file
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -24,11 +24,12 @@ def was_staged(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def staged(folder: Path, entry: str) -> Iterator[Path]:
+def staged(folder: Path, entry: str, outdated: Collection[str]) -> Iterator[Path]:
     """Yields an empty folder. When the block ends well, what it holds replaces the same names in `folder`.
 
     `entry` is the file through which the others are used. It is absent while they move, so that even a killed
-    process leaves no mixture of old and new that could be used.
+    process leaves no mixture of old and new that could be used. The `outdated` names go, even if
+    nothing replaces them.
     """
     draft, replaced = folder / _DRAFT, folder / _REPLACED
     try:
@@ -40,7 +41,7 @@ def staged(folder: Path, entry: str) -> Iterator[Path]:
                 replaced.mkdir()
                 yield draft
                 ignore_signals()
-                _swap(folder, draft, replaced, entry)
+                _swap(folder, draft, replaced, entry, outdated)
             finally:
                 ignore_signals()
                 _remove(draft, replaced)
@@ -50,10 +51,10 @@ def staged(folder: Path, entry: str) -> Iterator[Path]:
         raise UserError(f"cannot write in {folder}: {error.strerror or error}; nothing there has changed") from None
 
 
-def _swap(folder: Path, draft: Path, replaced: Path, entry: str) -> None:
+def _swap(folder: Path, draft: Path, replaced: Path, entry: str, outdated: Collection[str]) -> None:
     others = [path.name for path in draft.iterdir() if path.name != entry]
     present = {path.name for path in folder.iterdir()}
-    moves = [(folder / name, replaced / name) for name in (entry, *others) if name in present]
+    moves = [(folder / name, replaced / name) for name in dict.fromkeys((entry, *others, *outdated)) if name in present]
     moves += [(draft / name, folder / name) for name in (*others, entry)]
     with contextlib.ExitStack() as undo:
         for source, target in moves:

@@ -61,7 +61,7 @@ class Database:
 
     @property
     def topology_or_blank(self) -> Topology:
-        """For naming tiers: a blank one shows each by its number alone."""
+        """The topology, or else a blank one, which names each tier by its number alone."""
         return self.topology or Topology(())
 
     def entries(self, collective: str) -> list[Entry]:
@@ -132,7 +132,7 @@ def _version_order(version: str) -> list[tuple[int, int | str]]:
 
 
 def other_table_names(config: CommConfig | None) -> dict[str, set[str]]:
-    """For each collective, the further names that the config gives its table."""
+    """Returns, for each collective, the further names that the config gives its table."""
     names: dict[str, set[str]] = {}
     for mapping in config.comm_operator_mappings.values() if config else ():
         collective = match_collective(mapping.kernel_type)
@@ -142,7 +142,7 @@ def other_table_names(config: CommConfig | None) -> dict[str, set[str]]:
 
 
 def open_database(folder: Path, problems: list[str] | None = None) -> Database:
-    """Raises an error for a bad file. With `problems`, it adds the error to that list and goes on."""
+    """Reads a folder. A bad file raises an error, unless there is a list of `problems` to add it to."""
     database = Database(folder, None, None, Provenance(), {})
 
     def load_config() -> None:

@@ -1,4 +1,4 @@
-"""The rule by which msmodeling's reader gets a time from one curve of a table."""
+"""The rules by which msmodeling gets a time from one curve of a table."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class LookupTable:
         self.slope, self.intercept = linear_regression(sizes, times) if len(self.sizes) > 1 else (0.0, fmean(times))
 
     def look_up(self, size: float, between: bool = False) -> Answer:
-        """`between` is the `bracket_linear` method that a few of the simulator's mappings ask for."""
+        """Looks a size up. `between` is the rule of the calibrated model, and of a `bracket_linear` mapping."""
         index = bisect_left(self.sizes, size)
         if index < len(self.sizes) and self.sizes[index] == size:
             return Answer(self.first[self.sizes[index]], "exact")
@@ -51,14 +51,14 @@ class LookupTable:
         return Answer(time, "line" if time == line else "clamped", below, above)
 
     def time_inside(self, size: float, between: bool = False) -> float:
-        """For a size that is known to lie within the table."""
+        """Looks up a size that is known to lie within the table."""
         time_us = self.look_up(size, between).time_us
         assert time_us is not None
         return time_us
 
 
 def leave_one_out(pairs: Sequence[Pair]) -> list[float]:
-    """For each inner size, the relative error of looking it up in the table without it."""
+    """Returns, for each inner size, the relative error of looking it up in the table without it."""
     whole = LookupTable(pairs)
     total = [len(pairs), *(sum(terms) for terms in zip(*((x, y, x * x, x * y) for x, y in pairs), strict=True))]
     at_size: dict[int, list[float]] = {}
@@ -78,7 +78,7 @@ def leave_one_out(pairs: Sequence[Pair]) -> list[float]:
 def consult(
     database: Database, collective: str, devices: int, tier: int | None, ranks: Sequence[int] = ()
 ) -> tuple[int | None, LookupTable | None]:
-    """The tier and its curve. The default is that of `ranks`, else the only one, else that of consecutive ranks."""
+    """Returns a tier and its curve. By default it is that of `ranks`, the only one, or that of consecutive ranks."""
     table = database.tables.get(collective)
     if table and table.tierless:
         return tier, _curve([point for point in table.tierless if point.num_devices == devices])
