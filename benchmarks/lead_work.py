@@ -14,11 +14,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 from common import state
 
-from hccl_bench.base.channel import Channel
+from hccl_bench.base.channel import Channel, encode
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.measure.loop import Loop, case_sets
+from hccl_bench.ranks.messages import Answers, Done, Report, Started, reader
 from hccl_bench.ranks.rank_pool import RankPool
-from hccl_bench.ranks.supervisor.host_answers import answers_report
 from hccl_bench.ranks.supervisor_links import allow_many_sockets
 from hccl_bench.ranks.watch import ParentWatch
 from hccl_bench.store.run_writer import RunWriter
@@ -45,11 +45,11 @@ def answer_for_all(ends: list[socket.socket], ranks_each: int) -> None:
     chance, ranks = random.Random(0), list(range(ranks_each))
 
     def template(value, command="other") -> bytes:
-        report = answers_report(-1, command, ranks, {rank: value() for rank in ranks})
-        return json.dumps(report, separators=(",", ":")).encode().replace(b'"number":-1', b'"number":%d') + b"\n"
+        report = Answers.of(-1, command, ranks, {rank: value() for rank in ranks})
+        return encode(report).replace(b'"number":-1', b'"number":%d')
 
     rounds = [template(lambda: report_of_a_round(chance), "time") for _ in range(101)]
-    started, nothing = template(lambda: {"pid": 1, "address": "192.0.2.1"}), template(lambda: None)
+    nothing = template(lambda: None)
     selector = selectors.DefaultSelector()
     for end in ends:
         selector.register(end, selectors.EVENT_READ, bytearray())
@@ -58,14 +58,17 @@ def answer_for_all(ends: list[socket.socket], ranks_each: int) -> None:
             key.data.extend(key.fileobj.recv(1 << 16))
             *lines, key.data[:] = key.data.split(b"\n")
             for order in map(json.loads, lines):
-                if order["do"] == "task":
-                    key.fileobj.sendall(b'{"is":"done","number":%d,"value":null}\n' % order["number"])
+                if order["type"] == "start":
+                    pids = {worker["rank"]: 1 for worker in order["workers"]}
+                    key.fileobj.sendall(encode(Started(order["number"], pids, "192.0.2.1")))
                 elif order.get("command") == "listen":
-                    key.fileobj.sendall(b'{"is":"answers","number":%d,"values":[1]}\n' % order["number"])
-                elif order["do"] != "ping":
-                    timed = order.get("command") == "time"
-                    answer = chance.choice(rounds) if timed else started if order["do"] == "start" else nothing
-                    key.fileobj.sendall(answer % order["number"])
+                    key.fileobj.sendall(encode(Answers(order["number"], [1])))
+                elif order["type"] == "ask":
+                    key.fileobj.sendall(
+                        (chance.choice(rounds) if order["command"] == "time" else nothing) % order["number"]
+                    )
+                elif order["type"] != "ping":
+                    key.fileobj.sendall(encode(Done(order["number"])))
 
 
 def simulate(world: int, ranks_each: int, profile: str | None = None) -> tuple[float, float, float]:
@@ -79,7 +82,7 @@ def simulate(world: int, ranks_each: int, profile: str | None = None) -> tuple[f
             os._exit(1)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            return lead([Channel(ours) for ours, _ in pairs], world, folder, profile)
+            return lead([Channel(ours, reader(Report)) for ours, _ in pairs], world, folder, profile)
     finally:
         os.kill(followers, 9)
 
@@ -99,7 +102,7 @@ def lead(channels: list[Channel], world: int, folder: str, profile: str | None) 
     writer.finished = writer.record
     names = {index: f"supervisor {index}" for index in range(len(channels) + 1)}
     pool = RankPool(dict(enumerate(channels, start=1)), names, "127.0.0.1", ParentWatch(None))
-    pool.owners = {rank: 1 + rank * len(channels) // world for rank in range(world)}
+    pool.place(locations, {rank: 1 + rank * len(channels) // world for rank in range(world)})
     pool.assign(plan)
     rows = Loop(plan, pool, writer).measure(case_sets(plan.rows))
     assert [(row.status, row.rounds, len(row.rank_times_us)) for row in rows] == [("ok", 7, world)] * 20

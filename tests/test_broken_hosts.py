@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hccl_bench.base.errors import Fault
 from hccl_bench.job.observer import Observer
 from hccl_bench.job.start import open_job
 from hccl_bench.plan.planner import make_plan
@@ -64,7 +65,7 @@ def allreduce(plan, ranks):
     )
 
 
-def test_each_group_gets_its_own_result_and_only_failed_ones_lose_their_workers(lead):
+def test_each_group_gets_its_own_result_and_only_failed_ones_lose_their_workers(lead, capsys):
     (other,), joining = lead(2, [1], extra=named, npus="4", devices="2")
     with joining as job:
         pool, plan = job.ranks.pool, make_plan(job.request, job.inventory, None)
@@ -81,29 +82,32 @@ def test_each_group_gets_its_own_result_and_only_failed_ones_lose_their_workers(
             [
                 GroupProbe([4, 0], allreduce(plan, [0, 4]), 30),
                 GroupProbe([1, 5], half_absent([1, 5]), 2),
-                GroupProbe([6], alone("release", case=7), 30),
+                GroupProbe([6], alone("time_device", work="copy", copy_bytes=-64, rounds=1, gated=False), 30),
                 GroupProbe([2], alone("time_stalls", seconds=0.01), 30),
             ]
         )
-        assert (good.kind, good.value, single.kind) == ("", {0: None, 4: None}, "")
-        assert hung.kind == "hang" and "rank 1 on" in hung.fault
-        assert (wrong.kind, wrong.blamed, wrong.errors) == ("error", [6], {6: "KeyError: 7"})
+        assert (good.failure, good.value, single.failure) == (None, {0: None, 4: None}, None)
+        assert hung.failure.kind == "hang" and "rank 1 on" in hung.failure.text
+        assert (wrong.failure.kind, wrong.failure.blamed, list(wrong.failure.errors)) == ("error", [6], [6])
         assert pool.running_ranks() == {0, 2, 4}
         regrouped = runner.run([GroupProbe(ranks, allreduce(plan, ranks), 30) for ranks in ([0, 5], [1, 4], [2, 6])])
-        assert [each.kind for each in regrouped] == [""] * 3
+        assert [each.failure for each in regrouped] == [None] * 3
         assert job.ranks.ask_hosts("hccl_logs", 30, **NO_LOGS)["n1"] == host_jobs.HostAnswer({})
         other.kill()
         lost, spared = runner.run([GroupProbe(ranks, allreduce(plan, ranks), 30) for ranks in ([0, 5], [1, 2])])
-        assert (lost.kind, lost.blamed, spared.kind) == ("gone", [5], "")
+        assert (lost.failure.kind, lost.failure.blamed, spared.failure) == ("gone", [5], None)
         assert (
             job.ranks.left_out["n1"].why == "gone"
             and "is gone" in job.ranks.ask_hosts("hccl_logs", 30, **NO_LOGS)["n1"].problem
         )
+        with pytest.raises(Fault, match=r"rank 1 met a bug in hccl-bench \(KeyError\); no host is at fault"):
+            runner.run([GroupProbe([1], alone("release", case=7), 30)])
+        assert "in release" in capsys.readouterr().err
     finish(other, -signal.SIGKILL)
 
 
 def test_a_hosts_job_knows_its_workers_and_may_fail_or_hang(monkeypatch):
-    jobs = {"pids": lambda context: context.pids, "fail": lambda _: 1 / 0, "hang": lambda _: time.sleep(5)}
+    jobs = {"pids": lambda order: order.pids, "fail": lambda _: 1 / 0, "hang": lambda _: time.sleep(5)}
     for name, function in jobs.items():
         monkeypatch.setitem(host_jobs.HOST_JOBS, name, function)
     with open_job({}, resolve_request("allreduce", {"sizes": "1K"}), Observer()) as job:
@@ -124,7 +128,7 @@ def test_absent_odd_and_unusable_hosts_are_left_out_even_the_lead(lead, npu, mon
         return npu | {"CANN_EMU_DEVICES": "2"} | own | quirks.get(host, {})
 
     monkeypatch.setattr(sys, "path", [*sys.path, *npu["PYTHONPATH"].split(":")])  # where torch-npu is found
-    monkeypatch.setattr(Admission, "_complete", lambda self, now: len(self._members.hellos) == 4)  # spares the time-out
+    monkeypatch.setattr(Admission, "_complete", lambda self: len(self._members.hellos) == 4)  # spares the time-out
     others, joining = lead(5, [1, 2, 3], extra, keep_going=True)
     with joining as job:
         found = {name: each.why for name, each in job.ranks.left_out.items()}

@@ -16,7 +16,7 @@ from hccl_bench.faults.log_clues import conclude
 from hccl_bench.faults.plog_lines import LogFacts, read_log
 from hccl_bench.hardware import hccl_timeouts
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.ranks.error_log import ErrorLog
+from hccl_bench.ranks.supervisor.worker_output import ErrorLog
 from tests.support.product import SHARED, needs_shared
 
 EVER, NOW = datetime(2000, 1, 1), datetime(2030, 1, 1)

@@ -13,9 +13,9 @@ import pytest
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.health.search import examination
 from hccl_bench.ranks.deadline import Deadline
-from hccl_bench.ranks.groups import GroupResult
+from hccl_bench.ranks.watch import Failure
 from tests.support.clocked_groups import ClockedGroups
-from tests.support.made_up import A3, ClockedRanks, Deaf, plan_for
+from tests.support.made_up import A3, ClockedPool, Deaf, plan_for
 from tests.support.product import bench, command_for, fault, results
 
 QUICK = "diagnose --size 4K --threshold 5 --format json --out run"
@@ -93,13 +93,13 @@ def test_a_slow_link_between_real_hosts(hosts):
     ],
 )
 def test_a_rank_that_only_waited_is_no_culprit(kind, errors, failure, culprits):
-    outcome = examination.outcome_of_failure(GroupResult((0, 1), kind=kind, fault="text", blamed=[0], errors=errors))
+    outcome = examination.outcome_of_failure(Failure(kind, "text", (0, 1), [0], errors))
     assert (outcome.failure, outcome.culprits) == (failure, culprits)
 
 
 def examined(monkeypatch, inventory, clock):
     plan = plan_for("sendrecv", inventory, devices=len(inventory.locations), sizes="1M", dtype="int8")
-    job = SimpleNamespace(inventory=inventory, ranks=SimpleNamespace(pool=ClockedRanks(clock)), deadline=Deadline())
+    job = SimpleNamespace(inventory=inventory, ranks=SimpleNamespace(pool=ClockedPool(clock)), deadline=Deadline())
     monkeypatch.setattr(examination, "GroupRunner", ClockedGroups)
     return examination.Examination(job, plan, Deaf(), plan.rows.pop().case).run(None, [], [])
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.base.errors import UserError
+from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.ranks.launchers import hostfile
 from hccl_bench.ranks.launchers.address import find_lead
 from hccl_bench.ranks.launchers.detection import detect
 from hccl_bench.ranks.launchers.hostfile import expand_names, own_line, read_hostfile
-from hccl_bench.ranks.rank_lists import restored, shortened
+from hccl_bench.ranks.messages import restored, shortened
 from tests.support.launchers import ascendjob, modelarts, volcano
 from tests.support.product import bench, refused
 
@@ -145,5 +145,5 @@ def test_lists_of_ranks_are_short_on_the_wire_and_come_back_whole():
         ranks = [rank for start in starts for rank in range(start, start + chance.randrange(99), chance.randint(1, 3))]
         data = {"groups": [{"ranks": ranks, "levels": [2, 8]}], "flags": [True] * 40, "times": [1.0] * 40}
         assert repr(restored(shortened(data))) == repr(data)
-    with pytest.raises(ValueError, match="too many"):
+    with pytest.raises(Fault, match="too many"):
         restored({"~ranges": [[0, 1, 10**12]]})

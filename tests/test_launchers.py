@@ -81,8 +81,8 @@ def test_ranks_that_differ_are_named():
     ranks = by_hand(SWEEP, 3, extra=lambda rank: {"HCCL_ALGO": "ring"} if rank == 1 else {"HCCL_IF_IP": str(rank)})
     assert 'HCCL_ALGO is "ring" on rank 1' in leads_words(ranks, 2)
     port = free_port()
-    ranks = by_hand(SWEEP, ranks=[0], port=port) + by_hand(f"{SWEEP} -d int8", ranks=[1], port=port)
-    assert 'differ in their plan: dtype is "int8" on rank 1' in leads_words(ranks, 2)
+    ranks = by_hand(f"{SWEEP} --timeout 5", ranks=[0], port=port) + by_hand(f"{SWEEP} -d int8", ranks=[1], port=port)
+    assert "differs from the lead in its --dtype; start all hosts alike" in leads_words(ranks, 2)
     assert not Path("run").exists()
 
 

@@ -9,10 +9,10 @@ import pytest
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.messages import Answers
 from hccl_bench.ranks.rendezvous.handshake import Hello
 from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.rendezvous.placement import idle_devices, place_by_host, place_one_each
-from hccl_bench.ranks.supervisor.host_answers import answers_report, values_in
 from tests.support.launchers import ascendjob, by_host, launcher_command, modelarts, ssh_between, volcano
 from tests.support.product import ONCE, bench, column, fault, finish, journal_has, results, start, wait_until
 
@@ -114,7 +114,7 @@ def test_a_host_that_is_interrupted_ends_all():
 
 
 def members_of(launcher, *slots):
-    blank = {"machine": "", "network": "", "versions": {}, "settings": {}, "plan": {}}
+    blank = {"machine": "", "network": "", "versions": {}, "settings": {}}
     return Members(launcher, {index: Hello(host=f"n{index}", slots=each, **blank) for index, each in enumerate(slots)})
 
 
@@ -165,6 +165,6 @@ def test_a_hosts_report_of_a_round_has_every_sample_and_the_worst_of_the_rest():
         4: {"samples": [1.0], "elapsed": 4.0, "launch": 0.5, "in_time": True},
     }
     worst = {"elapsed": 4.0, "launch": 0.5, "in_time": False}
-    assert values_in(answers_report(1, "time", [4, 5], rounds)) == [worst | {"samples": [n]} for n in (1.0, 2.0)]
-    some = answers_report(1, "soak", [4, 5, 6], rounds)
-    assert dict(zip(some["ranks"], values_in(some), strict=True)) == rounds
+    assert Answers.of(1, "time", [4, 5], rounds).of_each_rank() == [worst | {"samples": [n]} for n in (1.0, 2.0)]
+    some = Answers.of(1, "soak", [4, 5, 6], rounds)
+    assert dict(zip(some.ranks, some.of_each_rank(), strict=True)) == rounds

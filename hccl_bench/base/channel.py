@@ -7,28 +7,27 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-Message = dict[str, Any]
 MAX_MESSAGE_BYTES = 1 << 28
 _READ_BYTES = 1 << 16
 POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 0.002
-CLOSED: Message = {"is": "closed"}
+CLOSED = object()  # is received once the peer has gone
 
 
-def encode(message: Message) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
-
-
-def _decode(line: bytearray) -> Any:
-    return json.loads(line.decode())
+def encode(message: Any) -> bytes:
+    """A message is a dataclass of JSON data, or of further dataclasses."""
+    return json.dumps(message, separators=(",", ":"), default=vars).encode() + b"\n"
 
 
 class Channel:
-    def __init__(self, connection: socket.socket, limit: int = MAX_MESSAGE_BYTES) -> None:
-        self.socket = connection
+    """`decode` turns a line into a message. It raises ValueError for one that is no JSON."""
+
+    def __init__(
+        self, connection: socket.socket, decode: Callable[[bytearray], Any], limit: int = MAX_MESSAGE_BYTES
+    ) -> None:
+        self.socket, self.decode = connection, decode
         self.limit = limit  # a longer message counts as the end of the connection
         self.closed = False
-        self.decode: Callable[[bytearray], Any] = _decode
         self._incoming = bytearray()
         self._outgoing = bytearray()
         connection.setblocking(False)
@@ -43,7 +42,7 @@ class Channel:
     def backlog(self) -> bool:
         return bool(self._outgoing)
 
-    def send(self, message: Message | bytes) -> None:
+    def send(self, message: Any) -> None:
         """Sends what the socket takes now; `flush` sends the rest. A stopped peer cannot hold us up."""
         self._outgoing += message if isinstance(message, bytes) else encode(message)
         self.flush()
@@ -56,8 +55,8 @@ class Channel:
         except OSError:
             self._outgoing.clear()  # `receive` reports the loss
 
-    def receive(self) -> list[Message]:
-        """The messages that have arrived, then CLOSED once the peer has gone."""
+    def receive(self) -> list[Any]:
+        """Returns the messages that have arrived, and CLOSED once the peer has gone."""
         try:
             data = self.socket.recv(min(_READ_BYTES, self.limit))
         except BlockingIOError:
@@ -74,8 +73,7 @@ class Channel:
         messages = []
         for line in lines:
             with contextlib.suppress(ValueError, RecursionError):  # cut off by a kill, or from a stranger
-                if isinstance(message := self.decode(line), dict):
-                    messages.append(message)
+                messages.append(self.decode(line))
         return messages
 
     def close(self) -> None:
@@ -83,7 +81,7 @@ class Channel:
         self.socket.close()
 
 
-Receiver = Callable[[Message], None]
+Receiver = Callable[[Any], None]
 
 
 class Switchboard:
@@ -98,13 +96,17 @@ class Switchboard:
         self._receivers[channel] = receiver
         self._selector.register(channel, selectors.EVENT_READ, channel)
 
+    def disregard(self, channel: Channel) -> None:
+        """Goes on reading the channel, but drops its messages."""
+        self._receivers[channel] = lambda message: None
+
     def disconnect(self, channel: Channel) -> None:
         if self._receivers.pop(channel, None):
             self._selector.unregister(channel)
         self._backlogged.discard(channel)
         channel.close()
 
-    def send(self, channel: Channel, message: Message | bytes) -> None:
+    def send(self, channel: Channel, message: Any) -> None:
         if not channel.closed:
             channel.send(message)
             if channel.backlog:

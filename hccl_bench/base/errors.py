@@ -1,6 +1,7 @@
 """Exit codes, and the errors that end a command with one line and no traceback."""
 
 import re
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
@@ -35,6 +36,16 @@ class UserError(Stop, ValueError):
 
 class Fault(Stop):
     """A rank died or hung, or the results cannot be written."""
+
+
+def is_own_bug(error: BaseException) -> bool:
+    """Whether this is a slip in hccl-bench's code. Where that calls torch, a release may just lack the call."""
+    if not isinstance(error, NameError | AttributeError | TypeError | LookupError) or not error.__traceback__:
+        return False
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = getattr(frame.f_globals.get("__spec__"), "name", "")
+    calls_torch = module.startswith(("hccl_bench.operations.", "hccl_bench.ranks.worker.backends."))
+    return module.startswith("hccl_bench.") and (isinstance(error, NameError) or not calls_torch)
 
 
 def unknown(kind: str, word: str, known: Iterable[str]) -> UserError:

@@ -5,7 +5,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import click
+
 from hccl_bench.base.errors import UserError
+from hccl_bench.cli.flags import given
 from hccl_bench.cli.progress import MessagesAndProgress
 from hccl_bench.job.start import Job, Verdicts, open_job
 from hccl_bench.plan.scenario import Request
@@ -28,10 +31,22 @@ def leading(
     observer, started = MessagesAndProgress(), time.monotonic() - own_age()
     try:
         with open_job(
-            flags, request, observer, needs_npu, alone=alone, screening=screening, verdicts=verdicts, started=started
-        ) as job:
+            flags, request, observer, needs_npu,
+            alone=alone, screening=screening, verdicts=verdicts, started=started, command_line=_command_line(),
+        ) as job:  # fmt: skip
             yield job
     except FollowerFinished as follower:
         raise SystemExit(follower.exit_code) from None
     finally:
         ignore_signals()  # a launcher signals the other ranks once one has exited, which must not change the code
+
+
+def _command_line() -> dict[str, Any]:
+    """Returns the command and what was typed for it, whatever the order and the spelling of its options."""
+    context = click.get_current_context()
+    typed = given(context.params)
+    return {"command": context.command.name} | {
+        next((each for each in parameter.opts if each.startswith("--")), parameter.name): typed[parameter.name]
+        for parameter in context.command.params
+        if parameter.name in typed
+    }

@@ -16,7 +16,7 @@ from hccl_bench.faults.hardware_text import by_place, event_sentences, topic_nam
 from hccl_bench.faults.health_events import host_hardware, merged, state_events
 from hccl_bench.hardware import host, settings
 from hccl_bench.hardware.devices import chip_family
-from hccl_bench.hardware.hccl_timeouts import SETUP_PATIENCE
+from hccl_bench.hardware.hccl_timeouts import SETUP_TIMEOUT
 from hccl_bench.hardware.inventory import Inventory
 from hccl_bench.hardware.numpy_fit import numpy_check, numpy_version
 from hccl_bench.hardware.setting_advice import advice
@@ -215,7 +215,7 @@ def _trial(checklist: Checklist, flags: dict[str, Any], facts: Facts, observer: 
     with tempfile.TemporaryDirectory() as scratch:
         usual = {"devices": min(facts.get("device_count", 2), 2), "out": str(Path(scratch, "run"))}
         if BACKENDS[backend].ascend:
-            usual["timeout"] = SETUP_PATIENCE
+            usual["timeout"] = SETUP_TIMEOUT
         request = resolve_request(",".join(COLLECTIVES), _TRIAL | usual | flags)
         try:
             with open_job(flags, request, observer, alone=True) as job:

@@ -1,6 +1,6 @@
 """HCCL names the cause of a hang only when its own time-outs end, so they must end before ours.
 
-`patience` is how many seconds the lead waits for ranks that make no progress.
+`hang_seconds` is how long the lead waits for ranks that make no progress.
 """
 
 import math
@@ -12,12 +12,14 @@ _DEFAULTS = {EXEC_TIMEOUT: 1836, CONNECT_TIMEOUT: 120}  # HCCL allows no shorter
 _REPORTING_SECONDS = {EXEC_TIMEOUT: 2, CONNECT_TIMEOUT: 55}
 _SHORTEST_EXEC_SECONDS = 10  # a call must outlast a resent packet, which takes 4.3 s
 _EXEC_ABOVE_CONNECT = 150  # so that a rank that cannot connect speaks before those that wait for it in a call
-SETUP_PATIENCE = 180.0  # enough for HCCL's report of a failed connection
+SETUP_TIMEOUT = 180.0  # enough for HCCL's report of a failed connection
 
 
-def timeout_settings(patience: float, given: Mapping[str, str]) -> dict[str, str]:
+def timeout_settings(hang_seconds: float, given: Mapping[str, str]) -> dict[str, str]:
     """Returns the workers' time-out for a call, unless the user has set one or HCCL's own is short enough."""
-    seconds = max(patience * 2 / 3, _EXEC_ABOVE_CONNECT if patience >= SETUP_PATIENCE else _SHORTEST_EXEC_SECONDS)
+    seconds = max(
+        hang_seconds * 2 / 3, _EXEC_ABOVE_CONNECT if hang_seconds >= SETUP_TIMEOUT else _SHORTEST_EXEC_SECONDS
+    )
     return {} if given.get(EXEC_TIMEOUT) or seconds >= _DEFAULTS[EXEC_TIMEOUT] else {EXEC_TIMEOUT: str(int(seconds))}
 
 
@@ -30,14 +32,14 @@ def seconds_to_report(name: str, settings: Mapping[str, str]) -> float:
     return seconds + _REPORTING_SECONDS[name] if seconds > 0 else math.inf
 
 
-def overlong_timeouts(patience: float, given: Mapping[str, str]) -> list[str]:
+def overlong_timeouts(hang_seconds: float, given: Mapping[str, str]) -> list[str]:
     """Returns a warning for each time-out of the user's that is longer than ours would have been, and outlasts us."""
-    ours = timeout_settings(patience, {})
+    ours = timeout_settings(hang_seconds, {})
     return [
-        f"{name}={given[name]} lets HCCL wait longer than the {patience:.0f} s that the ranks get, "
+        f"{name}={given[name]} lets HCCL wait longer than the {hang_seconds:.0f} s that the ranks get, "
         "so the cause of a hang may be missing; unset it, or give them more time"
         for name in _DEFAULTS
-        if given.get(name) and seconds_to_report(name, given) > max(patience, seconds_to_report(name, ours))
+        if given.get(name) and seconds_to_report(name, given) > max(hang_seconds, seconds_to_report(name, ours))
     ]
 
 

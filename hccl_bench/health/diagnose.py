@@ -81,7 +81,7 @@ def examine(job: Job, loop: Loop, template: Case, threshold: float | None, recor
     """Searches the job for bad hosts, and stores what was seen, however the search ends. The workers keep running."""
     known, hardware = roll_call_findings(job.ranks.left_out.values()), recording.hardware
     known += hardware_findings(hardware.events, loop.plan.locations, hardware.obstacles)
-    examination = Examination(job, loop.plan, loop.listener, template, recording.causes)
+    examination = Examination(job, loop.plan, loop.listener, template)
     try:
         found = search_with(examination, threshold, known, job.ranks.hosts, {})
     except BaseException:

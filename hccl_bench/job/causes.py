@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -11,72 +11,84 @@ from hccl_bench.base.units import plural
 from hccl_bench.faults import fault_files
 from hccl_bench.faults.error_codes import code_of
 from hccl_bench.faults.explanation import Explanation, explain
+from hccl_bench.faults.hccl_view import differences, view_of
 from hccl_bench.faults.log_clues import device_of, name_devices
 from hccl_bench.faults.plog import HostLogs
 from hccl_bench.faults.plog_lines import LogFacts
 from hccl_bench.hardware.hccl_timeouts import cut_short, overlong_timeouts, timeout_settings
 from hccl_bench.job.start import Job
-from hccl_bench.ranks.error_log import RankError
-from hccl_bench.ranks.rank_lists import shortened
-from hccl_bench.ranks.watch import list_hosts
+from hccl_bench.ranks.messages import shortened
+from hccl_bench.ranks.supervisor.worker_output import RankError
+from hccl_bench.ranks.timeouts import TIMEOUTS
+from hccl_bench.ranks.watch import Failure, list_hosts, only_waited
 from hccl_bench.store.fault_record import FaultRecord
 from hccl_bench.store.kinds import DOCTOR
 from hccl_bench.store.run_writer import RunWriter, now
 
-_READING_SECONDS, _SETTLING_SECONDS = 6.0, 1.0  # the first includes the second
-_LEAST_READING_SECONDS = 0.8  # however near the deadline is
 _COPY_BYTES = 64 << 20  # after one fault, from all hosts together
 _MOST_COPIES = 10  # later faults of a run keep only their errors
 _MOST_RECORDS = 1000
+_MOST_MISSING_LOGS = 2  # after which the hosts are taken to have none
 _EARLIER_SECONDS = 5.0  # a device's error may surface only in the next command
 _LONGEST_QUOTE = 300
 
 
-class Trouble(NamedTuple):
-    """A fault of some ranks, as the watch saw it."""
-
-    ranks: Sequence[int]
-    text: str
-    hung_for: float = 0.0  # the seconds, if we ended a hang
-
-
-class Explained(NamedTuple):
-    text: str  # the trouble's text, with the first error, the victims and the cause
-    cause: str  # with what to do; it may be empty
-    suspects: tuple[int, ...]  # ranks
-    errors: dict[int, str]  # by rank, whether raised or printed
-
-
 class Causes:
-    """`witnesses` are asked once for each fault, and what they say of its ranks is shown with it."""
+    """The investigator of the job's ranks. `after_fault` says what the hardware shows for a fault's ranks."""
 
-    def __init__(self, job: Job, writer: RunWriter, warn: Callable[[str], None]) -> None:
-        self.witnesses: list[Callable[[Sequence[int]], list[str]]] = []
-        self._job, self._writer, self._warn = job, writer, warn
+    def __init__(
+        self,
+        job: Job,
+        writer: RunWriter,
+        warn: Callable[[str], None],
+        after_fault: Callable[[Sequence[int]], list[str]] = lambda ranks: [],
+    ) -> None:
+        self._job, self._writer, self._warn, self._after_fault = job, writer, warn, after_fault
         self._pool, self._ascend = job.ranks.pool, job.inventory.traits.ascend
+        self._env: Mapping[str, str] = {}  # of the workers now running
         self._folder = ""  # of the latest fault, inside the run folder
-        self._copies = 0
+        self._copies = self._missing_logs = 0
         self._scrub = job.secrets.scrub  # for swept secrets; each host has hidden its own
         self._said: set[str] = set()
-        self._pool.patience = min(writer.plan.options.timeout, job.deadline.remaining())
+        self._viewed: set[object] = set()
 
-    def shorten_patience(self, seconds: float) -> None:
-        """Tells workers that start from now on that a hang is ended this soon."""
-        self._pool.patience = min(self._pool.patience, seconds)
-        self.check_timeouts({})
+    @property
+    def _settings(self) -> dict[str, str]:
+        return self._job.inventory.settings | dict(self._env)
 
-    def check_timeouts(self, env: Mapping[str, str]) -> None:
-        for warning in overlong_timeouts(self._pool.patience, self._job.inventory.settings | dict(env)):
-            if self._ascend:
-                self.warn_once(warning)
+    def workers_starting(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        for warning in overlong_timeouts(self._pool.hang_seconds, self._settings) if self._ascend else ():
+            self.warn_once(warning)
 
-    def explain(
-        self, troubles: Sequence[Trouble], began: float, env: Mapping[str, str] | None = None, read_logs: bool = True
-    ) -> list[Explained]:
-        """Looks into faults of disjoint ranks that came after `began`, on time.monotonic(). It never raises."""
-        ranks = [rank for trouble in troubles for rank in trouble.ranks]
+    def workers_stopped(self) -> None:
+        """Adds to the latest fault what its ranks have said since."""
+        if late := self._pool.errors.drain():
+            self._store(late, {}, self._folder)
+
+    def group_closing(self, ranks: Sequence[int], opened_at: float) -> None:
+        """Records the mode and layout that HCCL has logged for this group, and warns if they are not ours."""
+        group = [self._pool.location_of(rank) for rank in ranks]
+        env = " ".join(f"{name}={value}" for name, value in self._env.items())
+        key = env, len(group), frozenset((location.host, location.server) for location in group)
+        if not self._ascend or key in self._viewed or self._missing_logs >= _MOST_MISSING_LOGS:
+            return
+        self._viewed.add(key)
+        hosts = self.read_logs(ranks[:1], opened_at - 1)
+        if not (logs := [facts for host in hosts.values() for facts in host.facts.values()]):
+            self._missing_logs += 1
+            return
+        view, views = view_of(logs[0], len(group), env), self._writer.run_record.hccl_views
+        if view not in views and (view.mode or view.ranks):
+            self._writer.note(hccl_views=[*views, view])
+        for difference in differences(view, group, self._job.inventory.family, self._settings):
+            self.warn_once(difference)
+
+    def explain(self, failures: Sequence[Failure], began: float) -> list[Failure]:
+        """Returns the failures with their first errors, victims and causes. It never raises."""
+        ranks = [rank for failure in failures for rank in failure.ranks]
         hosts: dict[str, HostLogs] = {}
-        if read_logs := read_logs and self._ascend:
+        if read_logs := self._ascend and not all(failure.error_kind for failure in failures):
             hosts = self.read_logs(ranks, began - _EARLIER_SECONDS, after_fault=True)
         heard = self._pool.errors.drain()
         self._store(heard, hosts)
@@ -84,15 +96,16 @@ class Causes:
         turn = {error.rank: place for place, error in reversed(list(enumerate(heard)))}
         logs = {rank: facts for host in hosts.values() for rank, facts in host.facts.items()}
         explained, records, names = [], [], self._pool.host_names()
-        for trouble in troubles:
-            own = {rank: errors[rank] for rank in sorted(errors.keys() & trouble.ranks, key=turn.__getitem__)}
-            locations = {rank: self._pool.location_of(rank) for rank in trouble.ranks}
-            found = explain(own, {rank: logs[rank] for rank in trouble.ranks if rank in logs}, locations, names)
-            text, cause = self._in_words(trouble, found, env or {})
+        for failure in failures:
+            own = {rank: errors[rank] for rank in sorted(errors.keys() & failure.ranks, key=turn.__getitem__)}
+            locations = {rank: self._pool.location_of(rank) for rank in failure.ranks}
+            found = explain(own, {rank: logs[rank] for rank in failure.ranks if rank in logs}, locations, names)
+            text, cause = self._in_words(failure, found)
+            records.append(self._record(text, found))
             named = set(found.suspects)
             suspects = tuple(rank for rank, location in locations.items() if device_of(location) in named)
-            explained.append(Explained(text, cause, suspects, own))
-            records.append(self._record(text, found))
+            text = self._clean(failure.text) if failure.error_kind else text  # a refused call needs no cause
+            explained.append(replace(_with_printed_errors(failure, own), text=text, cause=cause, suspects=suspects))
         self._writer.note(faults=[*self._writer.run_record.faults, *records][:_MOST_RECORDS])
         if read_logs:
             self._show_evidence(hosts, ranks)
@@ -100,12 +113,12 @@ class Causes:
 
     def read_logs(self, ranks: Sequence[int], since: float, after_fault: bool = False) -> dict[str, HostLogs]:
         """Has the hosts of these ranks read their workers' logs. Lines count from `since`, on time.monotonic()."""
-        seconds = max(min(_READING_SECONDS, self._job.deadline.remaining() / 4), _LEAST_READING_SECONDS)
+        seconds = TIMEOUTS.read_logs(self._job.deadline.remaining())
         wanted, asked = set(ranks), {self._pool.location_of(rank).host for rank in ranks}
         share = _COPY_BYTES // len(asked) if after_fault and self._copies < _MOST_COPIES else 0
         answers = self._job.ranks.ask_hosts(
             "hccl_logs", seconds, ranks=shortened(sorted(ranks)), age=time.monotonic() - since,
-            settle=_SETTLING_SECONDS if after_fault else 0, copy_bytes=share,
+            settle=TIMEOUTS.log_settling if after_fault else 0, copy_bytes=share,
         )  # fmt: skip
         hosts = {}
         for host in sorted(asked & answers.keys()):
@@ -118,30 +131,24 @@ class Causes:
             hosts[host] = logs
         return hosts
 
-    def keep_late_errors(self) -> None:
-        """Adds to the latest fault what its ranks have said since, as they were stopped."""
-        if late := self._pool.errors.drain():
-            self._store(late, {}, self._folder)
-
     def warn_once(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
             self._warn(self._clean(text))
 
-    def _in_words(self, trouble: Trouble, found: Explanation, env: Mapping[str, str]) -> tuple[str, str]:
+    def _in_words(self, failure: Failure, found: Explanation) -> tuple[str, str]:
         """Returns the whole message, and the cause with what to do."""
-        text, first_error = self._clean(trouble.text), found.first_error
+        text, first_error = self._clean(failure.text), found.first_error
         if found.first_rank is not None and first_error not in text:
             who = self._pool.who([found.first_rank])
             text += f": {first_error}" if text.startswith(f"{who} ") else f"; {who} had the first error: {first_error}"
         if found.victims:
             text = f"{text.rstrip('. ')}; {plural(found.victims, 'other rank')} failed with it"
         cause = self._clean("; ".join(filter(None, (found.cause, found.cure))))
-        settings = self._job.inventory.settings | dict(env)
         if cause:
             text = f"{text.rstrip('. ')}. Cause: {cause}"
-        elif self._ascend and trouble.hung_for and not first_error:
-            why = cut_short(trouble.hung_for, settings | timeout_settings(self._pool.patience, settings))
+        elif self._ascend and failure.is_hang and not first_error:
+            why = cut_short(failure.seconds, self._settings | timeout_settings(self._pool.hang_seconds, self._settings))
             text += f". The cause may be missing: {why}" if why else ""
         return text, cause
 
@@ -181,10 +188,20 @@ class Causes:
             self.warn_once(f"the first error in CANN's logs is on {where}: {quote}")
         if unread := [host for host in hosts if hosts[host].problem]:
             self.warn_once(f"HCCL's log was not read on {list_hosts(unread)}: {hosts[unread[0]].problem[:300]}")
-        for line in (line for witness in self.witnesses for line in witness(sorted(ranks))):
+        for line in self._after_fault(sorted(ranks)):
             self.warn_once(line)
         if self._folder and self._writer.run_record.kind != DOCTOR.name:  # whose folder is not kept
             self._job.observer.say(f"the ranks' whole errors and logs are in {self._writer.folder / self._folder}")
 
     def _clean(self, text: str) -> str:
         return printable(self._scrub(text))
+
+
+def _with_printed_errors(failure: Failure, errors: Mapping[int, str]) -> Failure:
+    """A worker that torch-npu's watchdog ended did not crash. It had an error, and may only have waited for a peer."""
+    failure = replace(failure, errors={**failure.errors, **errors})
+    if failure.kind != "exit" or failure.blamed[0] not in errors:
+        return failure
+    if only_waited(failure.errors.values()) and (silent := [r for r in failure.ranks if r not in failure.errors]):
+        return replace(failure, kind="stuck", blamed=silent)
+    return replace(failure, kind="error")

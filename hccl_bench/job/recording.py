@@ -8,14 +8,12 @@ from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result, timed, unmeasured
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.job.causes import Causes
-from hccl_bench.job.explained_ranks import ExplainedRanks
 from hccl_bench.job.hardware_watch import HardwareWatch
 from hccl_bench.job.observer import Observer
 from hccl_bench.job.start import Job
 from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.loop import Loop
 from hccl_bench.plan.plan import Plan
-from hccl_bench.ranks.secret_keeper import SecretKeeper
 from hccl_bench.ranks.signals import Interrupted, ignore_signals
 from hccl_bench.store.rounds import rounds_by_case
 from hccl_bench.store.run_folder import Dataset
@@ -72,10 +70,8 @@ class Recording:
             working_curves={row.curve for row in timed(writer.rows.values())},
             seconds_left=job.deadline.remaining,
         )
-        self.causes = Causes(job, writer, self._observer.warn)
-        self.causes.witnesses.append(self.hardware.after_fault)
-        ranks = ExplainedRanks(SecretKeeper(job.ranks.pool, job.secrets), job, writer, self.causes)
-        self.loop = Loop(writer.plan, ranks, self, profiles, self._conditions)
+        job.ranks.pool.report_to(Causes(job, writer, self._observer.warn, self.hardware.after_fault))
+        self.loop = Loop(writer.plan, job.ranks.pool, self, profiles, self._conditions)
 
     def probing_loop(self, plan: Plan) -> Loop:
         """Returns a loop that takes over from `loop`. Its rows are not stored, so they cannot pass for measurements."""

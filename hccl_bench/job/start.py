@@ -29,8 +29,13 @@ from hccl_bench.ranks.signals import raising_on_signals
 from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.store.run_writer import RunWriter
 
-# These concern only the rank that writes, so the ranks need not agree on them.
-_LEAD_ONLY = ("out", "db", "no_db", "format", "description", "tag", "timeout", "device_ids")
+# The hosts of one job may differ in these, and hostfiles are compared by their hosts.
+_OWN_FLAGS = ("--timeout", "--deadline", "--device-ids", "--hostfile", "--per-host")
+# Only the lead uses these. They still tell two jobs apart, where no launcher does.
+_OUTPUT_FLAGS = (
+    "--out", "--db", "--no-db", "--format", "--description", "--tag", "--output", "--lang",
+    "--good-hosts", "--bad-hosts", "--untested-hosts",
+)  # fmt: skip
 # These say how this process was started. They are not stored, since a run may be resumed in another way.
 _LAUNCH = {"hostfile": None, "per_host": False, "deadline": None}
 
@@ -84,34 +89,38 @@ def open_job(
     screening: bool = False,
     verdicts: Verdicts | None = None,
     started: float | None = None,
+    command_line: dict[str, Any] | None = None,
 ) -> Iterator[Job]:
     """Enters the block on rank 0 alone, once all ranks have arrived and agree.
 
     `alone` ignores any launcher. With `screening`, --keep-going leaves out the hosts that cannot take part.
-    The deadline counts from `started`, on time.monotonic().
+    The deadline counts from `started`, on time.monotonic(). `command_line` has the 'command' and all that was typed,
+    which identify the job. By default it is made from `flags`.
 
     Report the results inside the block: a launcher may kill rank 0 as soon as another rank exits.
     Files may exist only on rank 0's host, so another rank that cannot resolve the request joins anyway.
     """
     launcher, trust = None if alone else _launcher(flags, request), _trust(flags, request)
-    asked = {"flags": _to_agree_on(flags)}
-    if "env" in flags:
-        asked["flags"]["env"] = _without_secrets(flags["env"])
-    problem, seconds, keep_going = None, None, False
+    command_line = command_line or {"command": "run"} | {_as_flag(name): value for name, value in flags.items()}
+    ignored = (*_OWN_FLAGS, *(_OUTPUT_FLAGS if launcher and launcher.job else ()))
+    shared = {name: value for name, value in command_line.items() if name not in ignored}
+    if "--env" in shared:
+        shared["--env"] = _without_secrets(shared["--env"])
+    problem, scenario, secrets, keep_going = None, None, Secrets(), False
     try:
         if isinstance(request, UserError):
             raise request
         seconds, keep_going = request.options.deadline, screening and request.options.keep_going
         options, secrets = hide_secrets(request.options.model_copy(update=_LAUNCH))
         request = replace(request, options=options)
-        asked["options"] = _to_agree_on(options.as_data())
+        scenario = {name: value for name, value in options.as_data().items() if _as_flag(name) not in ignored}
         timeout, topology = request.options.timeout, requested_topology(request)
         if "rank_table" in request.flagged and options.rank_table:  # so that a bad one starts no rank
             topology_and_locations(request.locate("rank_table", options.rank_table))
         if verdicts:
             verdicts.begin(request, launcher)
     except UserError as error:
-        problem, timeout = error, _timeout_flag(flags)
+        problem, timeout, seconds = error, _option(flags, "timeout"), _option(flags, "deadline")
     deadline, met, job = Deadline(seconds, started), False, None
 
     def missed_lead(error: Stop) -> None:
@@ -120,11 +129,13 @@ def open_job(
 
     def report(error: Stop, members: Members) -> None:
         observer.error(error)
-        refused = isinstance(error, UserError) and not met  # later, it is the machines that are not as they should be
+        # Once other hosts have been heard, it is the machines that are not as they should be.
+        refused = isinstance(error, UserError) and not met and (error is problem or not members.refusals)
         if verdicts and not job and not refused:
             verdicts.failed(error, members)
 
-    intent = Intent(asked, timeout, trust, deadline, problem, keep_going, missed_lead)
+    may_be_idle = command_line["command"] == "resume"  # the run may lack nothing
+    intent = Intent(shared, scenario, timeout, trust, deadline, problem, keep_going, may_be_idle, secrets, missed_lead)
 
     with raising_on_signals(), deadline.enforced(), join(launcher, intent, report, observer.warn) as ranks:
         assert isinstance(request, Request)
@@ -139,8 +150,8 @@ def open_job(
         yield job
 
 
-def _to_agree_on(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name not in (*_LEAD_ONLY, *_LAUNCH)}
+def _as_flag(name: str) -> str:
+    return name if name == "target" else f"--{name.replace('_', '-')}"
 
 
 def _launcher(flags: dict[str, Any], request: Request | UserError) -> Launcher | None:
@@ -162,28 +173,29 @@ def _trust(flags: dict[str, Any], request: Request | UserError) -> Trust:
 
 
 def _without_secrets(env: Any) -> list[str]:
-    """From --env arguments, or from the mapping that Python callers give."""
+    """Hides the secrets in --env arguments, or in the mapping that Python callers give."""
     arguments = [f"{name}={values}" for name, values in env.items()] if isinstance(env, dict) else env
     return [hide_in_argument(argument) for argument in ([arguments] if isinstance(arguments, str) else arguments)]
 
 
 def request_or_error(make: Callable[[], Request]) -> Request | UserError:
-    """The error is reported once the ranks have met, so that all of them exit alike."""
+    """Returns the error, which is reported once the ranks have met, so that all of them exit alike."""
     try:
         return make()
     except UserError as error:
         return error
 
 
-def _timeout_flag(flags: dict[str, Any]) -> float:
+def _option(flags: dict[str, Any], name: str) -> Any:
+    """Returns one flag's value or its default, for a host that cannot resolve the whole request."""
     try:
-        return Options.model_validate({"timeout": flags.get("timeout")}).timeout
-    except ValueError:
-        return Options().timeout
+        return getattr(Options.model_validate({name: flags[name]}), name)
+    except (KeyError, ValueError):
+        return getattr(Options(), name)
 
 
 def machine_facts(job: Job, plan: Plan) -> dict[str, Any]:
-    """What run.json says of the machines."""
+    """Returns what run.json says of the machines."""
     inventory, launcher = job.inventory, job.ranks.launcher
     devices = {"count": inventory.device_count, "memory_bytes": inventory.total_memory}
     return {

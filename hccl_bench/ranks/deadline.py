@@ -9,17 +9,14 @@ import psutil
 
 from hccl_bench.base.errors import Fault
 from hccl_bench.ranks.signals import alarm, may_interrupt
+from hccl_bench.ranks.timeouts import TIMEOUTS
 
-_WRITING_SECONDS = 3.0  # kept for stopping the workers and writing the output
-_WRITING_SHARE = 0.2  # of a short deadline, at most
-_LONGEST_START_SECONDS = 3.0
-_ALARM_SECONDS = 1.0  # after the time is up, for waits that do not look at the clock
-_FOLLOWER_SECONDS = 4.0  # by which a follower outlasts the lead's deadline
+_OLDEST_AGE = 3.0
 
 
 def own_age() -> float:
-    """The seconds since this process began. A script that execs hccl-bench began earlier, so there is a limit."""
-    return min(max(time.time() - psutil.Process().create_time(), 0), _LONGEST_START_SECONDS)
+    """Returns the seconds since this process began. A script that execs hccl-bench began earlier, hence the limit."""
+    return min(max(time.time() - psutil.Process().create_time(), 0), _OLDEST_AGE)
 
 
 class DeadlineReached(Fault):
@@ -33,13 +30,17 @@ class Deadline:
         self.seconds = seconds
         self.doing = "starting"
         self.end = math.inf if seconds is None else (started or time.monotonic()) + seconds
-        self._measuring_end = self.end - min(_WRITING_SECONDS, _WRITING_SHARE * (seconds or 0))
+        self._measuring_end = self.end - TIMEOUTS.writing(seconds or 0)
         self._noticed = False
         self._alarms: contextlib.ExitStack | None = None  # while it is enforced
 
     def remaining(self) -> float:
-        """The seconds that are left for measuring."""
+        """Returns the seconds that are left for measuring."""
         return max(self._measuring_end - time.monotonic(), 0)
+
+    def until_end(self) -> float | None:
+        """Returns the seconds until the deadline itself, if there is one. Hosts can share this, but not a clock."""
+        return self.end - time.monotonic() if math.isfinite(self.end) else None
 
     def check(self) -> None:
         if not self.remaining():
@@ -49,9 +50,17 @@ class Deadline:
         self._noticed = True
         return DeadlineReached(f"the time ran out during {self.doing} (--deadline); the rest was not measured")
 
-    def follow(self, seconds: float) -> None:
-        """Takes the lead's deadline, which is so many seconds away, since the hosts start at different times."""
-        self.end = self._measuring_end = time.monotonic() + seconds + _FOLLOWER_SECONDS
+    def shorten(self, seconds: float | None) -> None:
+        """Has the lead end within a follower's deadline, which is so many seconds away, if that comes first."""
+        if seconds is not None and (end := time.monotonic() + seconds) < self.end:
+            self.seconds = self.seconds or max(seconds, 0)
+            self.end, self._measuring_end = end, end - TIMEOUTS.writing(self.seconds)
+            self._set_alarm()
+
+    def follow(self, seconds: float | None) -> None:
+        """Has a follower end just after its own deadline, or after the lead's if that is given and comes first."""
+        leads = math.inf if seconds is None else time.monotonic() + seconds
+        self._measuring_end = min(self.end, leads) + TIMEOUTS.follower_overrun
         self._set_alarm()
 
     @contextlib.contextmanager
@@ -67,8 +76,8 @@ class Deadline:
     def _set_alarm(self) -> None:
         if self._alarms:
             self._alarms.close()
-            if math.isfinite(seconds := self.remaining() + _ALARM_SECONDS):
-                self._alarms.enter_context(alarm(seconds, self._ring, repeat=_ALARM_SECONDS / 2))
+            if math.isfinite(seconds := self.remaining() + TIMEOUTS.alarm):
+                self._alarms.enter_context(alarm(seconds, self._ring, repeat=TIMEOUTS.alarm / 2))
 
     def _ring(self) -> None:
         if not self._noticed and may_interrupt():

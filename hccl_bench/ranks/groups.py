@@ -6,17 +6,14 @@ The others keep theirs for the next run.
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from hccl_bench.hardware.survey import PROBE_SECONDS
 from hccl_bench.measure.ranks import Command, Script
 from hccl_bench.ranks.deadline import DeadlineReached
+from hccl_bench.ranks.messages import Error
 from hccl_bench.ranks.rank_pool import RankPool
-from hccl_bench.ranks.watch import PendingCommand
-
-_LEAVING_SECONDS = 5.0  # a worker that takes longer to leave its world is replaced
-_STARTING_SECONDS = 30.0  # without progress, at least
+from hccl_bench.ranks.watch import Failure, PendingCommand
 
 
 class GroupProbe(NamedTuple):
@@ -27,16 +24,9 @@ class GroupProbe(NamedTuple):
 
 @dataclass
 class GroupResult:
-    """`kind` is '' if the script ended. Otherwise it is one of `PendingCommand`'s kinds, 'start' or 'deadline'."""
-
     ranks: Sequence[int]
-    value: Any = None  # what the script returned
-    kind: str = ""
-    fault: str = ""
-    blamed: Sequence[int] = ()
-    errors: dict[int, str] = field(default_factory=dict)  # by rank, the first to arrive first
-    cause: str = ""  # with what to do, if the errors and logs tell
-    suspects: Sequence[int] = ()  # the ranks that they point at
+    value: Any = None  # what the script returned, unless it failed
+    failure: Failure | None = None
     seconds: float = 0.0
     longest_step: float = 0.0  # the seconds of its slowest command
 
@@ -47,7 +37,6 @@ class _Running:
     script: Script[Any]
     result: GroupResult
     began_at: float
-    sent_at: float = 0.0
 
 
 class GroupRunner:
@@ -59,16 +48,15 @@ class GroupRunner:
         self._unfinished: set[int] = set()  # the ids of results
 
     def run(self, probes: Sequence[GroupProbe]) -> list[GroupResult]:
-        """No rank may be in two of the groups. Only a signal, or the loss of the launcher, raises an error."""
+        """No rank may be in two of the groups. Only what ends the whole job, such as a signal, raises an error."""
         results = [GroupResult(probe.ranks) for probe in probes]
         ranks = [rank for probe in probes for rank in probe.ranks]
         if len(set(ranks)) < len(ranks):
             raise ValueError("groups that run at the same time must not share a rank")
-        self._unfinished = set(map(id, results))
+        self._unfinished, began = set(map(id, results)), time.monotonic()
         try:
             self._pool.deadline.check()
-            self._leave_worlds(ranks)
-            unstarted = self._start_missing(ranks, max((probe.timeout for probe in probes), default=0))
+            unstarted = self._pool.ready_apart(ranks, max((probe.timeout for probe in probes), default=0))
             for probe, result in zip(probes, results, strict=True):
                 self._begin(probe, result, unstarted)
             while self._running:
@@ -76,37 +64,23 @@ class GroupRunner:
         except DeadlineReached as reached:
             for result in results:
                 if id(result) in self._unfinished:
-                    result.kind, result.fault = "deadline", str(reached)
+                    result.failure = Failure("deadline", str(reached), result.ranks)
         finally:
             self._pool.stop_workers([rank for each in self._running.values() for rank in each.probe.ranks], wait=False)
             self._running = {}
+        failed = [(each, each.failure) for each in results if each.failure and each.failure.kind != "deadline"]
+        for (result, _), failure in zip(failed, self._pool.explained([own for _, own in failed], began), strict=True):
+            result.failure = failure
         return results
 
-    def _leave_worlds(self, ranks: Sequence[int]) -> None:
-        if connected := sorted(self._pool.running_ranks().intersection(ranks) - self._pool.unconnected):
-            command = self._pool.send([connected], "leaving a group", "disconnect", {}, _LEAVING_SECONDS, apart=True)
-            self._pool.wait([command])
-            self._pool.unconnected.update(command.answers)
-        self._pool.stop_workers(self._pool.dead_ranks() | (set(connected) - self._pool.unconnected), wait=False)
-
-    def _start_missing(self, ranks: Sequence[int], timeout: float) -> dict[int, dict[str, Any]]:
-        """Returns the error of each rank whose worker cannot start."""
-        if not (missing := sorted(set(ranks) - self._pool.running_ranks())):
-            return {}
-        command = self._pool.start_workers(missing, {}, max(timeout, _STARTING_SECONDS), apart=True)
-        if not self._pool.wait([command], until=time.monotonic() + max(timeout, PROBE_SECONDS)):
-            command.blame(command.pending(), "hang", "did not finish starting")  # a busy loop looks like progress
-        self._pool.unconnected.update(command.answers)
-        self._pool.stop_workers(command.errors, wait=False)
-        return command.errors
-
-    def _begin(self, probe: GroupProbe, result: GroupResult, unstarted: Mapping[int, Mapping[str, Any]]) -> None:
-        if not (errors := {rank: unstarted[rank]["text"] for rank in probe.ranks if rank in unstarted}):
+    def _begin(self, probe: GroupProbe, result: GroupResult, unstarted: Mapping[int, Error]) -> None:
+        if not (errors := {rank: unstarted[rank].text for rank in probe.ranks if rank in unstarted}):
             self._advance(_Running(probe, self._in_own_world(probe), result, time.monotonic()), None)
             return
-        gone = [rank for rank in errors if unstarted[rank]["kind"] == "gone"]
-        result.kind, result.blamed, result.errors = "gone" if gone else "start", gone or list(errors), errors
-        result.fault = f"{self._pool.who(result.blamed[:1])} cannot start: {errors[result.blamed[0]]}"
+        gone = [rank for rank in errors if unstarted[rank].kind == "gone"]
+        blamed = gone or list(errors)
+        text = f"{self._pool.who(blamed[:1])} cannot start: {errors[blamed[0]]}"
+        result.failure = Failure("gone" if gone else "start", text, probe.ranks, blamed, errors)
         self._unfinished.remove(id(result))
 
     def _in_own_world(self, probe: GroupProbe) -> Script[Any]:
@@ -124,7 +98,6 @@ class GroupRunner:
             running.result.value = ended.value
             self._end(running)
             return
-        running.sent_at = time.monotonic()
         command = self._pool.send(groups or [running.probe.ranks], doing, name, arguments, running.probe.timeout)
         self._running[command] = running
 
@@ -133,14 +106,13 @@ class GroupRunner:
         for command in commands:
             running = self._running.pop(command)
             result = running.result
-            if fault := command.failure():
-                result.kind, result.fault, result.blamed = command.kind, str(fault), command.blamed
-                result.errors = {rank: error["text"] for rank, error in command.errors.items()}
+            if failure := command.failure():
+                result.failure = replace(failure, ranks=running.probe.ranks)
                 failed += running.probe.ranks
                 running.script.close()
                 self._end(running)
             else:
-                result.longest_step = max(result.longest_step, time.monotonic() - running.sent_at)
+                result.longest_step = max(result.longest_step, time.monotonic() - command.sent_at)
                 self._advance(running, command.answers)
         self._pool.stop_workers(failed, wait=False)
 

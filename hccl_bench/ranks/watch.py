@@ -1,31 +1,25 @@
 """Decides, from what the ranks report, whether one is at fault, and which."""
 
 import contextlib
-import signal
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
-from hccl_bench.base.channel import Message
-from hccl_bench.base.errors import Fault
+from hccl_bench.base.errors import Fault, Stop, printable
 from hccl_bench.base.units import name_ranks
-from hccl_bench.faults.error_codes import waited_in_call
+from hccl_bench.faults.error_codes import is_waiting, waited_in_call
 from hccl_bench.faults.explanation import first_rank
 from hccl_bench.measure.ranks import CallError, RankFault
-from hccl_bench.ranks.deadline import Deadline
+from hccl_bench.ranks.deadline import Deadline, DeadlineReached
 from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.messages import Crashed, Error, Signalled
 from hccl_bench.ranks.signals import Interrupted, raise_lost_signal
-from hccl_bench.ranks.supervisor.host_answers import values_in
+from hccl_bench.ranks.timeouts import TIMEOUTS
 
-SILENT_BEATS = 3
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)  # what a wrong message raises
-_ERROR_GRACE_SECONDS = 3.0  # for the other ranks to fail too, or for the real cause to show
-
-
-def beat_seconds(timeout: float, supervisors: int) -> float:
-    return min(max(timeout / 8, 0.1, supervisors / 2000), 1.5)
+FailureKind = Literal["error", "exit", "gone", "start", "silent", "stuck", "hang", "deadline"]
 
 
 def list_hosts(hosts: Sequence[str], most: int = 4) -> str:
@@ -36,10 +30,21 @@ def name_with_hosts(ranks: Sequence[int], hosts: Mapping[int, str]) -> str:
     return f"{name_ranks(ranks)} on {list_hosts(list(dict.fromkeys(hosts[rank] for rank in ranks)))}"
 
 
-def interruption_from(message: Message, where: str) -> Interrupted | None:
-    """The error for a follower's report that it got a signal."""
-    known = message.get("is") == "signal" and message.get("signal") in list(signal.Signals)
-    return Interrupted(message["signal"], where) if known else None
+def own_bug(who: str, what: str) -> Fault:
+    return Fault(f"{who} met a bug in hccl-bench ({printable(what[:200])}); no host is at fault, so please report it")
+
+
+def stop_for(report: Signalled | Crashed, who: str, when: str = "") -> Stop:
+    """Returns the error that ends the job when a follower says that it is leaving."""
+    if isinstance(report, Crashed):
+        return own_bug(who, report.text)
+    return Interrupted(report.signal, f"{when}{who} was ")
+
+
+def only_waited(errors: Iterable[str]) -> bool:
+    """Whether these ranks failed only because another did not make its call. HCCL's time-out ends before ours."""
+    texts = list(errors)
+    return any(map(waited_in_call, texts)) and all(map(is_waiting, texts))
 
 
 class ParentWatch:
@@ -60,78 +65,89 @@ class ParentWatch:
             raise Fault(f"the launcher ({self._name}) is gone")
 
 
+@dataclass(frozen=True)
+class Failure:
+    """What went wrong in one group of ranks, or in the whole job. Its `kind` says which ranks are `blamed`:
+
+    error   the rank whose error came first          silent    the ranks that stopped responding
+    exit    the rank whose worker ended              stuck     the ranks that came least far
+    gone    the ranks of a supervisor that ended     hang      all ranks, which wait in the same call
+    start   the ranks whose workers cannot start     deadline  none
+    """
+
+    kind: FailureKind
+    text: str
+    ranks: Sequence[int]
+    blamed: Sequence[int] = ()
+    errors: Mapping[int, str] = field(default_factory=dict)  # by rank, the first to arrive first
+    error_kind: str | None = None  # set if the call itself failed, as for a CallError
+    seconds: float = 0.0  # for which the ranks were waited for
+    cause: str = ""  # with what to do, if the errors and logs tell
+    suspects: Sequence[int] = ()  # the ranks that those point at
+
+    @property
+    def is_hang(self) -> bool:
+        return self.kind in ("silent", "stuck", "hang", "deadline")
+
+    def as_error(self) -> Fault:
+        """The measuring loop can outlive a RankFault, but not a lost host or the deadline."""
+        if self.kind in ("gone", "deadline"):
+            return Fault(self.text) if self.kind == "gone" else DeadlineReached(self.text)
+        return RankFault(self.text) if self.error_kind is None else CallError(self.text, self.error_kind)
+
+
 @dataclass(eq=False)
 class PendingCommand:
-    """One command to some ranks, from sending it until all have answered or one is at fault.
-
-    After a fault, `kind` is one of these, and `blamed` has the ranks that it speaks of:
-
-        error   the rank whose error arrived first       silent  the ranks that stopped responding
-        exit    the rank whose worker ended              stuck   the ranks that came least far
-        gone    the ranks of a supervisor that ended     hang    all ranks, which wait in the same call
-    """
+    """One command to some ranks, from sending it until all have answered or one is at fault."""
 
     number: int
     doing: str
-    ranks: Mapping[int, Sequence[int]]  # by supervisor
+    ranks: Mapping[int, list[int]]  # by supervisor
     hosts: Mapping[int, str]  # by rank
     timeout: float
-    progress_at: float
+    timeout_source: str  # for messages, if the user can change it
+    sent_at: float
     whole_job: bool = False  # a fault of any other rank ends it too
     apart: bool = False  # the ranks do not wait for each other, so one's fault is only its entry in `errors`
     answers: dict[int, Any] = field(default_factory=dict)
-    errors: dict[int, Message] = field(default_factory=dict)  # in order of arrival, with `text`, `kind` and `at`
+    errors: dict[int, Error] = field(default_factory=dict)  # in order of arrival
     positions: dict[int, list[float]] = field(default_factory=dict)
-    fault: Fault | None = None
-    kind: str = ""
-    blamed: Sequence[int] = ()
 
     def __post_init__(self) -> None:
+        self.progress_at = self.sent_at
         self._count = sum(map(len, self.ranks.values()))
+        self._failure: Failure | None = None
 
     @property
     def done(self) -> bool:
-        return self.fault is not None or len(self.answers) + len(self.errors) >= self._count
+        return self._failure is not None or len(self.answers) + len(self.errors) >= self._count
 
-    def failure(self) -> Fault | None:
-        """What went wrong, once it is done."""
-        if self.errors and not self.fault:
-            self._blame_first_error(self._call_error())
-        return self.fault
-
-    def result(self) -> dict[int, Any]:
-        """The answers by rank, once it is done. It raises the failure, if there was one."""
-        if fault := self.failure():
-            raise fault
-        return self.answers
+    def failure(self) -> Failure | None:
+        """Returns what went wrong, once it is done."""
+        if self.errors and not self._failure:
+            self._blame_first_error(call_failed=True)
+        return self._failure
 
     def pending(self) -> list[int]:
         asked = (rank for ranks in self.ranks.values() for rank in ranks)
         return sorted(rank for rank in asked if rank not in self.answers and rank not in self.errors)
 
-    def blame(self, ranks: Sequence[int], kind: str, what: str, who: str = "") -> None:
+    def blame(self, ranks: Sequence[int], kind: FailureKind, what: str, who: str = "") -> None:
         if self.apart:
-            self.errors |= {rank: {"text": f"it {what}", "kind": kind} for rank in ranks if rank not in self.errors}
             for rank in ranks:
+                self.errors.setdefault(rank, Error(self.number, rank, f"it {what}", kind=kind))
                 self.answers.pop(rank, None)
         elif not self.done:
-            text = f"{who or name_with_hosts(ranks, self.hosts)} {what}"
-            self.blamed, self.kind, self.fault = ranks, kind, Fault(text) if kind == "gone" else RankFault(text)
+            self._fail(kind, f"{who or name_with_hosts(ranks, self.hosts)} {what}", ranks)
 
-    def _blame_first_error(self, fault: Fault) -> None:
-        self.blamed, self.kind, self.fault = [self._first_rank()], "error", fault
-
-    def take_answers(self, supervisor: int, report: Message, now: float) -> None:
-        self.answers.update(zip(report.get("ranks") or self.ranks[supervisor], values_in(report), strict=True))
+    def take_answers(self, answers: Iterable[tuple[int, Any]], now: float) -> None:
+        self.answers.update(answers)
         for rank in self.errors if self.apart else ():  # an answer that comes after its rank was blamed
             self.answers.pop(rank, None)
         self.progress_at = now
 
-    def take_error(self, report: Message, now: float) -> None:
-        if report["rank"] not in self.hosts:
-            raise KeyError(report["rank"])
-        self.errors[report["rank"]] = report | {"text": str(report["text"]), "kind": str(report.get("kind", ""))}
-        self.progress_at = now
+    def take_error(self, error: Error, now: float) -> None:
+        self.errors[error.rank], self.progress_at = error, now
 
     def take_position(self, rank: int, position: list[float], now: float) -> None:
         if self.positions.get(rank) != position and (self.apart or not self.errors):
@@ -141,16 +157,15 @@ class PendingCommand:
     def check(self, now: float, silent: Mapping[int, float], quiet: float) -> None:
         """`silent` has the seconds since each rank last spoke, for those where that is more than `quiet`."""
         waited = now - self.progress_at
-        limit = f"no progress for {self.timeout:g} s (--timeout)"
-        if self.errors and waited > _ERROR_GRACE_SECONDS and not self.apart:
-            if all(waited_in_call(error["text"]) for error in self.errors.values()):
-                # HCCL's time-out ends before ours, on the ranks that wait. The cause lies with the others.
-                kind, what = ("silent", "stopped responding") if silent else ("stuck", "is stuck")
-                self.blame(sorted(silent) or self._behind(), kind, f"{what} during {self.doing}")
-                return
-            # After a refusal of the call, torch-npu can leave another rank waiting.
-            refused = all(error["kind"] for error in self.errors.values())
-            self._blame_first_error(self._call_error() if refused else RankFault(self._first_error()))
+        limit = f"no progress for {round(self.timeout, 1):g} s{self.timeout_source and f' ({self.timeout_source})'}"
+        if self.errors and waited > TIMEOUTS.error_grace and not self.apart:
+            if not only_waited(error.text for error in self.errors.values()):
+                # After a refusal of the call, torch-npu can leave another rank waiting.
+                self._blame_first_error(call_failed=all(error.kind for error in self.errors.values()))
+            elif silent:
+                self.blame(sorted(silent), "silent", f"stopped responding during {self.doing}")
+            else:
+                self.blame(self._behind(), "stuck", f"is stuck during {self.doing}")
         elif self.apart and waited > self.timeout:
             self.blame(self.pending(), "hang", f"hung during {self.doing}: {limit}")
         elif waited <= self.timeout and max(silent.values(), default=0) <= self.timeout + quiet:
@@ -163,19 +178,20 @@ class PendingCommand:
             self.blame(self.pending(), "hang", f"hung in the same call during {self.doing}: {limit}")
 
     def _behind(self) -> list[int]:
-        """The ranks that have come least far, if others have come further."""
+        """Returns the ranks that have come least far, if others have come further."""
         reached = {rank: tuple(self.positions.get(rank, (0, 0))[:2]) for rank in self.pending()}
         least = min(reached.values())
         others_are_further = len(reached) < self._count or least < max(reached.values())
         return [rank for rank, at in reached.items() if at == least] if others_are_further else []
 
-    def _call_error(self) -> CallError:
-        kinds = {error["kind"] for error in self.errors.values()}
-        return CallError(self._first_error(), min(kinds) if len(kinds) == 1 else "")
+    def _blame_first_error(self, call_failed: bool) -> None:
+        rank = first_rank({rank: error.text for rank, error in self.errors.items()})
+        kinds = {error.kind for error in self.errors.values()}
+        text = f"{name_with_hosts([rank], self.hosts)} failed during {self.doing}: {self.errors[rank].text}"
+        self._fail("error", text, [rank], (min(kinds) if len(kinds) == 1 else "") if call_failed else None)
 
-    def _first_rank(self) -> int:
-        return first_rank({rank: error["text"] for rank, error in self.errors.items()})
-
-    def _first_error(self) -> str:
-        rank = self._first_rank()
-        return f"{name_with_hosts([rank], self.hosts)} failed during {self.doing}: {self.errors[rank]['text']}"
+    def _fail(self, kind: FailureKind, text: str, blamed: Sequence[int], error_kind: str | None = None) -> None:
+        asked = [rank for ranks in self.ranks.values() for rank in ranks]
+        errors = {rank: error.text for rank, error in self.errors.items()}
+        seconds = min(time.monotonic() - self.sent_at, self.timeout)
+        self._failure = Failure(kind, text, asked, blamed, errors, error_kind, seconds)

@@ -9,7 +9,6 @@ from hccl_bench.operations.registry import measured
 from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.ranks.error_log import ErrorLog
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.timing.estimate import estimate
 
@@ -83,15 +82,12 @@ class ClockedPool(ClockedRanks):
 
     scheduling = ""
 
-    def __init__(self, clock):
-        super().__init__(clock)
-        self.errors = ErrorLog()
-
     def assign(self, plan):
         self.started, self.location_of = set(plan.location_of), plan.location_of.__getitem__
 
-    def running_ranks(self):
-        return set()
+    def report_to(self, investigator): ...
+
+    def end_hangs_within(self, seconds): ...
 
     def release(self): ...
 

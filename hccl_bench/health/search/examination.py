@@ -1,6 +1,5 @@
 """Measures on a job's real ranks what the search for bad hosts asks for."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,16 +13,15 @@ from hccl_bench.hardware.topology import NamedTier, tier_of
 from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.health.diagnosis import Diagnosis, Finding
 from hccl_bench.health.search.duration import FIRST_STEP_SECONDS, brief_patience
-from hccl_bench.health.search.explained_groups import explain_groups
 from hccl_bench.health.search.probe_scripts import Script, Scripts
 from hccl_bench.health.search.probes import Cluster, Failure, Group, Outcome, Probe
 from hccl_bench.health.search.screening import Screening
 from hccl_bench.health.search.state import PATIENT_STAGES
-from hccl_bench.job.causes import Causes
 from hccl_bench.job.start import Job
 from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.loop import wait_for_busy_device
 from hccl_bench.plan.plan import Plan
+from hccl_bench.ranks import watch
 from hccl_bench.ranks.groups import GroupProbe, GroupResult, GroupRunner
 from hccl_bench.timing.modes import TIMINGS
 
@@ -33,7 +31,7 @@ _COPY_BYTES = (4 << 20, 256 << 20)  # at least and at most; the second is more t
 class Examination:
     """`template` is an exchange over all ranks. The rows that are measured go to `listener`."""
 
-    def __init__(self, job: Job, plan: Plan, listener: Listener, template: Case, causes: Causes | None = None) -> None:
+    def __init__(self, job: Job, plan: Plan, listener: Listener, template: Case) -> None:
         self._job, self._plan, self._listener, self._template = job, plan, listener, template
         self._settings, self._on_cpu = job.inventory.settings, runs_on_cpu(plan.backend)
         self._runner, self._scripts = GroupRunner(job.ranks.pool), Scripts(plan, listener, self._settings)
@@ -41,9 +39,7 @@ class Examination:
         self._slowest_step = 0.0  # of any group that worked
         self._measured: set[Group] = set()
         self._wrong: list[Result] = []
-        self._causes = causes
-        if causes:
-            causes.shorten_patience(self._share_of_deadline())
+        job.ranks.pool.end_hangs_within(self._share_of_deadline())
 
     def run(self, threshold: float | None, known: Sequence[Finding], hosts: Sequence[str]) -> Diagnosis:
         in_order = sorted(self._plan.locations, key=lambda at: at.place)
@@ -58,26 +54,22 @@ class Examination:
 
         def run(groups: Sequence[Group]) -> dict[Group, GroupResult]:
             probes = [GroupProbe(g, self._script(probe, g, cases.get(g)), self._patience(g, patient)) for g in groups]
-            began, results = time.monotonic(), self._runner.run(probes)
-            for each, result in zip(probes, results, strict=True):
-                if each.timeout < self._plan.options.timeout:  # the limit was the search's own
-                    result.fault = result.fault.replace(" (--timeout)", "")
-            results = explain_groups(self._causes, results, began) if self._causes else results
-            return dict(zip(groups, results, strict=True))
+            return dict(zip(groups, self._runner.run(probes), strict=True))
 
         results = run(groups)
-        busy = [group for group, result in results.items() if any(map(retry_can_help, result.errors.values()))]
-        first = results[busy[0]] if busy else None
+        failures = {group: result.failure for group, result in results.items() if result.failure}
+        busy = [group for group, failure in failures.items() if any(map(retry_can_help, failure.errors.values()))]
+        first = failures[busy[0]] if busy else None
         if first and wait_for_busy_device(
-            first.fault, first.errors.values(), self._listener, self._job.deadline.remaining()
+            first.text, first.errors.values(), self._listener, self._job.deadline.remaining()
         ):
             results |= run(busy)
-        worked = [result for result in results.values() if not result.fault]
+        worked = [result for result in results.values() if not result.failure]
         self._slowest_step = max([self._slowest_step, *(result.longest_step for result in worked)])
         if probe == "matmul" and not worked:
             self._gated = False  # a gate is made of matmuls
         self._store([(case, results[group]) for group, case in stored.items()])
-        return [outcome_of_failure(result) if result.fault else result.value.outcome for result in results.values()]
+        return [outcome_of_failure(each.failure) if each.failure else each.value.outcome for each in results.values()]
 
     def _script(self, probe: Probe, group: Group, case: Case | None) -> Script:
         if case:
@@ -99,8 +91,8 @@ class Examination:
     def _store(self, results: list[tuple[Case, GroupResult]]) -> None:
         rows: list[Result] = []
         for case, result in results:
-            if result.kind != "deadline":
-                rows.append(unmeasured(case, "failed", result.fault) if result.fault else result.value.row)
+            if not (failure := result.failure) or failure.kind != "deadline":
+                rows.append(unmeasured(case, "failed", failure.text) if failure else result.value.row)
                 if rows[-1].timing != case.timing:
                     self._listener.replaced([case], [rows[-1].case])
         self._measured.update(row.ranks for row in rows if row.collective == self._template.collective)
@@ -130,19 +122,19 @@ class Examination:
         return not box16.is_unmatched(self._plan.topology, group, self._settings)
 
 
-def outcome_of_failure(result: GroupResult) -> Outcome:
+def outcome_of_failure(result: watch.Failure) -> Outcome:
     """Says who is to blame as far as one group shows it: who raised an error of its own, and never who waited."""
     blamed = tuple(result.blamed)
     own = [rank for rank, text in result.errors.items() if not is_waiting(text)]
     if result.kind == "deadline":
         return Outcome(failure="untried")
     if result.kind in ("gone", "start"):
-        return Outcome(failure="lost", cause=result.fault, culprits=blamed)
+        return Outcome(failure="lost", cause=result.text, culprits=blamed)
     if own:
         cause = result.cause or f"rank {own[0]} raised {result.errors[own[0]]}"
         return Outcome(failure="error", cause=cause, culprits=tuple(sorted(own)))
     if result.kind in ("exit", "silent"):
         failure: Failure = "error" if result.kind == "exit" else "hung"
-        return Outcome(failure=failure, cause=result.fault, culprits=blamed)
+        return Outcome(failure=failure, cause=result.text, culprits=blamed)
     behind = blamed if result.kind == "stuck" else tuple(result.suspects or sorted(result.errors)) or blamed
-    return Outcome(failure="hung", cause=result.cause or result.fault, behind=behind)
+    return Outcome(failure="hung", cause=result.cause or result.text, behind=behind)

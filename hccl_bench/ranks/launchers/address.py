@@ -21,10 +21,10 @@ from hccl_bench.ranks.launchers.interfaces import (
 )
 from hccl_bench.ranks.launchers.mpirun import MPI_LAUNCHERS, exchange
 from hccl_bench.ranks.supervisor.children import run_child
+from hccl_bench.ranks.timeouts import TIMEOUTS
 
 DEFAULT_PORT = 29500
 _BACKLOG = 4096
-_EXCHANGE_SECONDS = 60  # at least, for importing torch on a busy host
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Address:
 
     def connect(self) -> socket.socket:
         if self.port is not None:
-            return socket.create_connection((self.host, self.port), timeout=2)
+            return socket.create_connection((self.host, self.port), timeout=TIMEOUTS.connect)
         connection = socket.socket(socket.AF_UNIX)
         try:
             connection.connect(self.host)
@@ -143,7 +143,7 @@ def _port() -> int:
 
 def _through_agent_store(own: Address | None, timeout: float) -> Address:
     """The lead gives its address, and every rank gets it."""
-    seconds = max(timeout, _EXCHANGE_SECONDS) if own else timeout
+    seconds = max(timeout, TIMEOUTS.agent_store) if own else timeout
     command = [sys.executable, "-m", "hccl_bench.ranks.launchers.agent_store", str(own or ""), str(seconds)]
     done = run_child(command, env=torch_environment())
     posted = re.search(r"(\S+):(\d{1,5})\s*$", done.stdout[-300:])

@@ -46,6 +46,7 @@ _JOB_VARIABLES = {
     "openmpi": ("PMIX_NAMESPACE",),
     "slurm": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
     "ascendjob": ("MINDX_TASK_ID",),
+    "environment": ("VC_MASTER_HOSTS",),  # Volcano names its pods after the job
 }
 _HOST_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
@@ -61,14 +62,14 @@ class Launcher:
     one_host: bool = False
     rank_variable: str = ""  # set where the launcher's own process is our ancestor
     per_host: bool = False
-    job: str = ""  # the same for all processes of this job
+    job: str = ""  # the launcher's id for the job, where it has one
     hosts: tuple[str, ...] = ()  # their names, in order, where the launcher tells them
     hostfile_lines: tuple[HostLine, ...] = ()
     devices: int | None = None  # the devices that the launcher has given this host
 
     @property
     def slots(self) -> int | None:
-        """The ranks that a hostfile gives this host."""
+        """These are the ranks that a hostfile gives this host."""
         return self.hostfile_lines[self.rank].slots if self.hostfile_lines else None
 
     @property
@@ -77,7 +78,7 @@ class Launcher:
         return _HOST_VARIABLES if self.per_host else ()
 
     def parent(self) -> psutil.Process | None:
-        """The launcher's own process on this host: the nearest ancestor that is not part of this rank."""
+        """Returns the launcher's own process on this host: the nearest ancestor that is not part of this rank."""
         if not self.rank_variable:
             return None
         own = [os.environ.get(name) for name in self._marks()]
@@ -98,13 +99,20 @@ def detect(
 ) -> Launcher | None:
     """The result is None for a process that was started by hand, or as srun's only task. It starts its own ranks."""
     if hostfile:
-        return _from_hostfile(hostfile, _by_convention(environment, per_host=True))
+        return _from_hostfile(hostfile, environment, _by_convention(environment, per_host=True))
     launcher = _by_convention(environment, per_host) or _modelarts_or_volcano(environment, per_host)
     if not launcher:
         _refuse_half_a_convention(environment)
         return None
-    job = ".".join(environment.get(name, "") for name in _JOB_VARIABLES.get(launcher.name, ()))
+    job = _job_id(launcher, environment)
     return replace(launcher, job=launcher.job or job, hosts=launcher.hosts or _host_names(environment, launcher))
+
+
+def _job_id(launcher: Launcher, environment: Mapping[str, str]) -> str:
+    """MPICH has no id, but without MASTER_ADDR only its own ranks learn where their lead is."""
+    if launcher.name == "mpich" and not environment.get("MASTER_ADDR"):
+        return "mpirun"
+    return ".".join(environment[name] for name in _JOB_VARIABLES.get(launcher.name, ()) if name in environment)
 
 
 def _number(environment: Mapping[str, str], name: str) -> int:
@@ -180,14 +188,15 @@ def _modelarts_or_volcano(environment: Mapping[str, str], per_host: bool) -> Lau
     return Launcher(name, index, len(hosts), per_host=True, job=listed, hosts=hosts, devices=devices or None)
 
 
-def _from_hostfile(path: Path, outer: Launcher | None) -> Launcher:
+def _from_hostfile(path: Path, environment: Mapping[str, str], outer: Launcher | None) -> Launcher:
     """`outer` is a launcher that has started one process on each host, if there is one."""
     lines = read_hostfile(path)
     index, hosts = own_line(path, lines), tuple(line.name for line in lines)
     variable = outer.rank_variable if outer else ""
     return Launcher(
         "hostfile", index, len(hosts), rank_variable=variable, per_host=True,
-        job=",".join(hosts).lower(), hosts=hosts, hostfile_lines=lines,
+        job=_job_id(outer, environment) if outer and outer.world == len(hosts) else "",
+        hosts=hosts, hostfile_lines=lines,
     )  # fmt: skip
 
 

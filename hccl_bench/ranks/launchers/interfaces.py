@@ -10,7 +10,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def as_address(text: str) -> str | None:
-    """The usual spelling of a numeric address, or None for a name."""
+    """Returns the usual spelling of a numeric address, or None for a name."""
     try:
         address = ipaddress.ip_address(text.partition("%")[0])
     except ValueError:
@@ -23,7 +23,7 @@ def is_loopback(address: str) -> bool:
 
 
 def own_addresses() -> dict[str, str]:
-    """The interface of each address."""
+    """Returns the interface of each of this host's addresses."""
     return {
         address: name
         for name, found in reversed(psutil.net_if_addrs().items())
@@ -33,7 +33,7 @@ def own_addresses() -> dict[str, str]:
 
 
 def resolve(host: str) -> list[str]:
-    """The addresses of a name. The list is empty if the name is unknown."""
+    """Returns the addresses of a name. The list is empty if the name is unknown."""
     try:
         return [as_address(str(found[4][0])) or "" for found in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)]
     except (OSError, UnicodeError):
@@ -41,12 +41,19 @@ def resolve(host: str) -> list[str]:
 
 
 def near_end(connection: socket.socket) -> str:
-    """This host's address on a connection."""
+    """Returns this host's address on a connection."""
     return LOOPBACK if connection.family == socket.AF_UNIX else as_address(connection.getsockname()[0]) or LOOPBACK
 
 
+def far_end(connection: socket.socket) -> str:
+    """Returns the peer's address on a connection, as far as it is still known."""
+    with contextlib.suppress(OSError):
+        return LOOPBACK if connection.family == socket.AF_UNIX else str(as_address(connection.getpeername()[0]))
+    return "an unknown host"
+
+
 def address_towards(peer: str) -> str:
-    """The address from which this host would reach a numeric one. It asks the routing table, and sends nothing."""
+    """Returns the address from which this host would reach a numeric one. It only asks the routing table."""
     family = socket.AF_INET6 if ":" in peer else socket.AF_INET
     with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect((peer, 9))

@@ -3,27 +3,54 @@
 import contextlib
 import math
 import select
+import signal
 import time
 from collections import deque
+from dataclasses import replace
+from typing import Any, NoReturn, TypeVar
 
-from hccl_bench.base.channel import CLOSED, MAX_MESSAGE_BYTES, POLL_SECONDS, Channel, Message, Switchboard
-from hccl_bench.base.errors import ExitCode, Fault, UserError, printable
+from hccl_bench.base.channel import CLOSED, MAX_MESSAGE_BYTES, POLL_SECONDS, Channel, Switchboard
+from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError, printable
+from hccl_bench.ranks.deadline import DeadlineReached
 from hccl_bench.ranks.launchers.address import Address
-from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.interfaces import near_end
-from hccl_bench.ranks.rendezvous import handshake
+from hccl_bench.ranks.messages import (
+    Ask,
+    BadMessage,
+    Crashed,
+    Finish,
+    Order,
+    Ping,
+    Printed,
+    Report,
+    Signalled,
+    Unreadable,
+    Writing,
+    reader,
+)
 from hccl_bench.ranks.rendezvous.admission import is_another_users
-from hccl_bench.ranks.rendezvous.handshake import Hello
+from hccl_bench.ranks.rendezvous.handshake import (
+    HANDSHAKE_BYTES,
+    TOKEN_VARIABLE,
+    Admitted,
+    Challenge,
+    FromLead,
+    Hello,
+    Identity,
+    TurnedAway,
+    Welcome,
+    same_proof,
+)
 from hccl_bench.ranks.signals import Interrupted, ignore_signals
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.supervisor import Supervisor
 from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.ranks.supervisor.worker_output import WarningsOnce
-from hccl_bench.ranks.watch import MALFORMED, ParentWatch
+from hccl_bench.ranks.timeouts import TIMEOUTS
+from hccl_bench.ranks.watch import ParentWatch
 
-_GRACE_SECONDS = 5  # lets the lead notice a fault first, since it knows more
-_PLANNING_SECONDS = 120  # while no workers run, the lead may be busy with a large plan
-_RETRY_SECONDS = 0.05
+Expected = TypeVar("Expected")
+_NOT_A_LEAD = "what listens there does not answer as this version's lead does; set MASTER_PORT to a free port"
 
 
 class _Finished(Exception):
@@ -32,40 +59,39 @@ class _Finished(Exception):
 
 class Follower:
     def __init__(
-        self, launcher: Launcher, address: Address, hello: Hello, timeout: float, trust: Trust, parent: ParentWatch
+        self, identity: Identity, address: Address, hello: Hello, timeout: float, trust: Trust, parent: ParentWatch
     ) -> None:
-        self._launcher, self._address, self._timeout, self._parent = launcher, address, timeout, parent
-        self._lead_name, self._doing = "rank 0", "starting"
-        self._lead = self._meet_lead(hello)
-        self._orders: deque[Message] = deque()
-        self._heard_at, self._patient = time.monotonic(), False
+        self._identity, self._address, self._parent, self._deadline = identity, address, parent, parent.deadline
+        self._inbox: deque[Any] = deque()
+        self._lead, admitted = self._meet_lead(hello, timeout)
+        self._lead_name, self._timeout = admitted.lead, admitted.timeout
+        self._deadline.follow(admitted.deadline)
+        self._heard_at, self._lead_is_writing = time.monotonic(), False
         self._board = Switchboard()
-        self._board.connect(self._lead, self._orders.append)
-        own = near_end(self._lead.socket)
-        standby = Standby(launcher.not_for_workers)
+        self._board.connect(self._lead, self._inbox.append)
+        own, standby = near_end(self._lead.socket), Standby(identity.launcher.not_for_workers)
         self._supervisor = Supervisor(self._board, self._report, self._during_task, trust, own, standby)
-        self._board.send(self._lead, {"is": "hello", "hello": hello.model_dump() | {"address": own}})
 
-    def _meet_lead(self, hello: Hello) -> Channel:
+    def _meet_lead(self, hello: Hello, timeout: float) -> tuple[Channel, Admitted]:
         """A forwarder accepts and then drops connections until the lead listens, so any failure is tried again."""
-        seconds = min(self._timeout, self._parent.deadline.remaining() - 2 * POLL_SECONDS)
-        deadline = time.monotonic() + seconds
+        seconds = min(timeout, self._deadline.remaining() - 2 * POLL_SECONDS)
+        until, decode = time.monotonic() + seconds, reader(FromLead | Order | Ping | Writing | Finish)
         while True:
             try:
                 with contextlib.ExitStack() as on_failure:
-                    channel = Channel(self._address.connect(), handshake.HANDSHAKE_BYTES)
+                    channel = Channel(self._address.connect(), decode, HANDSHAKE_BYTES)
                     on_failure.callback(channel.close)
-                    self._shake_hands(channel, hello, deadline)
+                    admitted = self._shake_hands(channel, hello, until)
                     on_failure.pop_all()
-                return channel
+                return channel, admitted
             except OSError as error:
-                if time.monotonic() > deadline:
+                if time.monotonic() > until:
                     raise self._no_lead(max(seconds, 0), error) from None
                 self._parent.check()
-                time.sleep(_RETRY_SECONDS * (1 + self._launcher.world / 256))
+                time.sleep(TIMEOUTS.reconnect * (1 + self._identity.launcher.world / 256))
 
     def _no_lead(self, seconds: float, error: OSError) -> Fault:
-        launcher = self._launcher
+        launcher = self._identity.launcher
         lead = f"the first host, {launcher.hosts[0]}," if launcher.per_host and launcher.hosts else "rank 0"
         cure = "move another host to the top of the hostfile" if launcher.hostfile_lines else "start the job without it"
         return Fault(
@@ -73,123 +99,123 @@ class Follower:
             f"without this host; check that it runs and can be reached there. If it is broken, {cure}"
         )
 
-    def _shake_hands(self, channel: Channel, hello: Hello, deadline: float) -> None:
+    def _shake_hands(self, channel: Channel, hello: Hello, until: float) -> Admitted:
         if is_another_users(channel.socket):
             raise OSError("another user listens there")
-        challenge = str(self._next(channel, deadline).get("nonce"))
-        knock = handshake.knock_for(self._launcher, hello.host)
-        channel.send(
-            {"is": "knock", "knock": knock.model_dump(), "proof": handshake.proof("follower", challenge, knock)}
-        )
-        reply = self._next(channel, deadline)
-        self._raise_refusal(reply)
-        if not handshake.is_proof(reply.get("proof"), "lead", challenge, knock):
+        self._inbox.clear()
+        challenge = self._expect(Challenge, channel, until).nonce
+        channel.send(request := self._identity.request(challenge, hello.host))
+        if not same_proof(self._expect(Welcome, channel, until).proof, self._identity.leads_proof(challenge, request)):
             raise UserError(
                 f"what listens at {self._address} has not proved that it leads this job; set MASTER_PORT to a free "
-                f"port, and the same {handshake.TOKEN_VARIABLE} on every host"
+                f"port, and the same {TOKEN_VARIABLE} on every host"
             )
-        self._lead_name = printable(str(reply.get("lead")))
-        if isinstance(timeout := reply.get("timeout"), int | float):
-            self._timeout = timeout
-        seconds = reply.get("deadline")
-        self._parent.deadline.follow(seconds if isinstance(seconds, int | float) else math.inf)
         channel.limit = MAX_MESSAGE_BYTES
+        channel.send(replace(hello, address=near_end(channel.socket), deadline=self._deadline.until_end()))
+        return self._expect(Admitted, channel, until)
 
-    def _next(self, channel: Channel, deadline: float) -> Message:
+    def _expect(self, kind: type[Expected], channel: Channel, until: float) -> Expected:
         poller = select.poll()
         poller.register(channel, select.POLLIN)
-        while True:
-            for message in channel.receive() if poller.poll(POLL_SECONDS * 1000) else ():
-                if message is CLOSED:
-                    raise OSError("the connection was closed")
-                return message
-            if time.monotonic() > deadline:
-                raise OSError("what listens there does not answer as the lead does, so set MASTER_PORT")
+        while not self._inbox:
+            channel.flush()
+            self._inbox += channel.receive() if poller.poll(POLL_SECONDS * 1000) else ()
+            if not self._inbox and time.monotonic() > until:
+                raise OSError(_NOT_A_LEAD)
             self._parent.check()
-
-    def _raise_refusal(self, message: Message) -> None:
-        if message.get("do") == "turned_away":
-            reason = printable(str(message.get("reason"))[:300])
+        if isinstance(message := self._inbox.popleft(), TurnedAway):
             raise UserError(
-                f"the lead at {self._address} turned this process away, because {reason}; "
-                "if that is another job's lead, set MASTER_PORT to a free port"
+                f"the lead at {self._address} turned this process away, because {message.reason}; start all hosts "
+                "alike or, if that is another job's lead, set MASTER_PORT to a free port"
             )
+        if not isinstance(message, kind):
+            raise OSError("the connection was closed" if message is CLOSED else _NOT_A_LEAD)
+        return message
 
-    def serve(self) -> int:
-        """Returns the lead's exit code."""
+    def serve(self, may_be_idle: bool) -> int:
+        """Returns the lead's exit code. Success counts only if this host took part, unless it `may_be_idle`."""
         try:
-            while True:
-                self._board.poll(self._supervisor.poll_seconds)
-                self._obey()
-                self._parent.check()
-                self._supervisor.look_around(now := time.monotonic())
-                patience = self._timeout + (_GRACE_SECONDS if self._supervisor.running else _PLANNING_SECONDS)
-                if now - self._heard_at > patience and not self._patient and not self._lead_has_spoken():
-                    raise self._lost(f"has been silent for {patience:g} s")
+            self._obey_until_finished()
         except _Finished as finished:
-            return int(finished.args[0])
+            if (code := int(finished.args[0])) == ExitCode.OK and not (self._supervisor.took_part or may_be_idle):
+                raise Fault(
+                    f"{self._lead_name} ended the job as a success, but nothing was measured on this host; "
+                    "see the lead's output"
+                ) from None
+            return code
         except Interrupted as signalled:
-            self._leave(signalled)
+            self._leave(Signalled(signal.Signals(signalled.number)))
             return signalled.exit_code
+        except DeadlineReached:
+            self._report(Signalled(signal.SIGALRM))
+            raise
+        except Exception as error:
+            if isinstance(error, BadMessage) or not isinstance(error, Stop):
+                self._leave(Crashed(f"{type(error).__name__}; see that host's output"))
+            raise
         finally:
             ignore_signals()
             self._supervisor.close()
             self._board.close()
 
-    def _lead_has_spoken(self) -> bool:
-        """This process may have been the one that was suspended."""
-        self._board.poll(0)
-        return bool(self._orders)
+    def _obey_until_finished(self) -> NoReturn:
+        while True:
+            self._board.poll(0 if self._inbox else self._supervisor.poll_seconds)
+            while self._inbox:
+                self._obey(self._inbox.popleft())
+                self._heard_at = time.monotonic()
+            self._parent.check()
+            self._supervisor.look_around(now := time.monotonic())
+            limit = self._timeout + (TIMEOUTS.follower_grace if self._supervisor.running else TIMEOUTS.planning)
+            if now - self._heard_at > limit and not self._lead_is_writing:
+                self._board.poll(0)  # this process may have been the one that was suspended
+                if not self._inbox:
+                    raise self._lost(f"has been silent for {limit:g} s")
 
-    def _obey(self) -> None:
-        while self._orders:
-            order = self._orders.popleft()
-            try:
-                self._raise_end(order)
-                self._doing = self._parent.deadline.doing = printable(order.get("doing", self._doing)[:300])
-                if order["do"] == "be_patient":  # the lead is writing, and may wait on a lock or a pager
-                    self._patient = True
-                    self._parent.deadline.follow(math.inf)
-                elif order["do"] != "ping":
-                    self._patient = False
-                    self._supervisor.obey(order)
-            except UserError:
-                raise
-            except MALFORMED:
-                raise self._lost("sent an order that this version does not know") from None
-            self._heard_at = time.monotonic()
+    def _obey(self, message: object) -> None:
+        self._raise_end(message)
+        if isinstance(message, Order):
+            if isinstance(message, Ask):
+                self._deadline.doing = printable(message.doing[:300])
+            self._lead_is_writing = False
+            self._supervisor.obey(message)
+        elif isinstance(message, Writing):
+            self._lead_is_writing = True
+            self._deadline.follow(None)
+        elif not isinstance(message, Ping):
+            unreadable = message if isinstance(message, Unreadable) else Unreadable("it came out of turn")
+            raise unreadable.fault(self._lead_name)
 
-    def _raise_end(self, order: Message) -> None:
-        if order is CLOSED:
+    def _raise_end(self, message: object) -> None:
+        if message is CLOSED:
             raise self._lost("is gone")
-        self._raise_refusal(order)
-        if order.get("do") == "finish":
-            raise _Finished(ExitCode(order["code"]))
+        if isinstance(message, Finish):
+            raise _Finished(message.code)
 
     def _during_task(self) -> None:
         self._parent.check()
         self._board.poll(0)
-        for order in self._orders:
-            self._raise_end(order)
+        for message in self._inbox:
+            self._raise_end(message)
 
-    def _leave(self, signalled: Interrupted) -> None:
+    def _leave(self, why: Signalled | Crashed) -> None:
         """Waits for the lead to end, since a launcher would kill it in mid-write as soon as this process exits."""
         ignore_signals()
-        self._report({"is": "signal", "signal": signalled.number})
+        self._report(why)
         self._supervisor.close()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while not self._lead.closed and time.monotonic() < deadline:
-            if "finish" in (kinds := [order.get("do") for order in self._orders]):
+        until = time.monotonic() + TIMEOUTS.follower_grace
+        while not self._lead.closed and time.monotonic() < until and self._deadline.remaining():
+            if Finish in (kinds := set(map(type, self._inbox))):
                 return
             if kinds:
-                deadline = float("inf") if "be_patient" in kinds else max(deadline, time.monotonic() + _GRACE_SECONDS)
-            self._orders.clear()
+                until = math.inf if Writing in kinds else max(until, time.monotonic() + TIMEOUTS.follower_grace)
+            self._inbox.clear()
             self._board.poll()
 
-    def _report(self, message: Message) -> None:
-        if self._lead.closed and message["is"] == "printed":
-            WarningsOnce().show(message["lines"])
-        self._board.send(self._lead, message)
+    def _report(self, report: Report) -> None:
+        if self._lead.closed and isinstance(report, Printed):
+            WarningsOnce().show(report.lines)
+        self._board.send(self._lead, report)
 
     def _lost(self, how: str) -> Fault:
-        return Fault(f"{self._lead_name} {how} during {self._doing}; 'hccl-bench resume' measures the rest")
+        return Fault(f"{self._lead_name} {how} during {self._deadline.doing}; 'hccl-bench resume' measures the rest")

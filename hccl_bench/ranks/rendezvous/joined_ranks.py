@@ -9,11 +9,12 @@ from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.hardware import settings
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.servers import with_servers
-from hccl_bench.hardware.survey import PROBE_SECONDS, Facts, choose
+from hccl_bench.hardware.survey import Facts, choose
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
-from hccl_bench.ranks.rank_pool import RankPool
+from hccl_bench.ranks.messages import Dismiss, StandBy, Survey
+from hccl_bench.ranks.rank_pool import GONE, RankPool
 from hccl_bench.ranks.rendezvous.absence import LeftOut, require_agreement
 from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.rendezvous.placement import (
@@ -24,8 +25,8 @@ from hccl_bench.ranks.rendezvous.placement import (
     place_one_each,
 )
 from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
+from hccl_bench.ranks.timeouts import TIMEOUTS
 
-_PROBE_SHARE = 1 / 2  # of the time that is left of a deadline, so that a hung device leaves time for the others
 _NPU_BACKEND = next(name for name, traits in BACKENDS.items() if traits.ascend)
 
 
@@ -47,9 +48,9 @@ class JoinedRanks:
 
     @property
     def left_out(self) -> dict[str, LeftOut]:
-        """By host. It includes the hosts that have died since the start."""
+        """These are by host, and include the hosts that have died since the start."""
         for index, name in self.members.names.items():
-            if self.pool.is_gone(index):
+            if self.pool.is_lost(index):
                 self.members.note(LeftOut(name, "gone", "its hccl-bench was killed, or cut off, during the run"))
         return self.members.left_out
 
@@ -60,19 +61,16 @@ class JoinedRanks:
     def check_agreement(self) -> None:
         """When hosts may be left out, `survey` compares their versions and settings instead."""
         hellos = self.members.hellos
-        if strict := not self.members.keep_going:
+        if not self.members.keep_going:
             self.members.note_odd({index: {} for index in hellos}, on_cpu=True, counts=False)
             self._agree("versions", {index: hello.versions for index, hello in hellos.items()})
-        for part in ("flags", "options"):  # a rank that cannot read the scenario has no options, and needs none
-            self._agree("their plan", {i: hello.plan[part] for i, hello in hellos.items() if part in hello.plan})
-        if strict:
             self._agree("settings", {index: settings.shared(hello.settings) for index, hello in hellos.items()})
 
     def _agree(self, what: str, values: Mapping[int, Mapping[str, Any]]) -> None:
         require_agreement(what, values, self.members.host_names(on_cpu=True), self.members.per_host)
 
     def survey(self, options: Options, needs_npu: str | None) -> tuple[Inventory, str]:
-        """The inventory of the hosts that take part, and why its backend was chosen."""
+        """Returns the inventory of the hosts that take part, and why its backend was chosen."""
         backend, facts, why = self._choose_and_probe(options, needs_npu)
         on_cpu = BACKENDS[backend].on_cpu
         self.members.names = self.members.host_names(on_cpu)
@@ -102,9 +100,8 @@ class JoinedRanks:
             needs_npu = needs_npu or f"{self.members.host(equipped[0])} has NPUs"
 
         def probe(backend: str, device: int) -> Facts:
-            early = {index: {"backend": backend, "wanted": self._expected_workers(index, options)} for index in devices}
-            self.pool.task("stand_by", early, timeout=0)
-            own[backend] = self.pool.local.probe(backend, device, self._probe_seconds(PROBE_SECONDS))
+            self.pool.task(devices, lambda number, i: StandBy(number, backend, self._expected_workers(i, options)), 0)
+            own[backend] = self.pool.local.probe(backend, device, self._probe_seconds(TIMEOUTS.probe))
             return own[backend]
 
         def without_the_lead(backend: str, cause: str) -> tuple[str, dict[int, Facts], str] | None:
@@ -126,40 +123,40 @@ class JoinedRanks:
         return backend, {0: facts} | self._probe_followers(backend, devices, options), why
 
     def _probe_seconds(self, usual: float) -> float:
-        return min(usual, self.pool.deadline.remaining() * _PROBE_SHARE)
+        return TIMEOUTS.survey(usual, self.pool.deadline.remaining())
 
     def _probe_followers(self, backend: str, devices: Mapping[int, int], options: Options) -> dict[int, Facts]:
         # The CPU needs no probe, so a supervisor that is slow to answer has stopped.
-        seconds = self._probe_seconds(options.timeout if BACKENDS[backend].on_cpu else PROBE_SECONDS)
-        orders = {i: {"backend": backend, "device": device, "seconds": seconds} for i, device in devices.items() if i}
+        seconds = self._probe_seconds(options.timeout if BACKENDS[backend].on_cpu else TIMEOUTS.probe)
         self.pool.deadline.doing = "the probe"
-        facts = self.pool.task("survey", orders, seconds * 1.1)
-        return {index: facts[index] for index in orders if index in facts}
+        followers = devices.keys() - {0}
+        facts = self.pool.task(followers, lambda number, i: Survey(number, backend, devices[i], seconds), seconds * 1.1)
+        return dict(sorted(facts.items()))
 
     def _usable(self, backend: str, facts: dict[int, Facts], options: Options) -> dict[int, Facts]:
-        """The facts of the hosts that take part. Unless hosts may be left out, the first broken one raises."""
+        """Returns the facts of the hosts that take part. Unless hosts may be left out, the first broken one raises."""
         members = self.members
         errors: list[Stop] = []
         for index, name in members.names.items():
             if index not in facts:
-                how = "is gone (killed, or cut off)" if self.pool.is_gone(index) else "stopped responding"
+                how = GONE if self.pool.is_lost(index) else "stopped responding"
                 members.note(LeftOut(name, "gone", f"it {how} during the probe"))
                 errors.append(Fault(f"{self.members.who(index)} {how} during the probe"))
             elif problem := facts[index].get("problem"):
                 members.note(LeftOut(name, "unusable", f"it cannot use {backend}: {problem}"))
                 errors.append(UserError(f"{self.members.who(index)} cannot use {backend}: {problem}"))
             elif self._launched() and (lack := lacks_devices(self.members, options, index, facts[index])):
-                members.note(LeftOut(name, "unusable", lack))  # assignment says so, unless it is left out
+                members.note(LeftOut(name, "unusable", lack))  # unless it is left out, placing its ranks raises
         members.note_odd(facts, BACKENDS[backend].on_cpu, counts=members.keep_going)
         if errors and not members.keep_going:
             raise errors[0]
         members.require_some()
         usable = {index: facts[index] for index in members.taking_part()}
-        self.pool.task("dismiss", {index: {} for index in members.names if index not in usable}, timeout=0)
+        self.pool.task(members.names.keys() - usable.keys(), lambda number, _: Dismiss(number), 0)
         return usable
 
     def _expected_workers(self, index: int, options: Options) -> int:
-        """A guess, made before the devices can be counted. 0 stands for all devices."""
+        """Guesses a host's ranks before its devices can be counted. 0 stands for all devices."""
         if self.launcher and not self.launcher.per_host:
             return 1
         hello = self.members.hellos[index]
@@ -171,8 +168,7 @@ class JoinedRanks:
             return None
         place = place_one_each if self.launcher and not self.launcher.per_host else place_by_host
         assignment = place(self.members, options, facts, on_cpu)
-        self.pool.owners = owners = assignment.owners
-        self.pool.locations = assignment.locations
+        self.pool.place(assignment.locations, owners := assignment.owners)
         if self._launched() and (warning := idle_devices(self.members, options, assignment, facts)):
             self.members.warn(warning)
         ids = {rank: tuple(facts[owner].get("pod_and_server") or ()) or None for rank, owner in owners.items()}

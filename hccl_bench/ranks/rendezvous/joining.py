@@ -4,11 +4,12 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from hccl_bench.base.errors import ExitCode, Stop, UserError
+from hccl_bench.base.errors import ExitCode, Stop, UserError, printable
 from hccl_bench.hardware import host, settings
+from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.launchers.address import find_lead
 from hccl_bench.ranks.launchers.detection import Launcher
@@ -16,17 +17,15 @@ from hccl_bench.ranks.launchers.interfaces import LOOPBACK, address_towards, as_
 from hccl_bench.ranks.rank_pool import RankPool
 from hccl_bench.ranks.rendezvous.admission import Admission
 from hccl_bench.ranks.rendezvous.follower import Follower
-from hccl_bench.ranks.rendezvous.handshake import Hello, abridged
+from hccl_bench.ranks.rendezvous.handshake import Hello, Identity, abridged
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.signals import ignore_signals
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.ranks.supervisor_links import allow_many_sockets
+from hccl_bench.ranks.timeouts import TIMEOUTS
 from hccl_bench.ranks.watch import ParentWatch
-
-_BRIEF_SECONDS = 5.0
-_ROLL_CALL_SHARE = 1 / 3  # of the time that is left of a deadline, so that an absent host leaves time for the others
 
 
 class FollowerFinished(Exception):
@@ -41,12 +40,15 @@ class FollowerFinished(Exception):
 class Intent:
     """What this process was asked to do."""
 
-    plan: dict[str, dict[str, Any]]  # its flags and options, for comparing with the other processes'
+    command_line: dict[str, Any]  # as far as all processes of the job must share it
+    scenario: dict[str, Any] | None  # likewise
     timeout: float
     trust: Trust
     deadline: Deadline
     problem: UserError | None = None  # what is wrong with it
     keep_going: bool = False  # leave out the hosts that cannot take part
+    may_be_idle: bool = False  # the command can succeed without measuring anything
+    secrets: Secrets = field(default_factory=Secrets)
     missed_lead: Callable[[Stop], None] = lambda error: None  # called on a follower that never meets its lead
 
 
@@ -59,21 +61,21 @@ def join(
     `report` gets any error before the followers may exit, since a launcher then kills the lead.
     """
     allow_many_sockets()
-    members = Members(launcher, {0: _own_hello(launcher, intent)}, warn, intent.keep_going)
+    members = Members(launcher, {0: _own_hello(launcher)}, warn, intent.keep_going)
     parent = ParentWatch(launcher, intent.deadline)
     joined = follower = None
     code: int = ExitCode.FAULT
     try:
         if launcher and launcher.world > 1:
             address, listener = find_lead(launcher, intent.timeout)
+            identity = Identity(launcher, intent.command_line, intent.scenario)
             if listener is None:
-                follower = Follower(launcher, address, members.hellos[0], intent.timeout, intent.trust, parent)
-                raise FollowerFinished(follower.serve())
-            _admit_followers(listener, members, intent, parent)
+                follower = Follower(identity, address, members.hellos[0], intent.timeout, intent.trust, parent)
+                raise FollowerFinished(follower.serve(intent.may_be_idle))
+            _admit_followers(listener, members, identity, intent, parent)
         if intent.problem:
             raise intent.problem
-        joined = JoinedRanks(members, _pool(members, _lead_address(members), parent))
-        joined.pool.outlives_signals = intent.keep_going
+        joined = JoinedRanks(members, _pool(members, _lead_address(members), parent, intent.secrets))
         yield joined
         code = joined.exit_code
     except Stop as error:
@@ -85,17 +87,16 @@ def join(
         raise
     finally:
         ignore_signals()
-        (joined.pool if joined else _pool(members, LOOPBACK, parent)).finish(code)
+        (joined.pool if joined else _pool(members, LOOPBACK, parent, intent.secrets)).finish(code)
 
 
-def _admit_followers(listener: socket.socket, members: Members, intent: Intent, parent: ParentWatch) -> None:
+def _admit_followers(
+    listener: socket.socket, members: Members, identity: Identity, intent: Intent, parent: ParentWatch
+) -> None:
     """A lead whose intent has a problem waits only briefly for the others, so that all exit alike."""
-    remaining = intent.deadline.remaining()
-    seconds = max(min(intent.timeout, remaining * _ROLL_CALL_SHARE if intent.keep_going else remaining - 1), 0)
-    if intent.problem:
-        seconds = min(seconds, _BRIEF_SECONDS)
+    at_most = min(intent.timeout, TIMEOUTS.after_bad_input) if intent.problem else intent.timeout
     try:
-        Admission(members, intent.timeout, parent, members.warn, intent.keep_going).hold(listener, seconds)
+        seconds = Admission(members, identity, intent.timeout, parent).wait_for_all(listener, at_most)
     finally:
         members.names = members.host_names(on_cpu=False)
     if not intent.problem:
@@ -104,27 +105,21 @@ def _admit_followers(listener: socket.socket, members: Members, intent: Intent, 
             members.require_all(seconds)
 
 
-def _own_hello(launcher: Launcher | None, intent: Intent) -> Hello:
+def _own_hello(launcher: Launcher | None) -> Hello:
+    own, recorded = host.identity(), abridged(settings.recorded(os.environ))
     place = {name: getattr(launcher, name) for name in ("local_rank", "slots", "devices")} if launcher else {}
-    return Hello.model_validate(
-        host.identity()
-        | place
-        | {
-            "has_npus": bool(host.npu_nodes()),
-            "versions": host.versions(),
-            "settings": abridged(settings.recorded(os.environ)),
-            "plan": {part: abridged(values) for part, values in intent.plan.items()},
-        }
-    )
+    name, has_npus = printable(own["host"]), bool(host.npu_nodes())
+    return Hello(name, own["machine"], own["network"], host.versions(), recorded, has_npus=has_npus, **place)
 
 
-def _pool(members: Members, address: str, parent: ParentWatch) -> RankPool:
+def _pool(members: Members, address: str, parent: ParentWatch, secrets: Secrets) -> RankPool:
     standby = Standby(members.launcher.not_for_workers if members.launcher else ())
-    return RankPool(members.channels, {index: members.who(index) for index in members.hellos}, address, parent, standby)
+    names = {index: members.who(index) for index in members.hellos}
+    return RankPool(members.channels, names, address, parent, standby, secrets)
 
 
 def _lead_address(members: Members) -> str:
-    """The lead's own address as other hosts reach it, or loopback if there are none."""
+    """Returns the lead's own address as other hosts reach it, or loopback if there are none."""
     own = members.hellos[0]
     for index, channel in members.channels.items():
         if ((hello := members.hellos[index]).machine, hello.network) != (own.machine, own.network):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from hccl_bench.base.channel import Channel
-from hccl_bench.base.errors import Fault
+from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.units import name_ranks
 from hccl_bench.hardware import settings
 from hccl_bench.hardware.survey import Facts
@@ -14,6 +14,18 @@ from hccl_bench.ranks.launchers.hostfile import same_name
 from hccl_bench.ranks.rendezvous.absence import LeftOut, odd_ones_out
 from hccl_bench.ranks.rendezvous.handshake import Hello
 from hccl_bench.ranks.watch import list_hosts
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why the lead turned a process away."""
+
+    host: str
+    reason: str
+    other_command: bool = False  # it may be one of this job's hosts, started differently by mistake
+
+    def __str__(self) -> str:
+        return f"a process on {self.host} was turned away, because {self.reason}"
 
 
 @dataclass
@@ -28,7 +40,7 @@ class Members:
     warn: Callable[[str], None] = lambda text: None
     keep_going: bool = False
     channels: dict[int, Channel] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)  # why a process was turned away, by its host
+    refusals: dict[int, Refusal] = field(default_factory=dict)  # the latest for each place that was asked for
     departed: dict[int, str] = field(default_factory=dict)  # the hosts of those that came and left again
     left_out: dict[str, LeftOut] = field(default_factory=dict)
     names: dict[int, str] = field(init=False)  # the host of each supervisor that came
@@ -62,10 +74,6 @@ class Members:
         named = self._silent_hosts(self.launcher) or [f"the host of {name_ranks(unknown)}"] if unknown else []
         return list(dict.fromkeys([*self.departed.values(), *named]))
 
-    def refusal_of(self, host: str) -> str:
-        reason = next((reason for name, reason in self.refusals.items() if same_name(name, host)), "")
-        return reason and f"it was turned away, because {reason}"
-
     def require_all(self, seconds: float) -> None:
         if not self.launcher or not (absent := self.absent()):
             return
@@ -78,11 +86,11 @@ class Members:
             who = f"{name_ranks(absent)} of {self.launcher.world}"
             if silent := self._silent_hosts(self.launcher):
                 who += f" (none came from {list_hosts(silent, most=16)})"
-        hints = [
-            *(describe_refusal(*each) for each in self.refusals.items()),
-            "check its output, and that it can reach the lead",
-        ]
-        raise Fault(f"{who} never arrived in {seconds:.3g} s; {hints[0]}")
+        refusals = [self.refusals[index] for index in absent if index in self.refusals]
+        hint = next(iter(refusals or self.refusals.values()), "check its output, and that it can reach the lead")
+        if sum(refusal.other_command for refusal in refusals) == len(absent):
+            raise UserError(f"{who} never arrived in {seconds:.3g} s; {hint}; start all hosts alike")
+        raise Fault(f"{who} never arrived in {seconds:.3g} s; {hint}")
 
     def _silent_hosts(self, launcher: Launcher) -> list[str]:
         """The list is empty if the launcher's names are not those by which the hosts call themselves."""
@@ -121,10 +129,13 @@ class Members:
                 self.warn(f"going on without {found.host}: {found.cause}")
 
     def note_absent(self, seconds: float) -> None:
+        refusals = {refusal.host: refusal for refusal in self.refusals.values()}
+        refusals |= {self.host(index): self.refusals[index] for index in self.absent() if index in self.refusals}
+        departed = set(self.departed.values())
         for name in self.absent_hosts():
-            left = name in self.departed.values()
-            cause = "it left before the run began" if left else f"it never arrived in {seconds:.0f} s"
-            self.note(LeftOut(name, "absent", self.refusal_of(name) or cause))
+            cause = "it left before the run began" if name in departed else f"it never arrived in {seconds:.0f} s"
+            refusal = refusals.get(name) or next((refusals[each] for each in refusals if same_name(each, name)), None)
+            self.note(LeftOut(name, "absent", f"it was turned away, because {refusal.reason}" if refusal else cause))
 
     def note_odd(self, facts: Mapping[int, Facts], on_cpu: bool, counts: bool) -> None:
         """Compares the hosts that are still in. With `counts`, their numbers of ranks or devices must agree too."""
@@ -151,7 +162,3 @@ class Members:
         if not self.taking_part():
             first = next(iter(self.left_out.values()))
             raise Fault(f"no host is left to measure; the first is {first.host}: {first.cause}")
-
-
-def describe_refusal(host: str, reason: str) -> str:
-    return f"a process on {host} was turned away, because {reason}"

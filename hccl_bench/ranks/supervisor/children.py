@@ -9,8 +9,6 @@ from typing import Any
 from hccl_bench.base.processes import die_with_parent
 from hccl_bench.ranks.signals import holding_signals
 
-KILL_SECONDS = 2.0  # a process that hangs in a driver may outlast SIGKILL
-
 
 def start_child(command: list[str], **options: Any) -> "subprocess.Popen[Any]":
     """Call it within `holding_signals`, since Python would swallow a signal's exception during the fork."""

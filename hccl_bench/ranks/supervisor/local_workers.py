@@ -11,10 +11,10 @@ import psutil
 from hccl_bench.hardware.ports import port_settings
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.ranks.launchers.interfaces import is_loopback, own_addresses
-from hccl_bench.ranks.supervisor.children import KILL_SECONDS, wait_for
+from hccl_bench.ranks.messages import Execute
+from hccl_bench.ranks.supervisor.children import wait_for
 from hccl_bench.ranks.supervisor.standby import Standby, Worker, spawn
-
-QUIT_SECONDS = 5.0
+from hccl_bench.ranks.timeouts import TIMEOUTS
 
 
 def network_settings(backend: str, address: str, given: Mapping[str, str]) -> dict[str, str]:
@@ -36,7 +36,7 @@ class LocalWorkers:
         self.pids: dict[int, int] = {}  # of each rank's latest worker, once it has said so
         self._standby = standby
 
-    def start(self, backend: str, env: Mapping[str, str], devices: Mapping[int, int]) -> None:
+    def start(self, backend: str, env: Mapping[str, str], devices: Mapping[int, int | None]) -> None:
         """`devices` has the device of each rank to start."""
         settings = self._standby.settings | dict(env)
         for rank in devices:
@@ -57,8 +57,8 @@ class LocalWorkers:
         return None
 
     def printed(self) -> dict[int, list[str]]:
-        """The lines that are new, by rank."""
-        return {rank: worker.output.new_lines() for rank, worker in self.by_rank.items() if worker.output}
+        """Returns the lines that are new, by rank."""
+        return {rank: worker.output.new_lines() for rank, worker in self.by_rank.items()}
 
     def exit_code(self, rank: int) -> int:
         try:
@@ -73,8 +73,8 @@ class LocalWorkers:
         processes = {worker.process for worker in workers.values()} - needed
         if gently:
             for worker in workers.values():
-                worker.channel.send({"do": "quit", "with": {}})
-            wait_for(processes, QUIT_SECONDS)
+                worker.channel.send(Execute("quit"))
+            wait_for(processes, TIMEOUTS.quit)
         for process in processes:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # the group includes forked ranks and the profiler's helpers
@@ -82,10 +82,9 @@ class LocalWorkers:
             if worker.process in needed and rank in self.pids and not worker.channel.closed:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.kill(self.pids[rank], signal.SIGKILL)
-        wait_for(processes, KILL_SECONDS)
-        lines = {}
-        for rank, worker in workers.items():
-            if worker.output:
-                with worker.output.file:
-                    lines[rank] = worker.output.new_lines(finished=True)
+        wait_for(processes, TIMEOUTS.kill)
+        lines = {rank: each.output.new_lines(finished=each.process in processes) for rank, each in workers.items()}
+        for worker in workers.values():
+            if worker.process in processes:
+                worker.output.file.close()
         return lines

@@ -11,28 +11,28 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from hccl_bench.base.channel import CLOSED, Channel
+from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Channel
 from hccl_bench.base.processes import describe_exit
-from hccl_bench.hardware.survey import PROBE_SECONDS, Facts, torch_environment
+from hccl_bench.hardware.survey import Facts, torch_environment
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.ranks.messages import Probe, WorkerReport, reader
 from hccl_bench.ranks.rendezvous.handshake import TOKEN_VARIABLE
 from hccl_bench.ranks.signals import holding_signals
-from hccl_bench.ranks.supervisor.children import KILL_SECONDS, start_child, wait_for
+from hccl_bench.ranks.supervisor.children import start_child, wait_for
 from hccl_bench.ranks.supervisor.worker_output import OutputFile, WarningsOnce
-
-_LOOK_SECONDS = 0.25
+from hccl_bench.ranks.timeouts import TIMEOUTS
 
 
 @dataclass(eq=False)
 class Worker:
     process: subprocess.Popen[bytes]
     channel: Channel
-    output: OutputFile | None  # CPU workers write to stderr themselves
+    output: OutputFile  # which the forks of one process share
     device: int | None = None  # once it has probed one, it can serve no other
 
 
 def spawn(backend: str, ranks: int, settings: Mapping[str, str]) -> list[Worker]:
-    """One process, which forks if it is to hold several ranks. An empty setting is unset."""
+    """Starts one process, which forks if it is to hold several ranks. An empty setting is unset."""
     environment = {n: v for n, v in (torch_environment() | dict(settings)).items() if v or n not in settings}
     # With it, a group first builds the whole job's communicator, for which the other ranks never come.
     environment.pop("RANK_TABLE_FILE", None)
@@ -41,17 +41,15 @@ def spawn(backend: str, ranks: int, settings: Mapping[str, str]) -> list[Worker]
         environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     pairs = [socket.socketpair() for _ in range(ranks)]
     descriptors = [theirs.fileno() for _, theirs in pairs]
-    output = None if BACKENDS[backend].on_cpu else OutputFile()
+    output = OutputFile(environment)
     process = start_child(
         [sys.executable, "-m", "hccl_bench.ranks.worker.main", backend, *map(str, descriptors)],
         env=environment, pass_fds=descriptors,
-        stdin=subprocess.DEVNULL, stderr=output.file if output else 2,
-        stdout=output.file if output else 2,  # stdout is the results' alone
-        start_new_session=True,
+        stdin=subprocess.DEVNULL, stdout=output.file, stderr=output.file, start_new_session=True,
     )  # fmt: skip
     for _, theirs in pairs:
         theirs.close()
-    return [Worker(process, Channel(ours), output) for ours, _ in pairs]
+    return [Worker(process, Channel(ours, reader(WorkerReport)), output) for ours, _ in pairs]
 
 
 class Standby:
@@ -71,33 +69,34 @@ class Standby:
                 self._workers += spawn(backend, 1, self.settings)
 
     def probe(
-        self, backend: str, device: int, seconds: float = PROBE_SECONDS, meanwhile: Callable[[], None] = lambda: None
+        self, backend: str, device: int, seconds: float = TIMEOUTS.probe, meanwhile: Callable[[], None] = lambda: None
     ) -> Facts:
         """A probe can take minutes, so it calls `meanwhile` several times a second. That may raise."""
         self.start(backend, 1)
         worker = self._workers[0]
         facts = self._ask(worker, device, seconds, meanwhile)
-        if "problem" in facts and worker.output:  # otherwise it is passed on once the worker has a rank
+        if "problem" in facts:  # otherwise its output is passed on once the worker has a rank
+            facts["problem"] = worker.output.without_secrets(facts["problem"])
             WarningsOnce().show(worker.output.new_lines(finished=True))
         return facts
 
     @staticmethod
     def _ask(worker: Worker, device: int, seconds: float, meanwhile: Callable[[], None]) -> Facts:
-        worker.channel.send({"do": "probe", "device": device})
+        worker.channel.send(Probe(device))
         deadline = time.monotonic() + seconds
         with selectors.PollSelector() as selector:
             selector.register(worker.channel, selectors.EVENT_READ)
             while time.monotonic() < deadline:
-                for message in worker.channel.receive() if selector.select(_LOOK_SECONDS) else ():
+                for message in worker.channel.receive() if selector.select(POLL_SECONDS) else ():
                     if message is CLOSED:
                         return {"problem": f"the probe {describe_exit(worker.process.wait())}"}
-                    facts: Facts = message["value"]
+                    facts: Facts = message.value
                     worker.device = facts.pop("device", None)
                     return facts
                 meanwhile()
         return {"problem": f"the device did not answer in {seconds:.0f} s"}
 
-    def take(self, backend: str, device: int) -> Worker | None:
+    def take(self, backend: str, device: int | None) -> Worker | None:
         fitting = [worker for worker in self._workers if backend == self._backend and worker.device in (device, None)]
         if not fitting:
             return None
@@ -109,9 +108,8 @@ class Standby:
         for worker in self._workers:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(worker.process.pid, signal.SIGKILL)
-        wait_for({worker.process for worker in self._workers}, KILL_SECONDS)
+        wait_for({worker.process for worker in self._workers}, TIMEOUTS.kill)
         for worker in self._workers:
             worker.channel.close()
-            if worker.output:
-                worker.output.file.close()
+            worker.output.file.close()
         self._workers = []

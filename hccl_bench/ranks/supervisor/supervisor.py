@@ -1,12 +1,10 @@
 """Carries out the lead's orders on one host, for one rank or for all. The lead has a supervisor of its own too.
 
-Orders have a `number`, which the reports repeat:
+    Start   starts the workers of some ranks      -> Started, Error
+    Ask     gives some ranks a command            -> Answers, Error
+    a Task  is done by the supervisor itself      -> Done
 
-    start   starts the workers of some ranks      -> answers, error
-    ask     gives some ranks a command            -> answers, error
-    task    is done by the supervisor itself      -> done
-
-Besides, it reports a worker's `exit`, what the workers have `printed`, and one `beat` for the whole host.
+Besides, it reports a worker's `Exit`, what the workers have `Printed`, and one `Beat` for the whole host.
 """
 
 import os
@@ -20,27 +18,53 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Message, Receiver, Switchboard, encode
+from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Switchboard, encode
+from hccl_bench.faults.error_codes import LONGEST_ERROR, summary
 from hccl_bench.hardware import host
 from hccl_bench.hardware.hccl_timeouts import timeout_settings
-from hccl_bench.hardware.secrets import redacted
 from hccl_bench.hardware.survey import Facts, survey
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.ranks.launchers.interfaces import address_towards, is_loopback
-from hccl_bench.ranks.rank_lists import restored
+from hccl_bench.ranks.messages import (
+    OWN_BUG,
+    Answers,
+    Ask,
+    Attach,
+    Beat,
+    Dismiss,
+    Done,
+    Ended,
+    Error,
+    Execute,
+    Exit,
+    HostJob,
+    Order,
+    Position,
+    Printed,
+    Raised,
+    Report,
+    Returned,
+    StandBy,
+    Start,
+    Started,
+    StopWorkers,
+    Survey,
+    Unreadable,
+    restored,
+)
 from hccl_bench.ranks.signals import holding_signals
-from hccl_bench.ranks.supervisor.host_answers import answers_report
-from hccl_bench.ranks.supervisor.host_jobs import HostContext, begin_job
+from hccl_bench.ranks.supervisor.host_jobs import begin_job
 from hccl_bench.ranks.supervisor.local_workers import LocalWorkers, network_settings
 from hccl_bench.ranks.supervisor.standby import Standby
 from hccl_bench.ranks.supervisor.trust import Refused, Trust
-from hccl_bench.ranks.watch import SILENT_BEATS
+from hccl_bench.ranks.timeouts import TIMEOUTS
 
 _COMMAND_NAME = re.compile(r"(?!execute$)[a-z][a-z_]*")
+_BOOKKEEPING = ("listen", "connect", "disconnect", "close", "quit")  # commands that show nothing about a host
 
 
 @dataclass(eq=False)
-class _Order:
+class _Busy:
     """An order that workers are busy with. Their answers go to the lead together."""
 
     number: int
@@ -60,25 +84,20 @@ class Supervisor:
     def __init__(
         self,
         board: Switchboard,
-        report: Receiver,
+        report: Callable[[Report], None],
         meanwhile: Callable[[], None],
         trust: Trust,
         address: str,
         standby: Standby,
     ) -> None:
+        self.took_part = False  # one of its workers has joined a group, or measured something
         self._board, self._report, self._meanwhile = board, report, meanwhile
         self._trust, self._address, self._standby = trust, address, standby
         self._workers = LocalWorkers(standby)
-        self._orders: dict[int, _Order] = {}  # by the ranks that have yet to answer
+        self._busy: dict[int, _Busy] = {}  # by the ranks that have yet to answer
         self._heard: dict[int, float] = {}
         self._scratch = Path(tempfile.gettempdir(), f"hccl-bench-{os.urandom(16).hex()}")
         self._beat_seconds, self._beaten_at = 1.0, 0.0
-        self._tasks: dict[str, Callable[..., Any]] = {
-            "stand_by": self.stand_by,
-            "survey": self.survey,
-            "stop": self.stop,
-            "dismiss": standby.dismiss,
-        }
 
     @property
     def running(self) -> bool:
@@ -89,38 +108,30 @@ class Supervisor:
         """How often `look_around` should be called."""
         return min(POLL_SECONDS, self._beat_seconds)
 
-    def obey(self, order: Message) -> None:
-        if order["do"] == "task" and order["task"] == "job":
-            self._begin_job(order["number"], **order["with"])
-            return
-        if order["do"] == "task":
-            value = self._tasks[order["task"]](**order["with"])
-            self._report({"is": "done", "number": order["number"], "value": value})
-            return
-        try:
-            {"start": self._start, "ask": self._ask}[order["do"]](order)
-        except (Refused, OSError) as problem:
-            for rank in order["ranks"]:
-                self._report_error(order["number"], rank, {"is": "error", "text": str(problem)})
-
-    def stand_by(self, backend: str, wanted: int) -> None:
-        """Lets workers import torch before they have a rank. `wanted` is a guess, or 0, and only saves time."""
-        present = len(host.npu_nodes())
-        self._standby.start(backend, min(wanted or present or 2, present or os.cpu_count() or 2))
+    def obey(self, order: Order) -> None:
+        match order:
+            case Ask():
+                self._refusing(order, partial(self._ask, order))
+            case Start():
+                self._refusing(order, partial(self._start, order))
+            case HostJob():
+                self._board.connect(begin_job(order), lambda done: None if done is CLOSED else self._report(done))
+            case Survey():
+                facts = survey(order.backend, order.device, partial(self.probe, seconds=order.seconds))
+                self._report(Done(order.number, facts))
+            case StandBy():
+                present = len(host.npu_nodes())
+                self._standby.start(order.backend, min(order.workers or present or 2, present or os.cpu_count() or 2))
+                self._report(Done(order.number))
+            case StopWorkers():
+                self.stop(order.gently, order.ranks)
+                self._report(Done(order.number))
+            case Dismiss():
+                self._standby.dismiss()
+                self._report(Done(order.number))
 
     def probe(self, backend: str, device: int, seconds: float) -> Facts:
         return self._standby.probe(backend, device, seconds, self._meanwhile)
-
-    def survey(self, backend: str, device: int, seconds: float) -> Facts:
-        return survey(backend, device, partial(self.probe, seconds=seconds))
-
-    def _begin_job(self, number: int, name: str, seconds: float, seats: list[Any], arguments: Message) -> None:
-        def finished(answer: Message) -> None:
-            if answer is not CLOSED:
-                self._report({"is": "done", "number": number, "value": answer})
-
-        devices, pids = {rank: device for rank, device, _ in seats}, {rank: pids for rank, _, pids in seats}
-        self._board.connect(begin_job(name, HostContext(seconds, devices, pids), arguments), finished)
 
     @holding_signals()
     def stop(self, gently: bool, ranks: list[int] | None = None) -> None:
@@ -129,7 +140,7 @@ class Supervisor:
         self._pass_on(self._workers.stop(workers, gently))
         for rank, worker in workers.items():
             self._board.disconnect(worker.channel)
-            self._orders.pop(rank, None)
+            self._busy.pop(rank, None)
             self._heard.pop(rank, None)
         if not self.running:
             shutil.rmtree(self._scratch, ignore_errors=True)
@@ -146,40 +157,43 @@ class Supervisor:
         if now - self._beaten_at < self._beat_seconds:
             return
         self._beaten_at = now
-        for rank, order in self._orders.items():
-            if not order.command and (position := self._workers.startup_position(rank)):
-                order.positions[rank], self._heard[rank] = position, now
-        positions: list[Any] = []
-        for order in set(self._orders.values()):
-            self._report_answers(order)
-            positions += ([order.number, rank, position] for rank, position in order.positions.items())
-            order.positions = {}
-        quiet = SILENT_BEATS * self._beat_seconds
-        silent = [[rank, now - at] for rank, at in self._heard.items() if now - at > quiet]
-        self._report({"is": "beat", "positions": positions, "silent": silent})
+        for rank, busy in self._busy.items():
+            if not busy.command and (position := self._workers.startup_position(rank)):
+                busy.positions[rank], self._heard[rank] = position, now
+        positions: list[tuple[int, int, list[float]]] = []
+        for busy in set(self._busy.values()):
+            self._report_answers(busy)
+            positions += ((busy.number, rank, position) for rank, position in busy.positions.items())
+            busy.positions = {}
+        quiet = TIMEOUTS.silent_beats * self._beat_seconds
+        self._report(Beat(positions, {rank: now - at for rank, at in self._heard.items() if now - at > quiet}))
 
-    def _start(self, message: Message) -> None:
-        ranks, backend, env = message["ranks"], message["backend"], message["env"]
-        for variables in (env, *message["variables"]):
+    def _refusing(self, order: Start | Ask, step: Callable[[], None]) -> None:
+        """What this host will not or cannot do becomes an error of each of the order's ranks."""
+        try:
+            step()
+        except (Refused, OSError) as problem:
+            for rank in order.ranks:
+                self._report(Error(order.number, rank, str(problem)))
+
+    def _start(self, order: Start) -> None:
+        for variables in (order.env, *(worker.variables for worker in order.workers)):
             self._trust.check_variables(variables)
-        self.stop(gently=False, ranks=ranks)
-        self._beat_seconds = float(message["beat_seconds"])
-        self._address = self._own_address(message["lead_address"])
-        common = {
-            "do": "attach", "tune_scheduling": message["tune_scheduling"], "beat_seconds": self._beat_seconds,
-            "machine_mates": restored(message["machine_mates"]),
-            "network": network_settings(backend, self._address, os.environ | env),
-        }  # fmt: skip
-        if BACKENDS[backend].ascend:
-            common["network"] |= timeout_settings(float(message["patience"]), os.environ | env)
-        order = _Order(message["number"], ranks)
+        self.stop(gently=False, ranks=order.ranks)
+        self._beat_seconds, self._address = order.beat_seconds, self._own_address(order.lead_address)
+        given, mates = os.environ | order.env, restored(order.machine_mates)
+        common = network_settings(order.backend, self._address, given)
+        if BACKENDS[order.backend].ascend:
+            common |= timeout_settings(order.hang_seconds, given)
+        busy = _Busy(order.number, order.ranks)
         with holding_signals():
-            self._workers.start(backend, env, dict(zip(ranks, message["devices"], strict=True)))
-            for rank, device, variables in zip(ranks, message["devices"], message["variables"], strict=True):
-                channel = self._workers.by_rank[rank].channel
-                self._orders[rank], self._heard[rank] = order, time.monotonic()
-                self._board.connect(channel, partial(self._hear, rank, order.number))
-                self._board.send(channel, common | {"rank": rank, "device": device, "variables": variables})
+            self._workers.start(order.backend, order.env, {new.rank: new.device for new in order.workers})
+            for new in order.workers:
+                channel, variables = self._workers.by_rank[new.rank].channel, common | new.variables
+                self._busy[new.rank], self._heard[new.rank] = busy, time.monotonic()
+                self._board.connect(channel, partial(self._hear, new.rank, order.number))
+                attach = Attach(new.rank, new.device, variables, mates, order.tune_scheduling, order.beat_seconds)
+                self._board.send(channel, attach)
         self._standby.dismiss()
 
     def _own_address(self, lead_address: str) -> str:
@@ -188,59 +202,66 @@ class Supervisor:
         # A tunnel or a sidecar may have carried our own connection, but it does not carry the workers'.
         return address_towards(lead_address) if is_loopback(self._address) else self._address
 
-    def _ask(self, message: Message) -> None:
-        name, arguments = message["command"], restored(message["with"])
-        if not _COMMAND_NAME.fullmatch(name):
-            raise Refused(f"{name[:60]!r} is not a command")
-        if "folder" in arguments:
-            arguments["folder"] = str(self._trust.profile_folder(arguments["folder"], self._scratch))
-        order, command = _Order(message["number"], message["ranks"], name), encode({"do": name, "with": arguments})
+    def _ask(self, order: Ask) -> None:
+        if not _COMMAND_NAME.fullmatch(order.command):
+            raise Refused(f"{order.command[:60]!r} is not a command")
+        if "folder" in (arguments := restored(order.arguments)):
+            arguments["folder"] = str(self._trust.profile_folder(str(arguments["folder"]), self._scratch))
         if not all(rank in self._workers.by_rank for rank in order.ranks):
             raise Refused("it has no worker")
+        busy, line = _Busy(order.number, order.ranks, order.command), encode(Execute(order.command, arguments))
         for rank in order.ranks:
-            self._orders[rank] = order
-            self._board.send(self._workers.by_rank[rank].channel, command)
+            self._busy[rank] = busy
+            self._board.send(self._workers.by_rank[rank].channel, line)
 
-    def _hear(self, rank: int, started_by: int, message: Message) -> None:
-        if message is CLOSED or message["is"] == "exit":
+    def _hear(self, rank: int, started_by: int, message: object) -> None:
+        if isinstance(message, Unreadable):
+            raise message.fault(f"the worker of rank {rank}")
+        if message is CLOSED or isinstance(message, Ended):
             if self._heard.pop(rank, None) is not None:  # a forked rank's end is both reported and seen
-                code = self._workers.exit_code(rank) if message is CLOSED else message["code"]
+                code = message.code if isinstance(message, Ended) else self._workers.exit_code(rank)
                 self._pass_on(self._workers.printed())  # which may say why
-                self._report({"is": "exit", "number": started_by, "rank": rank, "code": code})
-                if order := self._orders.get(rank):
-                    self._count_off(order, rank)
+                self._report(Exit(started_by, rank, code))
+                if busy := self._busy.get(rank):
+                    self._count_off(busy, rank)
             return
         self._heard[rank] = time.monotonic()
-        if not (order := self._orders.get(rank)):
+        if not (busy := self._busy.get(rank)):
             return
-        if message["is"] == "beat":
-            order.positions[rank] = message["position"]
-            return
-        if message["is"] == "error":
-            self._report_error(order.number, rank, message)
-        else:
-            order.answers[rank] = message["value"]
-            if not order.command:
-                self._workers.pids[rank] = message["value"]["pid"]
-                order.answers[rank] |= {"address": self._address}
-        self._count_off(order, rank)
+        match message:
+            case Returned():
+                busy.answers[rank] = message.value
+                if not busy.command:
+                    self._workers.pids[rank] = message.value
+                elif busy.command not in _BOOKKEEPING:
+                    self.took_part = True
+                self._count_off(busy, rank)
+            case Position():
+                busy.positions[rank] = message.position
+            case Raised():  # never held back, so that the lead sees which error came first
+                self._report(self._error(busy.number, rank, message))
+                self._count_off(busy, rank)
 
-    def _count_off(self, order: _Order, rank: int) -> None:
-        del self._orders[rank]
-        order.left -= 1
-        if not order.left:
-            self._report_answers(order)
+    def _error(self, number: int, rank: int, raised: Raised) -> Error:
+        whole = self._workers.by_rank[rank].output.without_secrets(raised.text)[:LONGEST_ERROR]
+        if raised.kind == OWN_BUG:  # whose text is the traceback
+            return Error(number, rank, raised.exception, whole, OWN_BUG)
+        return Error(number, rank, f"{raised.exception}: {summary(whole)}", f"{raised.exception}: {whole}", raised.kind)
 
-    def _report_error(self, number: int, rank: int, error: Message) -> None:
-        """An error is never held back, so that the lead sees which came first."""
-        self._report(error | {"number": number, "rank": rank, "at": time.time()})
+    def _count_off(self, busy: _Busy, rank: int) -> None:
+        del self._busy[rank]
+        busy.left -= 1
+        if not busy.left:
+            self._report_answers(busy)
 
-    def _report_answers(self, order: _Order) -> None:
-        answers, order.answers = order.answers, {}
-        if answers:
-            self._report(answers_report(order.number, order.command, order.ranks, answers))
+    def _report_answers(self, busy: _Busy) -> None:
+        answers, busy.answers = busy.answers, {}
+        if answers and busy.command:
+            self._report(Answers.of(busy.number, busy.command, busy.ranks, answers))
+        elif answers:
+            self._report(Started(busy.number, answers, self._address))
 
     def _pass_on(self, printed: dict[int, list[str]]) -> None:
         for rank, lines in printed.items():
             if lines:
-                self._report({"is": "printed", "rank": rank, "lines": redacted("\n".join(lines)).split("\n")})
+                self._report(Printed(rank, lines))

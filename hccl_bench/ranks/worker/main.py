@@ -2,23 +2,33 @@
 
 import contextlib
 import gc
-import json
 import os
 import re
 import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+import traceback
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
-from hccl_bench.base.channel import Message, encode
+from hccl_bench.base.channel import encode
+from hccl_bench.base.errors import is_own_bug
 from hccl_bench.base.processes import die_with_parent
 from hccl_bench.cases.rank_errors import NOT_CAPTURABLE, UNSUPPORTED, NotCapturable
-from hccl_bench.faults.error_codes import LONGEST_ERROR, summary
-from hccl_bench.hardware.secrets import redacted
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.ranks.messages import (
+    OWN_BUG,
+    Attach,
+    Ended,
+    Execute,
+    Position,
+    Probe,
+    Raised,
+    Returned,
+    WorkerReport,
+    read_worker_order,
+)
 from hccl_bench.ranks.worker.backends.probe import probe, unusable
 
 if TYPE_CHECKING:
@@ -38,7 +48,7 @@ class _Line:
         self.socket.set_inheritable(False)
         self._lock = threading.Lock()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: WorkerReport) -> None:
         try:
             with self._lock:
                 self.socket.sendall(encode(message))
@@ -46,15 +56,16 @@ class _Line:
             os._exit(1)  # the supervisor is gone
 
 
-def _error(error: BaseException) -> Message:
+def _raised(error: BaseException) -> Raised:
+    """The supervisor hides the secrets in the text, and shortens it."""
+    if is_own_bug(error):
+        return Raised(type(error).__name__, "".join(traceback.format_exception(error)), OWN_BUG)
     kind = NOT_CAPTURABLE if isinstance(error, NotCapturable) else UNSUPPORTED if _REFUSAL.search(str(error)) else ""
-    name = type(error.__cause__ if isinstance(error, NotCapturable) else error).__name__
-    whole = redacted(str(error))[:LONGEST_ERROR]
-    return {"is": "error", "text": f"{name}: {summary(whole)}", "whole": f"{name}: {whole}", "kind": kind}
+    return Raised(type(error.__cause__ if isinstance(error, NotCapturable) else error).__name__, str(error), kind)
 
 
 def _import_stack(backend: str) -> Exception | None:
-    """The error is kept for whoever asks first, since a failed import of torch-npu cannot be repeated."""
+    """Returns any error, to keep for whoever asks first, since a failed import of torch-npu cannot be repeated."""
     try:
         import_module("hccl_bench.ranks.worker.commands")
         if BACKENDS[backend].ascend:
@@ -65,50 +76,48 @@ def _import_stack(backend: str) -> Exception | None:
     return None
 
 
-def _attach(backend_name: str, order: Message) -> "Commands":
+def _attach(backend_name: str, order: Attach) -> "Commands":
     from hccl_bench.ranks.worker.backends.accelerator import open_accelerator
     from hccl_bench.ranks.worker.backends.cpu import Gloo
     from hccl_bench.ranks.worker.commands import Commands
 
-    os.environ.update(order["network"] | order["variables"])
+    os.environ.update(order.variables)
     on_cpu = BACKENDS[backend_name].on_cpu
-    backend = Gloo(order["tune_scheduling"]) if on_cpu else open_accelerator(backend_name, order["device"])
-    return Commands(backend, order["rank"], order["machine_mates"])
+    backend = Gloo(order.tune_scheduling) if on_cpu else open_accelerator(backend_name, order.device or 0)
+    return Commands(backend, order.rank, order.machine_mates)
 
 
 def serve(backend: str, descriptor: int, import_error: Exception | None) -> NoReturn:
     """A worker may first be asked to probe its device. Then it is attached to a rank, and takes commands."""
     line = _Line(descriptor)
-    messages: Iterator[Message] = map(json.loads, line.socket.makefile("rb"))
-    end: Message = {"do": "quit"}
-    while (order := next(messages, end))["do"] == "probe":
-        line.send(
-            {"is": "answer", "value": unusable(import_error) if import_error else probe(backend, order["device"])}
-        )
-    if order["do"] != "attach":
+    orders = map(read_worker_order, line.socket.makefile("rb"))
+    while isinstance(order := next(orders, None), Probe):
+        line.send(Returned(unusable(import_error) if import_error else probe(backend, order.device)))
+    if not isinstance(order, Attach):
         os._exit(0)
     try:
         if import_error:
             raise import_error
         commands = _attach(backend, order)
     except Exception as error:
-        line.send(_error(error))
+        line.send(_raised(error))
         line.socket.recv(1)  # an exit now would be reported in place of its cause
         os._exit(1)
 
     def beat() -> None:
         while True:
-            time.sleep(order["beat_seconds"])
-            line.send({"is": "beat", "position": commands.member.position()})
+            time.sleep(order.beat_seconds)
+            line.send(Position(list(commands.member.position())))
 
     threading.Thread(target=beat, daemon=True).start()
-    line.send({"is": "answer", "value": {"pid": os.getpid()}})
-    for command in messages:
+    line.send(Returned(os.getpid()))
+    for asked in orders:
+        assert isinstance(asked, Execute)
         try:
-            line.send({"is": "answer", "value": commands.execute(command["do"], command["with"])})
+            line.send(Returned(commands.execute(asked.command, asked.arguments)))
         except Exception as error:
-            line.send(_error(error))
-        if command["do"] == "quit":
+            line.send(_raised(error))
+        if asked.command == "quit":
             break
     sys.stderr.flush()
     os._exit(0)  # skips the interpreter's teardown, where torch-npu is known to crash
@@ -127,7 +136,7 @@ def fork_ranks(backend: str, descriptors: list[int], import_error: Exception | N
         pid, status = os.wait()
         descriptor = children.pop(pid)
         with contextlib.suppress(OSError):
-            os.write(descriptor, b"\n" + encode({"is": "exit", "code": os.waitstatus_to_exitcode(status)}))
+            os.write(descriptor, b"\n" + encode(Ended(os.waitstatus_to_exitcode(status))))
         os.close(descriptor)
     os._exit(0)
 
