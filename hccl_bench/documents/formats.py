@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -98,7 +97,8 @@ def _sections(document: Document) -> dict[int, str]:
 
 
 def as_json(document: Document) -> str:
-    return json.dumps(document.data) + "\n"
+    absent = {} if document.absent is None else {"absent_processes": list(document.absent)}
+    return json.dumps({**document.data, **absent}) + "\n"
 
 
 def as_junit(document: Document) -> str:
@@ -143,10 +143,8 @@ def renderer_for(path: Path) -> Callable[[Document], str]:
 def file_text(document: Document, path: Path) -> str:
     """Lays out a file. A job's verdict ends with its absent processes, where `absent_in` finds them again."""
     render = renderer_for(path)
-    if render is as_json and document.absent is not None:
-        return as_json(replace(document, data={**document.data, "absent_processes": list(document.absent)}))
     text = as_prometheus(document, path.stem) if render is as_prometheus else render(document)
-    if document.absent is None:
+    if document.absent is None or render is as_json:
         return text
     remark = f"hccl-bench, absent processes: {list(document.absent)}"
     return f"{text}# {remark}\n" if render in (as_prometheus, as_text) else f"{text}\n<!-- {remark} -->\n"
