@@ -16,7 +16,7 @@ from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.device_naming import conclusion
 from hccl_bench.report.formats import FORMATS
-from hccl_bench.report.summary import summarise
+from hccl_bench.report.overview import summarise
 from hccl_bench.store.datasets import open_dataset
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_writer import RunWriter
@@ -232,7 +232,7 @@ def test_format_version_1_still_opens():
     assert len(json.loads(bench(f"compare {fixtures}/db {fixtures}/run --format json").out)["curves"]) == 2
     shutil.copytree(fixtures, "copy")
     Path("copy/run/results.csv").unlink()  # so that the plan and journal are read
-    assert "added 0, updated 4" in bench("db add copy/run --db copy/db").out
+    assert "added 0, updated 4" in bench("db add copy/run --db copy/db --unchecked").out
 
 
 def test_a_run_that_failed_before_its_first_row_opens_and_says_why():

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import hccl_bench
 from hccl_bench.base.errors import UserError
+from hccl_bench.cases.result import unmeasured
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.plan.tags import parse_tag_filter
 from hccl_bench.report.formats import FORMATS
@@ -39,15 +40,49 @@ def test_a_folder_of_runs_gives_rows_with_their_run_tags_and_settings(nights):
     assert all("driver=25.2" in bench(f"report all --format {kind}").out for kind in ("table", "html"))
 
 
-def test_a_workbook_has_a_pivot_for_each_collective_and_no_formula(nights):
+def test_a_workbook_opens_on_a_summary_and_has_figures_and_charts_for_each_collective(nights):
     bench("report all --output all.XLSX")
     book = openpyxl.load_workbook("all.XLSX")
-    assert book.sheetnames == ["results", "allreduce", "allgather", "runs"]
+    assert book.sheetnames == ["summary", "allreduce", "allgather", "results", "runs", "columns"]
     cells = [cell for sheet in book for row in sheet.iter_rows() for cell in row]
     assert any(cell.value == FORMULA for cell in cells) and not any(cell.data_type == "f" for cell in cells)
+    monday = hccl_bench.load("all/a/monday").query("collective == 'allreduce'")
+    peak = next(row for row in book.active.values if str(row[0]).startswith("monday: allreduce"))
+    assert peak[1:4] == (monday.busbw_gb_s.max(), monday.time_us.min(), "4K")
     header, *rows = book["allreduce"].values
-    assert header[0] == "size_bytes" and header[1].startswith("monday: allreduce bf16 sum, 2 devices")
-    assert [row[:2] for row in rows] == [(1024, 20.1024), (4096, 20.4096)] and len(header) == 4
+    assert (header[2], header[5]) == ("monday, 2 devices: time (µs)", "monday, 2 devices: bus bandwidth (GB/s)")
+    assert [(row[1], row[2], row[5]) for row in rows] == list(
+        monday[["size_bytes", "time_us", "busbw_gb_s"]].itertuples(index=False, name=None)
+    )
+    drawn = [[series.yVal.numRef.f for series in chart.series] for chart in book["allreduce"]._charts]
+    assert drawn == [[f"'allreduce'!${column}$2:${column}$3" for column in columns] for columns in ("CDE", "FGH")]
+    for sheet in book.worksheets[1:]:
+        assert sheet.freeze_panes == "B2" and sheet.auto_filter.ref == sheet.dimensions
+
+
+def test_a_workbook_keeps_empty_columns_and_skipped_rows_out_of_the_way():
+    def spoiled(rows):
+        return [unmeasured(rows[0], "skipped", "too large"), replace(rows[1], status="wrong", reason="#N/A"), *rows[2:]]
+
+    write_run("run", sizes="1K,4K,1M", edit=spoiled)
+    bench("report run --output r.xlsx")
+    sheets = pd.read_excel("r.xlsx", sheet_name=None, keep_default_na=False, na_values=[""])
+    assert list(sheets["results"].status) == ["wrong", "ok"] and not sheets["results"].isna().all().any()
+    assert list(sheets["skipped"].reason) == ["too large"] and list(sheets["allreduce"]["size"]) == ["1M"]
+    assert set(sheets["results"]) <= set(sheets["columns"].dropna().column) and sheets["results"].reason[0] == "#N/A"
+    assert "Wrong data (1)" in set(sheets["summary"].iloc[:, 0])
+
+
+def test_columns_are_chosen_and_ordered_in_every_format_that_has_them(nights):
+    command, names = "report all --columns Time_us,tag_driver,p99_us,run", ["time_us", "tag_driver", "p99_us", "run"]
+    assert list(table(bench(f"{command} --format csv").out)[0]) == names
+    assert list(json.loads(bench(f"{command} --format json").out)[0]) == names
+    lines = [line.split() for line in bench(command).out.splitlines()]
+    assert (lines[0], lines[1], len(lines)) == (names, ["20.1024", "-", "-", "monday"], 7)
+    bench(f"{command} --output r.xlsx")
+    assert list(pd.read_excel("r.xlsx", "results")) == names
+    assert "did you mean 'time_us'" in refused("report all --columns time")
+    assert "html has no columns" in refused(f"{command} --output r.html")
 
 
 def test_an_ending_that_cannot_be_written_is_refused(nights):
@@ -105,7 +140,7 @@ def test_rows_carry_their_own_hosts_cann_and_kind_into_every_table():
     names = ["hosts", "cann", "kind"]
     for frame in (
         hccl_bench.load("all", log),
-        pd.read_excel("all.xlsx"),
+        pd.read_excel("all.xlsx", "results"),
         pd.DataFrame(table(bench(f"report all {log} --format csv").out)),
     ):
         assert list(frame[names].astype("string").fillna("").itertuples(index=False, name=None)) == expected

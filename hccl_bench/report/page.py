@@ -1,11 +1,11 @@
-"""The document of `report`."""
+"""Lays out runs as the document from which `report` makes its pages."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
 from hccl_bench.base.units import format_number
-from hccl_bench.cases.result import STATUSES, by_curve, timed
+from hccl_bench.cases.result import by_curve, timed
 from hccl_bench.documents.document import (
     Block,
     Bullets,
@@ -17,21 +17,21 @@ from hccl_bench.documents.document import (
     Plot,
     Table,
 )
-from hccl_bench.documents.language import comma_list, prose, tr
+from hccl_bench.documents.language import comma_list, tr
 from hccl_bench.documents.run_blocks import provenance, provenance_facts
 from hccl_bench.documents.titles import case_title, curve_title
-from hccl_bench.documents.wording import count_cases, status_word
+from hccl_bench.documents.wording import count_cases
 from hccl_bench.health.pages.links import heat_map
 from hccl_bench.health.pages.reasons import diagnosis_sentences, first_few
 from hccl_bench.health.verdict import judge
 from hccl_bench.model.pages import step_cost
-from hccl_bench.report.overview import Overview, curve_name, named_hints, overview
+from hccl_bench.report.overview import Overview, curve_name, named_hints, opening, overview, remark_title
 from hccl_bench.soak.page import soak_blocks
 from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.sweep.tables.curve import column_notes, measurement_columns
 from hccl_bench.sweep.tables.fusion_text import fusion_blocks
-from hccl_bench.sweep.tables.hints_text import hint_blocks, meaning_of_ok
+from hccl_bench.sweep.tables.hints_text import hint_blocks
 from hccl_bench.sweep.tables.winners_text import winners
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ _NAMES_IN_TITLE = 3
 
 def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
     sweeps = [dataset for dataset in datasets if not dataset.traits.probes]
-    blocks = [*_opening(datasets), *step_cost.report_blocks(datasets)]
+    blocks = [*opening(datasets), *step_cost.report_blocks(datasets)]
     for dataset in datasets:
         if dataset.record.diagnosis:
             blocks += _diagnosis(dataset, dataset.record.diagnosis)
@@ -67,26 +67,6 @@ def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
     )
     wrong = sum(row.status == "wrong" for dataset in datasets for row in dataset.rows)
     return Document(title, blocks, tr("{cases} gave wrong data.", cases=count_cases(wrong)) if wrong else "", "bad")
-
-
-def _opening(datasets: list[Dataset]) -> Iterator[Block]:
-    for dataset in datasets:
-        facts = provenance(dataset)
-        machine = " ".join(facts[name] for name in ("backend", "device") if name in facts)
-        about = tr("{name}: {machine}, {timing} timing", name=dataset.name, machine=machine, timing=facts.get("timing"))
-        if dataset.rows:
-            yield Paragraph(about, quiet=True)
-        if "error" in facts:
-            yield Paragraph(tr("{name} ended with an error: {error}", name=dataset.name, error=facts["error"]))
-    rows = [row for dataset in datasets for row in dataset.rows]
-    counts = {status: sum(row.status == status for row in rows) for status in STATUSES}
-    parts = comma_list(
-        tr("{count:,} {status}", count=count, status=status_word(status)) for status, count in counts.items() if count
-    )
-    sentences = [tr("Cases: {total} in all ({parts}).", total=f"{len(rows):,}", parts=parts)]
-    if noisy := sum(row.noisy and row.status == "ok" for row in rows):
-        sentences.append(tr("Cases with noisy times: {count:,}.", count=noisy))
-    yield Paragraph(prose([*sentences, meaning_of_ok()]), quiet=True)
 
 
 def _diagnosis(dataset: Dataset, found: DiagnosisRecord) -> Iterator[Block]:
@@ -111,15 +91,8 @@ def _summary(summary: Overview) -> Iterator[Block]:
         yield Facts(peak | shortest if best.busbw_gb_s else shortest)
         yield summary.table
     for kind, lines in summary.remarks.items():
-        titles = {
-            "wrong": tr("Wrong data ({count})", count=len(lines)),
-            "failed": tr("Failed ({count})", count=len(lines)),
-            "cliffs": tr("Drops in bandwidth ({count})", count=len(lines)),
-            "noisy": tr("Curves with noisy times ({count})", count=len(lines)),
-            "skipped": tr("Skipped ({count})", count=len(lines)),
-        }
         shown = kind == "wrong" or (kind != "noisy" and len(lines) <= _OPEN_LINES)
-        yield Details(titles[kind], [Bullets(lines)], open=shown)
+        yield Details(remark_title(kind, len(lines)), [Bullets(lines)], open=shown)
 
 
 def _winners(sweeps: list[Dataset]) -> Iterator[Block]:
