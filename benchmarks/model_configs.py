@@ -19,7 +19,7 @@ from hccl_bench.model.decoder import parse_decoder
 from hccl_bench.model.workflow import Serving, survey_model
 
 # The folder has no config of these types, so they are counted with the default sizes that transformers gives them.
-AT_DEFAULT_SIZES = ("mistral", "qwen2", "qwen2_moe", "qwen3_next", "glm4_moe")
+AT_DEFAULT_SIZES = ("mistral", "qwen2", "qwen2_moe", "qwen3_next", "glm4_moe", "glm5_next", "bailing_hybrid")
 
 
 def read_all(paths: list[Path]) -> list[Path]:

@@ -1,11 +1,14 @@
 """Which configs are read, and the parameters that follow from them."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.model.decoder import parse_decoder
-from tests.support.decoders import DECODERS, write_config
-from tests.support.product import bench
+from tests.support.decoders import DECODERS, HYBRIDS, write_config
+from tests.support.product import SHARED, bench
 
 DEEPSEEK, QWEN = DECODERS["deepseek-v3"], DECODERS["qwen3-30b"]
 
@@ -66,6 +69,8 @@ def test_the_parts_that_are_not_counted_are_named():
         ({}, 16),
         ({"quantization_config": {"quant_method": "fp8"}}, 8),
         ({"quantization_config": {"quant_method": "fp8"}, "expert_dtype": "fp4"}, 4),
+        ({"quantization_config": {"quant_method": "fp8", "expert_dtype": "fp4"}}, 4),
+        ({"quantization_config": {"quantization": {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}}}, 4),
         ({"quantization_config": {"quant_method": "awq", "bits": 4}}, 4),
         ({"quantization_config": {"config_groups": {"a": {"weights": {"num_bits": 4}}, "b": None}}}, 4),
         ({"quantize": "w8a8_dynamic", "quantization_config": "none"}, 8),
@@ -87,3 +92,26 @@ def test_the_width_of_the_weights(changes, bits):
 def test_a_refusal_names_its_cause(values, reason):
     with pytest.raises(UserError, match=reason):
         decoder(values)
+
+
+@pytest.mark.parametrize("name", ["v41", "pangu_dense", "nested_expert_dtype"])
+def test_the_sample_configs_are_read_and_fit(name):
+    path = SHARED.parent / "faults" / f"config_{name}.json"
+    if not path.exists():
+        pytest.skip("needs the sample configs")
+    layout = {"v41": "--tp 8 --ep 32", "pangu_dense": "--tp 2", "nested_expert_dtype": "--tp 8 --ep 8"}[name]
+    bench(f"model {path} --engine vllm-ascend --device ATLAS_800_A2_313T_64G {layout} --output m.json")
+    data = json.loads(Path("m.json").read_text())
+    assert data["steps"][0]["fits"] and ("the Engram tables" in data["not_counted"]) == ("nested" in name)
+
+
+@pytest.mark.parametrize(
+    ("name", "counted_by_transformers"), [("glm-5.3", 313_326_799_870), ("ling-3", 124_414_191_072)]
+)
+def test_hybrids_of_linear_and_latent_attention(name, counted_by_transformers):
+    assert decoder(HYBRIDS[name]).parameters == pytest.approx(counted_by_transformers, rel=5e-4)
+
+
+def test_ling_counts_its_shared_experts():
+    read = decoder(QWEN | {"model_type": "bailing_moe", "first_k_dense_replace": 1, "num_shared_experts": 2})
+    assert (read.dense_layers, read.experts.shared_size) == (1, 2 * 768)

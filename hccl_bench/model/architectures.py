@@ -59,8 +59,8 @@ def _alike(count: Callable[..., Attention], **traits: bool) -> ByLayer:
 
 def _full_attention(config: Config, interval: int) -> list[bool]:
     if kinds := config.per_layer("layer_types"):
-        return [kind == "full_attention" for kind in kinds]
-    interval = config.figure("full_attention_interval", default=interval)
+        return [kind not in ("linear_attention", "sliding_attention", "chunked_attention") for kind in kinds]
+    interval = config.figure("full_attention_interval", "layer_group_size", default=interval)
     return [(layer + 1) % interval == 0 for layer in range(config.layers)]
 
 
@@ -72,6 +72,22 @@ def _qwen_hybrid(config: Config) -> list[Attention]:
 def _gemma_hybrid(config: Config) -> list[Attention]:
     full, sliding = attention.gemma_global(config), attention.grouped(config, head_norms=True)
     return [full if is_full else sliding for is_full in _full_attention(config, 6)]
+
+
+def _glm_hybrid(config: Config) -> list[Attention]:
+    full, linear = attention.latent(config), attention.linear(config, narrow_gates=True)
+    return [full if is_full else linear for is_full in _full_attention(config, 4)]
+
+
+def _ling_hybrid(config: Config) -> list[Attention]:
+    linear = attention.linear(config, narrow_gates=config.values.get("no_kda_lora") is False)
+    full = attention.latent(config)
+    return [full if is_full else linear for is_full in _full_attention(config, 1)]
+
+
+def _ling_shared_width(config: Config) -> int:
+    width = config.optional("moe_shared_expert_intermediate_size", "moe_intermediate_size")
+    return config.optional("num_shared_experts", "n_shared_experts") * width
 
 
 def _shared_width(config: Config) -> int:
@@ -99,6 +115,8 @@ class Architecture:
 _DEEPSEEK = Architecture(_deepseek_layers, _LATENT)
 _QWEN3, _QWEN3_MOE = Architecture(attention=_NORMED), Architecture(_qwen_layers, _NORMED)
 _DENSE_FIRST = Architecture(_deepseek_layers)
+_RESIDUAL_STREAMS = ("the further residual streams between pipeline stages",)
+_DEEPSEEK_V4 = Architecture(_all_layers, _alike(attention.compressed), unmodelled=_RESIDUAL_STREAMS)
 
 ARCHITECTURES = {
     "llama": Architecture(),
@@ -119,13 +137,16 @@ ARCHITECTURES = {
     "deepseek_v2": _DEEPSEEK,
     "deepseek_v3": _DEEPSEEK,
     "deepseek_v32": _DEEPSEEK,
-    "deepseek_v4": Architecture(
-        _all_layers, _alike(attention.compressed), unmodelled=("the further residual streams between pipeline stages",)
-    ),
+    "deepseek_v4": _DEEPSEEK_V4,
+    "deepseek_v41": _DEEPSEEK_V4,
     "kimi_k2": _DEEPSEEK,
     "kimi_k25": _DEEPSEEK,
     "glm4_moe": _DENSE_FIRST,
     "glm_moe_dsa": _DEEPSEEK,
+    "glm5_next": Architecture(_deepseek_layers, _glm_hybrid, unmodelled=_RESIDUAL_STREAMS),
+    "bailing_moe": Architecture(_deepseek_layers, _NORMED, _ling_shared_width),
+    "bailing_hybrid": Architecture(_deepseek_layers, _ling_hybrid, _ling_shared_width),
+    "pangu_embedded": Architecture(),
     "minimax_m2": Architecture(_all_layers, unmodelled=("the norm of queries and keys over all heads",)),
     "minimax_m3": _DENSE_FIRST,
     "minimax_m3_vl": _DENSE_FIRST,

@@ -15,7 +15,7 @@ def grouped(config: Config, *, bias: bool = False, head_norms: bool = False, gat
     hidden, heads, size = config.hidden_size, config.heads, config.head_size
     value_size = config.figure("v_head_dim", default=size)
     projected = heads * size * (1 + gated) + config.key_value_heads * (size + value_size)
-    all_biases = bool(config.values.get("attention_bias"))
+    all_biases = bool(config.values.get("attention_bias") or config.values.get("bias"))
     split = hidden * (projected + heads * value_size) + projected * (bias or all_biases)
     return Attention(split, 2 * size * head_norms + hidden * (all_biases and not bias))
 
@@ -47,6 +47,33 @@ def gated_delta(config: Config) -> Attention:
     values = value_heads * config.optional("linear_value_head_dim")
     convolution = (2 * keys + values) * config.optional("linear_conv_kernel_dim")
     return Attention(config.hidden_size * (2 * keys + 3 * values + 2 * value_heads) + convolution, 0)
+
+
+class LinearHeads(NamedTuple):
+    count: int
+    size: int
+    kernel: int  # of the convolution; 0 if there is none
+
+
+def linear_heads(config: Config) -> LinearHeads:
+    """Reads the shape of the linear attention of GLM-5.3 and Ling."""
+    nested = config.part("linear_attn_config")
+    return LinearHeads(
+        nested.optional("num_heads") or config.optional("linear_num_heads") or config.heads,
+        nested.optional("head_dim") or config.optional("linear_head_dim") or config.head_size,
+        nested.optional("short_conv_kernel_size")
+        or config.optional("linear_conv_kernel_dim", "short_conv_kernel_size"),
+    )
+
+
+def linear(config: Config, *, narrow_gates: bool) -> Attention:
+    """Counts Kimi's delta attention, which has two gates. Ling 2.5's form has one gate, and no convolution."""
+    hidden, (heads, size, kernel) = config.hidden_size, linear_heads(config)
+    width = heads * size
+    if not kernel:
+        return Attention(5 * hidden * width, 0)
+    split = hidden * (4 * width + heads) + 3 * width * kernel + 2 * width * (size if narrow_gates else hidden)
+    return Attention(split, 2 * hidden * size * narrow_gates)
 
 
 def gemma_global(config: Config) -> Attention:

@@ -38,6 +38,11 @@ class Config:
             raise UserError(f"{self.name}: {key} has {len(entries)} entries, but there are {self.layers} layers")
         return entries[: self.layers]
 
+    def part(self, key: str) -> "Config":
+        """Returns the figures that are nested under a key, which may be none."""
+        values = self.values.get(key)
+        return Config(f"{self.name}: {key}", values if isinstance(values, dict) else {})
+
     @property
     def layers(self) -> int:
         return self.figure("num_hidden_layers", most=MAX_LAYERS)
@@ -56,4 +61,4 @@ class Config:
 
     @property
     def head_size(self) -> int:
-        return self.figure("head_dim", default=self.hidden_size // self.heads)
+        return self.optional("head_dim") or self.hidden_size // self.heads  # latent attention may give 0

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from hccl_bench.model.architectures import Architecture, find_architecture
 from hccl_bench.model.config import Config
 
+_WIDTH_KEYS = ("quantize", "quant_method", "quant_algo", "moe_quant_algo", "expert_dtype", "store_dtype")
 _OTHER_PARTS = {
     "the vision encoder": ("vision_config",),
     "the audio encoder": ("audio_config",),
     "the layers that draft further tokens": ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules"),
     "the embeddings of single layers": ("hidden_size_per_layer_input",),
+    "the Engram tables": ("engram_layer_ids",),
 }
 
 
@@ -151,7 +153,7 @@ def _experts(config: Config, architecture: Architecture, layers: int) -> Experts
     count = config.figure("n_routed_experts", "num_experts", "num_local_experts")
     return Experts(
         count=count,
-        per_token=config.figure("num_experts_per_tok", "top_k_experts", most=count),
+        per_token=config.figure("num_experts_per_tok", "num_experts_per_token", "top_k_experts", most=count),
         intermediate_size=config.figure("moe_intermediate_size", "expert_intermediate_size", "intermediate_size"),
         shared_size=architecture.shared_width(config),
         layers=layers,
@@ -161,8 +163,9 @@ def _experts(config: Config, architecture: Architecture, layers: int) -> Experts
 def _quantized_bits(values: Mapping[str, Any]) -> Iterator[int]:
     """Yields each width of weights that the config names, in the spellings of the usual quantisation tools."""
     scheme = _mapping(values.get("quantization_config"))
-    names = [values.get("quantize"), values.get("expert_dtype"), scheme.get("quant_method"), scheme.get("quant_algo")]
-    yield from map(int, re.findall(r"(?:fp|int|\bw)([48])", " ".join(map(str, names)).lower()))
+    levels = [values, scheme, scheme.get("quantization"), *_mapping(scheme.get("quantized_layers")).values()]
+    names = {str(_mapping(level).get(key)) for level in levels for key in _WIDTH_KEYS}
+    yield from map(int, re.findall(r"(?:fp|int|\bw)([48])", " ".join(names).lower()))
     groups = _mapping(scheme.get("config_groups")).values()
     widths = [scheme.get("bits"), *(_mapping(_mapping(group).get("weights")).get("num_bits") for group in groups)]
     yield from (bits for bits in widths if isinstance(bits, int) and 0 < bits < 16)
