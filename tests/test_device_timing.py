@@ -107,7 +107,7 @@ def test_a_late_burst_and_long_rounds_keep_the_gate_short_and_scatter_keeps_no_c
 
 
 def test_a_graph_on_an_a3_includes_the_ai_cpu_and_across_roce_holds_few_calls(npu):
-    env = npu | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_TRACE": "trace", "HCCL_ASYNC_ERROR_HANDLING": "0"}
+    env = npu | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_TRACE": "trace"}
     ranks = by_hand(
         "run allreduce --sizes 1K --timing graph -n 40 --rounds 2 --no-db --out run",
         extra=lambda rank: env | {"CANN_EMU_SUPER_POD": str(rank)},

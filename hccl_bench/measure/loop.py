@@ -139,7 +139,8 @@ class Loop:
             self.sampler.in_progress = list(queue)
             self._start(env)
             if not self._open:
-                run_alone(self.sampler.open(queue[0]), self.ranks, everyone)
+                graphs = any(case_set[0].timing == "graph" for case_set in queue)
+                run_alone(self.sampler.open(queue[0], graphs), self.ranks, everyone)
                 self._open, self._tried_again, setting_up = True, False, False
             run_alone(turn(queue), self.ranks, everyone)
             if TIMINGS[case.timing].profiled:

@@ -110,13 +110,14 @@ class Sampler:
         left = self._open
         return left.captured_across_roce >= _ROCE_CAPTURES_PER_GROUP or left.kept_graphs >= _KEPT_GRAPHS_PER_GROUP
 
-    def open(self, case_set: CaseSet) -> Script[None]:
+    def open(self, case_set: CaseSet, graphs: bool = False) -> Script[None]:
         """Opens the groups of the case set. Every rank of their world takes part, member or not."""
         case, plan = case_set[0], self.plan
         groups = [
             {"ranks": plan.in_grid_order(each.ranks), "levels": plan.level_sizes(each.ranks)} for each in case_set
         ]
         order = {"groups": groups, "private": needs_private_group(case), "accelerator": case.accelerator}
+        order["graphs"] = graphs
         yield Command(f"setting up the group of {name_ranks(case.ranks)} for {case.title()}", "open", order)
         self._open = _OpenGroups()
 

@@ -40,7 +40,10 @@ class Commands:
         self._backend.connect(address, port, self._index[self._rank], len(world))
         return self._backend.scheduling()
 
-    def open(self, groups: list[dict[str, Any]], private: bool = False, accelerator: str = "default") -> None:
+    def open(
+        self, groups: list[dict[str, Any]], private: bool = False, accelerator: str = "default", graphs: bool = False
+    ) -> None:
+        self._backend.expect_graphs(graphs)
         active = {rank for group in groups for rank in group["ranks"]}
         if self._rank in active:
             mates = [rank for rank in self._machine_mates if rank in active]

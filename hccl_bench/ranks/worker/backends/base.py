@@ -79,6 +79,9 @@ class Backend:
         """Every rank of the world must call this, member or not."""
         return dist.new_group(list(members), **self.group_options)
 
+    def expect_graphs(self, expected: bool) -> None:
+        """Notes whether the calls on the groups that are opened next will be captured."""
+
     def open_barrier_group(self, members: Sequence[int]) -> Any:
         """Opens a group that will carry nothing but barriers."""
         return self.open_group(members)

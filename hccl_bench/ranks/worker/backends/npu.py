@@ -1,6 +1,7 @@
 """hccl on an Ascend NPU, through torch-npu."""
 
 import ctypes
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch.distributed as dist
 import torch_npu
 
 from hccl_bench.cases.case import COMMUNICATOR_MODES
+from hccl_bench.hardware.releases import is_before
 from hccl_bench.hardware.support import MEMORY_POOL_CALL
 from hccl_bench.operations.calls import Call
 from hccl_bench.operations.direct import HCCL_FUNCTIONS, HCCL_OPS, Count
@@ -21,6 +23,8 @@ from hccl_bench.ranks.worker.backends.libhccl import DirectCall, Libhccl
 from hccl_bench.ranks.worker.backends.symmetric_memory import SymmetricBlock
 
 _BARRIER_BUFFER_MB = 1  # a communicator takes twice this, and otherwise twice HCCL_BUFFSIZE
+_WATCHDOG = "HCCL_ASYNC_ERROR_HANDLING"  # torch-npu reads it for each new group
+_CAPTURE_WAITS_BEFORE = ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11")  # the wheels of release 26.1
 
 
 class Hccl(Accelerator):
@@ -32,6 +36,15 @@ class Hccl(Accelerator):
         super().__init__("hccl", index, torch_npu.npu)
         self.library = Libhccl(torch_npu, self.device)
         self._symmetric: SymmetricBlock | None = None
+        self._may_drop_watchdog = (
+            is_before(torch_npu.__version__, _CAPTURE_WAITS_BEFORE) and _WATCHDOG not in os.environ
+        )
+
+    def expect_graphs(self, expected: bool) -> None:
+        # An older capture waits until the watchdog, which looks once a second, has seen every earlier call. That would
+        # add two seconds to each case. Without the watchdog, the supervisor still ends a hang and reads CANN's log.
+        if self._may_drop_watchdog:
+            os.environ[_WATCHDOG] = "0" if expected else "1"
 
     def open_group(self, members: Sequence[int], accelerator: str = "default") -> Any:
         if accelerator == "default":
