@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.faults import error_codes, fault_files, plog
-from hccl_bench.faults.explanation import explain
+from hccl_bench.faults.explanation import conclude, explain
 from hccl_bench.faults.hccl_view import differences, view_of
-from hccl_bench.faults.log_clues import conclude
 from hccl_bench.faults.plog_lines import LogFacts, read_log
 from hccl_bench.hardware import hccl_timeouts
 from hccl_bench.hardware.inventory import RankLocation

@@ -10,7 +10,7 @@ import pytest
 
 from hccl_bench.documents.document import Document, Paragraph, Plot
 from hccl_bench.documents.formats import as_html
-from hccl_bench.hardware.numpy_fit import numpy_check
+from hccl_bench.hardware.releases import numpy_check
 from hccl_bench.operations.trees.tree import BUILT_IN, Leaf, Parallel, built_in, from_json, to_json
 from tests.support.decoders import write_config
 from tests.support.launchers import by_hand

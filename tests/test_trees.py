@@ -7,11 +7,10 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.operations.trees import peer_orders
-from hccl_bench.operations.trees.cost import traffic
 from hccl_bench.operations.trees.ownership import fit
 from hccl_bench.operations.trees.proof import ProofError, prove
 from hccl_bench.operations.trees.schedule import compile_rank
-from hccl_bench.operations.trees.steps import CCL, Slots
+from hccl_bench.operations.trees.steps import CCL, Slots, traffic
 from hccl_bench.operations.trees.tree import BUILT_IN, TREE_COLLECTIVES, Leaf, Parallel, Sequence
 from hccl_bench.operations.trees.tree_file import tree_for
 from tests.support.product import ONCE, bench, column, refused, results

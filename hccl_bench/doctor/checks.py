@@ -18,7 +18,7 @@ from hccl_bench.hardware import host, settings
 from hccl_bench.hardware.devices import chip_family
 from hccl_bench.hardware.hccl_timeouts import SETUP_TIMEOUT
 from hccl_bench.hardware.inventory import Inventory
-from hccl_bench.hardware.numpy_fit import numpy_check, numpy_version
+from hccl_bench.hardware.releases import numpy_check, numpy_version
 from hccl_bench.hardware.setting_advice import advice
 from hccl_bench.hardware.survey import Facts, might_work, survey
 from hccl_bench.hardware.tools.inspection import TOPICS, inspect_host

@@ -1,9 +1,10 @@
 """Warnings about settings that will not do what their user expects."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
-from hccl_bench.hardware.hccl_algo import algo_mistake
+from hccl_bench.base.errors import unknown
 from hccl_bench.hardware.known_settings import (
     ANY_LETTER_CASE,
     EXPANSION_MODE,
@@ -16,6 +17,26 @@ from hccl_bench.hardware.secrets import suggests_secret
 from hccl_bench.hardware.settings import is_related
 
 _ALIKE = 0.85  # of two names, above which one is taken for a slip of the other
+_FORM = "write it like level0:NA;level1:ring"
+_LEVELS = ("level0", "level1", "level2", "level3")
+_ALGORITHMS = (
+    "ring",
+    "H-D_R",
+    "NHR",
+    "NHR_V1",
+    "NB",
+    "AHC",
+    "AHC_BROKE",
+    "pipeline",
+    "pairwise",
+    "fullmesh",
+    "NA",
+    "null",
+)
+_OPERATORS = (
+    *("allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "reduce", "scatter", "gather"),
+    *("send", "receive", "sendrecv"),
+)
 
 
 def advice(
@@ -71,3 +92,33 @@ def _mistake(name: str, value: str) -> str:
         return ""
     nearest = get_close_matches(value.upper()[:100], words, n=1)
     return f"did you mean {words[nearest[0]]}?" if nearest else f"choose from {', '.join(WORDS[name])}"
+
+
+def algo_mistake(value: str) -> str:
+    """What HCCL would refuse in this value, and what to do; or ''. HCCL ignores spaces, but not letter case."""
+    entries = value.replace(" ", "").split("/")
+    for entry in entries:
+        operator, named, levels = entry.rpartition("=")
+        if not named and len(entries) > 1:
+            return "with '/', start each part with its operator, as in allreduce=level0:NA;level1:ring"
+        if named and operator not in _OPERATORS:
+            return str(unknown("operator", operator, _OPERATORS))
+        if mistake := _levels_mistake(levels):
+            return mistake
+    return ""
+
+
+def _levels_mistake(text: str) -> str:
+    seen = set()
+    for part in text.split(";"):
+        if not re.fullmatch(r"[^:]+:[^:]+", part):
+            return _FORM
+        level, algorithm = part.split(":")
+        if level not in _LEVELS:
+            return str(unknown("level", level, _LEVELS))
+        if algorithm not in _ALGORITHMS:
+            return str(unknown("algorithm", algorithm, _ALGORITHMS))
+        if level in seen:
+            return f"give {level} only once"
+        seen.add(level)
+    return ""

@@ -10,8 +10,7 @@ from hccl_bench.hardware.releases import RELEASES, is_before, release_of
 from hccl_bench.operations.collective import REDUCE_OPS
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES, Dtype
-from hccl_bench.operations.operation import Operation
-from hccl_bench.operations.site import A2_MESH
+from hccl_bench.operations.operation import A2_MESH, Operation
 
 MEMORY_POOL_CALL = "register_mem_pool"  # the method of torch-npu's process group that symmetric memory needs
 

@@ -10,9 +10,8 @@ from hccl_bench.base.errors import printable
 from hccl_bench.base.units import plural
 from hccl_bench.faults import fault_files
 from hccl_bench.faults.error_codes import code_of
-from hccl_bench.faults.explanation import Explanation, explain
+from hccl_bench.faults.explanation import Explanation, device_of, explain, name_devices
 from hccl_bench.faults.hccl_view import differences, view_of
-from hccl_bench.faults.log_clues import device_of, name_devices
 from hccl_bench.faults.plog import HostLogs
 from hccl_bench.faults.plog_lines import LogFacts
 from hccl_bench.hardware.hccl_timeouts import cut_short, overlong_timeouts, timeout_settings

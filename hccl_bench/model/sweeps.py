@@ -14,7 +14,7 @@ from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.operations.experts.operation import DISPATCH_COMBINE
 from hccl_bench.operations.fused_matmul import ALLGATHER_MATMUL, MATMUL_ALLREDUCE, MATMUL_REDUCESCATTER, FusedMatmul
-from hccl_bench.operations.shapes import dimensions
+from hccl_bench.operations.operation import dimensions
 from hccl_bench.plan.scenario_writer import SweepKeys, Wanted
 
 

@@ -9,11 +9,9 @@ from hccl_bench.cases.case import Case
 from hccl_bench.operations import skew
 from hccl_bench.operations.calls import Call, Operands
 from hccl_bench.operations.layout import Counts, Layout
-from hccl_bench.operations.operation import BoundCall, Operation, RankContext, Size, SizeRequest
-from hccl_bench.operations.site import Site
-from hccl_bench.operations.trees import executor
+from hccl_bench.operations.operation import BoundCall, Operation, RankContext, Site, Size, SizeRequest
 from hccl_bench.operations.trees.ownership import fit
-from hccl_bench.operations.trees.schedule import MAX_LOOPS, compile_rank
+from hccl_bench.operations.trees.schedule import MAX_LOOPS, bind_schedule, compile_rank
 from hccl_bench.operations.trees.steps import Slots, TransferBatch
 from hccl_bench.operations.trees.tree import built_in, from_json
 from hccl_bench.operations.workload import Workload
@@ -118,7 +116,7 @@ class Collective(Operation):
         if workload.is_tree:
             slots = self._slots(workload)
             steps = _schedule(case.algorithm, workload.tree, self.name, context.level_sizes, slots, context.rank)
-            call = executor.bind(context.torch, steps, operands, context.typed("scratch"), case.reduce_op)
+            call = bind_schedule(context.torch, steps, operands, context.typed("scratch"), case.reduce_op)
         elif case.algorithm == "composed" and self.composed:
             call = self.composed(operands)
         else:

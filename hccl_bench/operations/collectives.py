@@ -1,9 +1,13 @@
 """The collectives. Adding one means adding a record here."""
 
+import re
+
 from hccl_bench.base.errors import unknown
+from hccl_bench.base.units import fold
 from hccl_bench.operations import calls, layout
 from hccl_bench.operations.collective import Collective
-from hccl_bench.operations.spelling import bare_name
+
+_DECORATION = re.compile(r"^(?:tensorcast|hcom|hccl|nccl)?(?:batch)?(.+?)(?:default|test|perf|perfmpi|aicpukernel)?$")
 
 
 def _twice_others(n: int) -> float:
@@ -74,3 +78,9 @@ def find_collective(spelling: str) -> Collective:
     if (collective := COLLECTIVES.get(spelling) or match_collective(spelling)) is None:
         raise unknown("collective", spelling, COLLECTIVES)
     return collective
+
+
+def bare_name(spelling: str) -> str:
+    """Removes a tool's prefix and suffix, so that all_reduce_test and hcom_allReduce_ both give allreduce."""
+    match = _DECORATION.match(fold(spelling))
+    return match[1] if match else ""

@@ -8,9 +8,20 @@ from typing import Any
 from hccl_bench.cases.case import Case
 from hccl_bench.operations.collective import Collective
 from hccl_bench.operations.collectives import COLLECTIVES
-from hccl_bench.operations.operation import BoundCall, Operation, RankContext, Size, SizeRequest
-from hccl_bench.operations.shapes import FLOAT_DTYPES, FUSED_DTYPES, dimensions, hiding, listed
-from hccl_bench.operations.site import NEEDS_7_2, Site
+from hccl_bench.operations.operation import (
+    FLOAT_DTYPES,
+    FUSED_DTYPES,
+    NEEDS_7_2,
+    BoundCall,
+    Operation,
+    RankContext,
+    Site,
+    Size,
+    SizeRequest,
+    dimensions,
+    hiding,
+    listed,
+)
 from hccl_bench.operations.workload import Workload
 
 DEFAULT_SHAPES = ("16x1024x1024", "128x1024x1024", "1024x1024x1024")
@@ -139,7 +150,7 @@ class FusedMatmul(Operation):
         return True
 
     def check(self, context: RankContext, run: Callable[[], None], pulse: Callable[[], None]) -> str | None:
-        from hccl_bench.operations.fused_check import check_fused  # planning needs no numpy
+        from hccl_bench.operations.matmul_data import check_fused  # planning needs no numpy
 
         return check_fused(context, self._matrices(context), run, pulse)
 

@@ -1,10 +1,10 @@
-"""The operands of a matmul: dense ones to time, and ones whose product is exact.
+"""The operands of a matmul, and its check. Dense operands are timed, and those of the check have an exact product.
 
 In the check, one operand holds the pattern of a collective's check. The other holds a single 1 for each row or column
 of the product, and so only selects from the first. The product thus has all the bits of the pattern.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Literal
@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from hccl_bench.operations.collective_check import difference
 from hccl_bench.operations.dtypes import Dtype, find_dtype
 from hccl_bench.operations.exact_operands import Bits, to_bits
-from hccl_bench.operations.patterns import Indices, MovePattern, Pattern, noise
+from hccl_bench.operations.operation import RankContext
+from hccl_bench.operations.patterns import POISON, Indices, MovePattern, Pattern, ReducePattern, noise
 
 RowSource = Callable[[Indices], Bits]  # gives the elements of some rows of a matrix
 _CHUNK = 1 << 17
@@ -118,3 +119,40 @@ def fill_dense(torch: Any, tensor: Any) -> None:
     while (more := min(done, len(flat) - done)) > 0:
         flat.narrow(0, done, more).copy_(flat.narrow(0, 0, more))
         done += more
+
+
+def check_fused(
+    context: RankContext, matrices: Mapping[str, Any], run: Callable[[], None], pulse: Callable[[], None]
+) -> str | None:
+    torch, left, right = context.torch, matrices["left"], matrices["right"]
+    gathers = "gathered" in matrices
+    first_row = context.rank * len(matrices["share"]) if "share" in matrices else 0
+
+    def expected(exact: SelectingProduct, rows: Indices) -> Bits:
+        if not gathers:
+            return exact.product(None, rows + first_row)
+        senders, own_rows = np.divmod(rows, len(left))
+        if exact.patterned == "right":
+            return exact.product(context.rank, own_rows)
+        return np.concatenate([exact.product(int(each), own_rows[senders == each]) for each in np.unique(senders)])
+
+    mismatch = None
+    for exact in _passes(context, len(right), right.shape[1], gathers):  # all of them, since the other ranks go on
+        exact.write(torch, left, right, context.rank, pulse)
+        for stale in (*(matrices[name] for name in matrices.keys() - {"left", "right"}), *context.results.values()):
+            stale.view(torch.uint8).fill_(POISON)
+        run()
+        mismatch = mismatch or first_wrong(context.results["product"], partial(expected, exact), pulse)
+    return mismatch
+
+
+def _passes(context: RankContext, inner: int, columns: int, gathers: bool) -> Iterator[SelectingProduct]:
+    """The data that travels gets all the passes of a plain collective. Then one pass tries the other operand."""
+    dtype, case = context.workload.dtype, context.workload.case
+    pattern: Pattern = ReducePattern(dtype, "sum", case.num_devices, columns)
+    if gathers:
+        pattern = MovePattern(dtype.itemsize, min(inner, columns))
+    product = partial(SelectingProduct, inner, columns, dtype, pattern)
+    for turn in pattern.passes(context.variant, case.size_bytes):
+        yield product(turn, "left" if gathers else "right")
+    yield product(context.variant, "right" if gathers else "left")

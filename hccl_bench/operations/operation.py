@@ -5,10 +5,31 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from hccl_bench.cases.case import AXES, Case
+from hccl_bench.cases.result import significant
 from hccl_bench.operations.calls import Call
 from hccl_bench.operations.layout import Matrix
-from hccl_bench.operations.site import Site
 from hccl_bench.operations.workload import Workload
+
+Release = tuple[int, int]  # of torch-npu with its CANN, as the vendor numbers them: 7.1, 7.2, 7.3, 26.0
+A2_MESH = 8  # devices that HCCS joins: a server, or one module of a 16-card server
+
+NEEDS_7_2 = "torch-npu 7.2 and CANN 8.3, or later ones"
+NEEDS_7_3 = "torch-npu 7.3 and CANN 8.5, or later ones"
+NEEDS_26_0 = "torch-npu 26.0 and CANN 9.0, or later ones"
+FLOAT_DTYPES = ("bf16", "fp16", "fp32")
+FUSED_DTYPES = ("bf16", "fp16")
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a case would run, as far as the limits of an operation depend on it."""
+
+    family: str
+    release: Release
+    settings: Mapping[str, str]
+    leaves_hccs: bool  # a group is on several meshes of an A2, or on several super-pods of an A3
+    splits_mesh: bool  # such a group has only a part of an A2's mesh
+    unequal_servers: bool  # a group on A3s has more ranks in one server, or more servers in one super-pod
 
 
 @dataclass(frozen=True)
@@ -155,3 +176,18 @@ class Operation:
         One that is named like a column fills that column. Any other must be a number, and goes into `metrics`.
         """
         return {}
+
+
+def dimensions(shape: str) -> list[int]:
+    return [int(number) for number in shape.split("x")]
+
+
+def hiding(time_us: float, parts_us: Mapping[str, float]) -> dict[str, float]:
+    """`hidden` is 1 if the shorter part costs nothing, 0 if the times add up, and below 0 if it is worse than that."""
+    compute, comm = parts_us["compute"], parts_us["comm"]
+    hidden = (compute + comm - time_us) / min(compute, comm)
+    return {"compute_us": significant(compute), "comm_us": significant(comm), "hidden": round(hidden, 3) + 0.0}
+
+
+def listed(numbers: tuple[int, ...]) -> str:
+    return f"{', '.join(map(str, numbers[:-1]))} or {numbers[-1]}"

@@ -6,9 +6,7 @@ from functools import partial
 from typing import Any
 
 from hccl_bench.cases.case import Case
-from hccl_bench.operations.operation import BoundCall, Operation, RankContext
-from hccl_bench.operations.shapes import dimensions, hiding
-from hccl_bench.operations.site import Site
+from hccl_bench.operations.operation import BoundCall, Operation, RankContext, Site, dimensions, hiding
 from hccl_bench.operations.workload import Workload
 
 _TORCH_DTYPE, _ITEMSIZE = "bfloat16", 2

@@ -9,8 +9,8 @@ from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.support import copies_shares, refusal, version_refusal
 from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.operations.experts.shape import buffsize_mb
+from hccl_bench.operations.operation import Site
 from hccl_bench.operations.registry import OPERATIONS, called_operation, operation_of
-from hccl_bench.operations.site import Site
 from hccl_bench.operations.trees.tree import TREE_COLLECTIVES
 from hccl_bench.operations.workload import Workload
 from hccl_bench.plan import direct_calls

@@ -7,7 +7,7 @@ from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.releases import release_of
 from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.topology import Grid
-from hccl_bench.operations.site import A2_MESH, Site
+from hccl_bench.operations.operation import A2_MESH, Site
 
 
 def site_of(

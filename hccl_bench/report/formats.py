@@ -21,7 +21,7 @@ from hccl_bench.report.page import report_document
 from hccl_bench.store.flat import flat_columns, flat_records
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.sweep.tables import terminal
-from hccl_bench.sweep.tables.hints_text import hint_lines
+from hccl_bench.sweep.tables.hints import hint_lines
 
 
 def find_columns(datasets: list[Dataset], names: Iterable[str]) -> list[str]:

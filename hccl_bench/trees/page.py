@@ -11,9 +11,8 @@ from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.documents.document import Block, Document, Heading, Paragraph, Table
 from hccl_bench.documents.text import rendered
 from hccl_bench.hardware.topology import Topology, format_grid
-from hccl_bench.operations.trees.cost import Traffic
-from hccl_bench.operations.trees.ownership import Algorithm, Stage
-from hccl_bench.operations.trees.steps import Slots
+from hccl_bench.operations.trees.ownership import Algorithm, FittedLeaf
+from hccl_bench.operations.trees.steps import Slots, Traffic
 from hccl_bench.operations.trees.tree import Leaf, Node, label
 
 _UNWRAPPED = 10_000
@@ -89,7 +88,9 @@ class TreeFacts:
 
         def add(parent: Tree, node: Node) -> Tree:
             branch = parent.add(Text(label(node)))
-            ownership.append(f"{describe(node.before)} -> {describe(node.after)}" if isinstance(node, Stage) else "")
+            ownership.append(
+                f"{describe(node.before)} -> {describe(node.after)}" if isinstance(node, FittedLeaf) else ""
+            )
             for child in () if isinstance(node, Leaf) else node.children:
                 add(branch, child)
             return branch

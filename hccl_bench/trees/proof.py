@@ -9,8 +9,8 @@ from hccl_bench.hardware.topology import Grid, Topology
 from hccl_bench.operations.collective import Collective
 from hccl_bench.operations.dtypes import Dtype
 from hccl_bench.operations.operation import SizeRequest
-from hccl_bench.operations.trees import cost, ownership, proof, schedule, tree_file
-from hccl_bench.operations.trees.steps import Slots
+from hccl_bench.operations.trees import ownership, proof, schedule, tree_file
+from hccl_bench.operations.trees.steps import Slots, traffic
 from hccl_bench.operations.trees.tree import TREE_COLLECTIVES
 from hccl_bench.trees.page import TreeFacts, level_links
 
@@ -47,6 +47,6 @@ def prove_tree(
     try:
         schedules = [schedule.compile_rank(fitted, slots, rank) for rank in range(ranks)]
         proof.prove(collective.name, slots, schedules)
-        return TreeFacts(name, fitted, slots, dtype.itemsize, cost.traffic(schedules, sizes, dtype.itemsize), links)
+        return TreeFacts(name, fitted, slots, dtype.itemsize, traffic(schedules, sizes, dtype.itemsize), links)
     finally:
         gc.enable()

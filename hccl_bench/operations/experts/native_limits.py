@@ -6,8 +6,7 @@ from the operator's tiling in CANN's ops-transformer.
 
 from hccl_bench.cases.case import Case
 from hccl_bench.operations.experts.shape import ExpertShape
-from hccl_bench.operations.shapes import FUSED_DTYPES, listed
-from hccl_bench.operations.site import NEEDS_7_2, NEEDS_7_3, NEEDS_26_0, Site
+from hccl_bench.operations.operation import FUSED_DTYPES, NEEDS_7_2, NEEDS_7_3, NEEDS_26_0, Site, listed
 
 HIERARCHY_SETTINGS = {"HCCL_INTRA_PCIE_ENABLE": "1", "HCCL_INTRA_ROCE_ENABLE": "0"}
 _MB = 1 << 20

@@ -14,9 +14,16 @@ from hccl_bench.operations.experts.native_limits import (
     native_obstacle,
 )
 from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB, SCALE_BYTES, ExpertShape, buffsize_mb
-from hccl_bench.operations.operation import BoundCall, Operation, RankContext, Size, SizeRequest
-from hccl_bench.operations.shapes import FLOAT_DTYPES, dimensions
-from hccl_bench.operations.site import Site
+from hccl_bench.operations.operation import (
+    FLOAT_DTYPES,
+    BoundCall,
+    Operation,
+    RankContext,
+    Site,
+    Size,
+    SizeRequest,
+    dimensions,
+)
 from hccl_bench.operations.workload import Workload
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hccl_bench.cases.case import Case
-from hccl_bench.operations.shapes import dimensions
+from hccl_bench.operations.operation import dimensions
 
 DEFAULT_BUFFSIZE_MB = 200
 SCALE_BYTES = 4  # of the fp32 scale that travels with each quantised token

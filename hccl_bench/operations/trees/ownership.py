@@ -28,7 +28,7 @@ class Split:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage(Leaf):
+class FittedLeaf(Leaf):
     """A leaf whose op is known, and whose ownership before and after it is known too."""
 
     active: tuple[int, ...]  # its levels that hold more than one rank
@@ -40,7 +40,7 @@ class Stage(Leaf):
 class Algorithm:
     collective: str
     sizes: tuple[int, ...]  # ranks on each level, innermost first
-    root: Node  # every leaf is a Stage, and every Parallel has a ratio
+    root: Node  # every leaf is a FittedLeaf, and every Parallel has a ratio
 
     @property
     def ranks(self) -> int:
@@ -125,8 +125,8 @@ class _Walk:
         if isinstance(node, Parallel):
             return self.parallel(node, state)
         assert isinstance(state, Ownership)
-        stage = self.leaf(node, state)
-        return stage, stage.after
+        fitted = self.leaf(node, state)
+        return fitted, fitted.after
 
     def parallel(self, node: Parallel, state: Ownership | Split) -> tuple[Node, Ownership | Split]:
         count = len(node.children)
@@ -141,7 +141,7 @@ class _Walk:
         agreed = len(set(parts)) == 1 and isinstance(parts[0], Ownership)
         return replace(node, children=children, ratio=ratio), parts[0] if agreed else Split(ratio, parts)
 
-    def leaf(self, leaf: Leaf, state: Ownership) -> Stage:
+    def leaf(self, leaf: Leaf, state: Ownership) -> FittedLeaf:
         sizes, collective = self.algorithm.sizes, self.algorithm.collective
         levels = range(len(sizes)) if leaf.levels is None else leaf.levels
         if max(levels) >= len(sizes):
@@ -158,4 +158,6 @@ class _Walk:
             if clash := active & state.reduced:
                 raise self.error(leaf, f"reduces level {min(clash)} again: rank 0 owns {owns}, already reduced over it")
             after = Ownership(state.spans - active, state.reduced | active)
-        return Stage(leaf.planner, leaf.levels, leaf.op, leaf.where, active=tuple(active), before=state, after=after)
+        return FittedLeaf(
+            leaf.planner, leaf.levels, leaf.op, leaf.where, active=tuple(active), before=state, after=after
+        )

@@ -1,13 +1,16 @@
-"""Compiles a fitted tree into one rank's flat list of steps."""
+"""Compiles a fitted tree into one rank's flat list of steps, and binds those steps to tensors."""
 
 from dataclasses import replace
+from typing import Any
 
-from hccl_bench.operations.trees.ownership import Algorithm, Stage
-from hccl_bench.operations.trees.steps import INPUT, OUTPUT, Slots, TransferBatch
+from hccl_bench.operations.calls import Call, Operands
+from hccl_bench.operations.trees.ownership import Algorithm, FittedLeaf
+from hccl_bench.operations.trees.steps import CCL, INPUT, OUTPUT, Slots, Span, TransferBatch
 from hccl_bench.operations.trees.templates import TEMPLATES, Window
 from hccl_bench.operations.trees.tree import Node, Parallel, Sequence
 
 MAX_LOOPS = 10_000
+_REDUCERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
 
 def compile_rank(algorithm: Algorithm, slots: Slots, rank: int) -> list[TransferBatch]:
@@ -30,7 +33,7 @@ def sends_to_several(node: Node) -> bool:
 
 
 def _compile(node: Node, window: Window) -> list[TransferBatch]:
-    if isinstance(node, Stage):
+    if isinstance(node, FittedLeaf):
         return TEMPLATES[str(node.op)](window, node)
     if isinstance(node, Sequence):
         return [step for child in node.children for step in _compile(child, window)]
@@ -47,3 +50,32 @@ def _compile(node: Node, window: Window) -> list[TransferBatch]:
                 merged.append(step)
         start += length
     return merged
+
+
+def bind_schedule(torch: Any, schedule: list[TransferBatch], operands: Operands, scratch: Any, reduce_op: str) -> Call:
+    buffers = {INPUT: operands.input, OUTPUT: operands.output, CCL: scratch}
+    reducer: Any = getattr(torch, _REDUCERS[reduce_op]) if reduce_op else None
+
+    def view(span: Span) -> Any:
+        return buffers[span[0]].narrow(0, span[1], span[2])
+
+    steps = [
+        (
+            operands.batch([(peer, view(s)) for peer, s in step.sends], [(peer, view(s)) for peer, s in step.receives]),
+            [(view(target), view(source)) for target, source in step.copies],
+            [(view(target), view(source)) for target, source in step.reductions],
+        )
+        for step in schedule
+    ]
+
+    def call() -> None:
+        for post, copies, reductions in steps:
+            works = post()
+            for target, source in copies:
+                target.copy_(source)
+            for work in works:
+                work.wait()
+            for target, source in reductions:
+                reducer(target, source, out=target)
+
+    return call

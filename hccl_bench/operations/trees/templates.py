@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hccl_bench.operations.trees import peer_orders
-from hccl_bench.operations.trees.ownership import Algorithm, Stage
+from hccl_bench.operations.trees.ownership import Algorithm, FittedLeaf
 from hccl_bench.operations.trees.steps import CCL, INPUT, OUTPUT, Slots, Span, TransferBatch
 
 Transfers = list[tuple[int, int, int]]  # peer, slot, elements
@@ -21,9 +21,9 @@ class Window:
     start: int
     length: int
 
-    def exchanges(self, stage: Stage) -> Iterator[tuple[Transfers, Transfers]]:
-        members = self.algorithm.across(self.rank, stage.active)
-        offsets = [slot - self.rank for slot in self.algorithm.across(self.rank, stage.before.spans - {*stage.active})]
+    def exchanges(self, leaf: FittedLeaf) -> Iterator[tuple[Transfers, Transfers]]:
+        members = self.algorithm.across(self.rank, leaf.active)
+        offsets = [slot - self.rank for slot in self.algorithm.across(self.rank, leaf.before.spans - {*leaf.active})]
         room, stride, length = self.slots.count - self.start, self.slots.length, self.length
 
         def expand(units: list[tuple[int, int]]) -> Transfers:
@@ -34,11 +34,11 @@ class Window:
                 if (elements := min(length, room - (slot := members[unit] + offset) * stride)) > 0
             ]
 
-        for exchange in peer_orders.plan(stage.planner, str(stage.op), members.index(self.rank), len(members)):
+        for exchange in peer_orders.plan(leaf.planner, str(leaf.op), members.index(self.rank), len(members)):
             yield expand(exchange.sends), expand(exchange.receives)
 
 
-def all_gather(window: Window, stage: Stage) -> list[TransferBatch]:
+def all_gather(window: Window, leaf: FittedLeaf) -> list[TransferBatch]:
     """Receives land where they belong. The rank's own slot is sent from the input."""
     in_place = window.algorithm.collective == "allreduce"
     buffer, own = (INPUT, None) if in_place else (OUTPUT, window.rank)
@@ -48,11 +48,11 @@ def all_gather(window: Window, stage: Stage) -> list[TransferBatch]:
             [(peer, (INPUT, start, n) if slot == own else (buffer, slot * stride + start, n)) for peer, slot, n in out],
             [(peer, (buffer, slot * stride + start, n)) for peer, slot, n in arriving],
         )
-        for out, arriving in window.exchanges(stage)
+        for out, arriving in window.exchanges(leaf)
     ]
 
 
-def reduce_scatter(window: Window, stage: Stage) -> list[TransferBatch]:
+def reduce_scatter(window: Window, leaf: FittedLeaf) -> list[TransferBatch]:
     """Partial results build up in the slot's place in the CCL buffer, and the rank's own in the output.
 
     A slot's first contribution is received straight into that place and the input added to it.
@@ -61,7 +61,7 @@ def reduce_scatter(window: Window, stage: Stage) -> list[TransferBatch]:
     in_place = window.algorithm.collective == "allreduce"
     rank, stride, start = window.rank, window.slots.length, window.start
     chunk, ccl_start = window.slots.chunk, window.start - window.loop_start
-    begun = set(window.algorithm.across(rank, stage.before.spans) if stage.before.reduced and not in_place else ())
+    begun = set(window.algorithm.across(rank, leaf.before.spans) if leaf.before.reduced and not in_place else ())
 
     def current(slot: int, n: int) -> Span:
         if slot not in begun:
@@ -69,7 +69,7 @@ def reduce_scatter(window: Window, stage: Stage) -> list[TransferBatch]:
         return (OUTPUT, start, n) if slot == rank else (CCL, slot * chunk + ccl_start, n)
 
     steps = []
-    for out, arriving in window.exchanges(stage):
+    for out, arriving in window.exchanges(leaf):
         step = TransferBatch([(peer, current(slot, n)) for peer, slot, n in out])
         firsts = set() if in_place else {slot for _, slot, _ in arriving} - begun
         begun |= firsts

@@ -11,7 +11,7 @@ from hccl_bench.base.files import read_text
 from hccl_bench.base.parsers import choice, listed, whole
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.yaml_file import MAX_BYTES, Document, Place, parse_yaml, validate
-from hccl_bench.operations.spelling import bare_name
+from hccl_bench.operations.collectives import bare_name
 from hccl_bench.operations.trees.peer_orders import PLANNERS
 from hccl_bench.operations.trees.tree import BUILT_IN, Leaf, Node, Parallel, Sequence, built_in, leaves, to_json
 

@@ -1,11 +1,23 @@
-"""Finds what an Ascend curve can be held against. These are hints, and never a verdict."""
+"""The section 'Is this normal?': what an Ascend curve can be compared with. These are hints, and never a verdict."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 
+from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.result import Measurement, Result, by_curve, timed_and_right
+from hccl_bench.documents.document import Block, Bullets, Heading, Paragraph, Table
+from hccl_bench.documents.language import prose, tr
+from hccl_bench.documents.text import columns, wrap
 from hccl_bench.hardware.devices import is_ascend_name
-from hccl_bench.hardware.expectations import Published, ceiling_gb_s, has_usual_tiers, published_for, size_gap
+from hccl_bench.hardware.expectations import (
+    Published,
+    ceiling_gb_s,
+    family_of,
+    has_usual_tiers,
+    published_for,
+    size_gap,
+)
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.timing.intervals import intervals_apart
@@ -61,3 +73,133 @@ def _still_rising(curve: list[Measurement]) -> bool | None:
         return None
     gain = last.algbw_gb_s / before.algbw_gb_s - 1
     return None if gain > RISING_GAIN and not intervals_apart(gain, last, before) else gain > RISING_GAIN
+
+
+def meaning_of_ok() -> str:
+    return tr("'ok' means that no wrong data was found, not that the speed is good.")
+
+
+def hint_lines(named: Sequence[tuple[str, Hint]]) -> list[str]:
+    """For the terminal: a row for each curve, and only the notes on which a user can act."""
+    named = [(name, hint) for name, hint in named if hint.tests_links and (hint.ceiling_gb_s or hint.published)]
+    if not named:
+        return []
+    found = [hint for _, hint in named]
+    table = {
+        "Is this normal? (bus GB/s)": [name for name, _ in named],
+        "peak": [format_number(hint.peak.busbw_gb_s) + ("+" if hint.rising else "") for hint in found],
+        "ceiling": list(map(_ceiling, found)),
+        "published": list(map(_figure, found)),
+    }
+    table = {title: cells for title, cells in table.items() if set(cells) != {"-"}}
+    notes = ["+ is still rising: larger sizes (-e) give a higher peak."] if any(hint.rising for hint in found) else []
+    if "published" in table:
+        notes.append("The published figures are third parties'. A report's page gives their sources and methods.")
+    lines = columns(list(table), zip(*table.values(), strict=True), "<".ljust(len(table), ">"))
+    return lines + wrap(" ".join(notes + _above_ceiling(found) + _far_below(named)), hang="")
+
+
+def hint_blocks(named: Sequence[tuple[str, Hint]]) -> list[Block]:
+    """For pages. Each hint comes with the name of its curve."""
+    named = [(name, hint) for name, hint in named if hint.tests_links]
+    if not named:
+        return []
+    sources = list(dict.fromkeys(_source(hint.published) for _, hint in named if hint.published))
+    shown = {
+        tr("curve"): [name for name, _ in named],
+        tr("peak"): [format_number(hint.peak.busbw_gb_s) for _, hint in named],
+        tr("ceiling"): [_ceiling(hint) for _, hint in named],
+        tr("published"): [_published(hint, sources) for _, hint in named],
+        tr("still rising"): [
+            "-" if hint.rising is None else tr("yes") if hint.rising else tr("no") for _, hint in named
+        ],
+    }
+    shown = {title: cells for title, cells in shown.items() if set(cells) != {"-"}}
+    table = Table(list(shown), list(zip(*shown.values(), strict=True)), "<".ljust(len(shown), ">"))
+    notes = [*_far_below(named), *_notes([hint for _, hint in named])]
+    notes += [f"[{number}] {text}" for number, text in enumerate(sources, 1)]
+    return [
+        Heading(tr("Is this normal?")),
+        Paragraph(
+            tr("The figures are bus bandwidth in GB/s. They are only hints, and do not decide pass or fail."),
+            quiet=True,
+        ),
+        table,
+        Bullets(notes),
+    ]
+
+
+def _ceiling(hint: Hint) -> str:
+    if not hint.ceiling_gb_s or not hint.peak.busbw_gb_s:
+        return "-"
+    return f"{hint.ceiling_gb_s:.3g} ({hint.peak.busbw_gb_s / hint.ceiling_gb_s:.0%})"
+
+
+def _figure(hint: Hint) -> str:
+    if not hint.published:
+        return "-"
+    share = f" ({hint.share_of_published:.0%})" if hint.share_of_published else ""
+    return f"{hint.published.busbw_gb_s[hint.peak.num_devices]:g}{share}"
+
+
+def _published(hint: Hint, sources: list[str]) -> str:
+    if not hint.published:
+        return "-"
+    return f"{_figure(hint)} [{sources.index(_source(hint.published)) + 1}]"
+
+
+def _source(published: Published) -> str:
+    conditions = " ".join(filter(None, [format_size(published.size_bytes), published.dtype]))
+    text = tr(
+        "A third party measured this on an {family} at {conditions} ({origin}).",
+        family=published.family,
+        conditions=conditions,
+        origin=published.origin,
+    )
+    method = {
+        "hccl_test": tr("They used hccl_test."),
+        "events_around_run": tr("They timed a run of calls between two device events."),
+        "events_around_call": tr("They timed each call between two device events. They give no size, so we assume it."),
+        "events_in_turns": tr("They timed each call between two device events, in turns with another collective."),
+        "host_clock": tr("They timed each call by the host's clock, which reads a little longer than our timing."),
+    }[published.method]
+    small = tr("Small messages took about {us} us.", us=published.small_us) if published.small_us else ""
+    return prose([text, method, small])
+
+
+def _notes(found: list[Hint]) -> list[str]:
+    families = {family_of(hint.peak.device) for hint in found if hint.ceiling_gb_s}
+    notes = []
+    if families:
+        notes.append(
+            tr("The ceiling comes from msmodeling's nominal link speeds. The percentage is the peak's share of it.")
+        )
+    if "A2" in families:
+        notes.append(tr("On an A2's HCCS mesh, N ranks use only N - 1 links, so a small group has a low ceiling."))
+    if "A3" in families:
+        notes.append(tr("On an A3, traffic between the two dies of a module does not count against HCCS's ceiling."))
+    if any(hint.share_of_published for hint in found):
+        notes.append(tr("The percentage beside a published figure is this run's share of it, at about the same size."))
+    notes += _above_ceiling(found)
+    if any(hint.rising for hint in found):
+        notes.append(tr("Where bandwidth was still rising at the last size, larger sizes (-e) give a higher peak."))
+    return notes
+
+
+def _above_ceiling(found: list[Hint]) -> list[str]:
+    def possible(hint: Hint) -> float:
+        """On an A3, a collective can also pass data on through the other die, and so use two links at once."""
+        return (hint.ceiling_gb_s or inf) * (2 if family_of(hint.peak.device) == "A3" else 1)
+
+    if any((hint.peak.busbw_gb_s or 0) > possible(hint) for hint in found):
+        return [tr("A share above 100% can mean that these hosts are not wired like the named device.")]
+    return []
+
+
+def _far_below(named: Sequence[tuple[str, Hint]]) -> list[str]:
+    names = [name for name, hint in named if hint.share_of_published and hint.share_of_published < FAR_BELOW]
+    advice = tr(
+        "Far below the published figure: {curves}. Look for a slow device or link with 'hccl-bench diagnose'.",
+        curves=tr("; ").join(names),
+    )
+    return [advice] if names else []

@@ -17,8 +17,7 @@ from hccl_bench.documents.wording import size_span, status_word
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.sweep.tables.curve import column_notes, measurement_columns
 from hccl_bench.sweep.tables.fusion_text import fusion_blocks
-from hccl_bench.sweep.tables.hints import hints
-from hccl_bench.sweep.tables.hints_text import hint_lines, meaning_of_ok
+from hccl_bench.sweep.tables.hints import hint_lines, hints, meaning_of_ok
 from hccl_bench.sweep.tables.winners_text import winners
 
 _SPARE_COLUMNS = ("alg GB/s", "p90 us", "launch us", "bus GB/s", "size")  # left out, in this order, until a table fits
