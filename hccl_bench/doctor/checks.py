@@ -90,7 +90,7 @@ class _TrialObserver(Observer):
 
 
 def checks_alone(flags: Mapping[str, Any]) -> bool:
-    """Whether this process has its host to itself: it was started by hand, or by a launcher once on each host."""
+    """Says whether this process was started by hand, or by a launcher only once on each host."""
     launcher = detect(per_host=bool(flags.get("per_host")))
     return launcher is None or launcher.per_host
 
@@ -190,7 +190,7 @@ def _check_ascend(checklist: Checklist, facts: Facts, recorded: dict[str, str]) 
 
 
 def _check_hardware(checklist: Checklist, facts: Facts) -> None:
-    """Without `facts`, hccl does not start, and the tools may tell why. One host needs no RoCE port."""
+    """Asks the vendor's tools, which may tell why hccl does not start. Then `facts` is empty."""
     devices = host.visible_devices("hccl") or range(facts.get("device_count", 0))
     reading = inspect_host(dict.fromkeys(devices, ()), chip_family(facts.get("chip", "")))
     name = host.identity()["host"]

@@ -59,7 +59,7 @@ class CrossCheckResult:
 
 
 def cross_check_request(flags: dict[str, Any]) -> Request:
-    """Where a launcher has started the ranks, the default group is all of them."""
+    """Returns the request. It has two ranks by default, or all ranks that a launcher has started."""
     request = resolve_request("allreduce,allgather", _FLAGS | ({"devices": 2} if checks_alone(flags) else {}) | flags)
     if len(request.options.sweeps[0].devices) > 1:
         raise UserError("--cross-check takes one number for --devices")
@@ -73,7 +73,7 @@ def vendor_program(folder: Path, flags: dict[str, Any]) -> Path:
 
 
 def run_cross_check(job: Job, program: Path | None, began: float) -> CrossCheckResult:
-    """`program` is the vendor's all_reduce_test, and `began` is the command's start on the monotonic clock."""
+    """Measures and judges. `program` is the vendor's all_reduce_test, and `began` is the command's monotonic start."""
     inventory = job.inventory
     if inventory.on_cpu:
         raise UserError("--cross-check compares the timings of an accelerator, and gloo has only the host's clock")

@@ -84,7 +84,7 @@ def _verdict(check: CrossCheck) -> str:
 
 
 def _data(check: CrossCheck, facts: Mapping[str, Any]) -> dict[str, Any]:
-    """An error's text may name hosts, addresses and paths, so only CANN's codes are taken from it."""
+    """Returns the file's data. It keeps only CANN's codes of an error, whose text may name hosts and paths."""
     readings = [
         {
             **each.reading.probe._asdict(),

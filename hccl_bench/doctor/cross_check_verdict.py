@@ -140,7 +140,7 @@ class Judged:
 
     @property
     def gap(self) -> float | None:
-        """How much higher the time is than its reference, as a share of that."""
+        """Returns how much higher the time is than its reference, as a share of the reference."""
         return self.reading.time_us / self.reference.time_us - 1 if self.reference else None
 
     @property

@@ -83,7 +83,7 @@ class _AddressBook:
 def conclude(
     logs: Mapping[int, LogFacts], locations: Mapping[int, RankLocation], host_names: Mapping[str, str]
 ) -> Conclusion | None:
-    """`logs` and `locations` are by rank. `host_names` has the hosts' addresses that are known without the logs."""
+    """Returns what all logs together show. `host_names` has the addresses that are known without the logs."""
     book = _AddressBook(logs, locations, host_names)
     clues = list(dict.fromkeys(book.place(rank, clue) for rank, log in logs.items() for clue in log.clues))
     return next(filter(None, (rule(clues) for rule in _RULES)), None)
@@ -127,7 +127,7 @@ def _reported(kind: Kind, what: str) -> Callable[[Sequence[_Placed]], Conclusion
 
 
 def _failed_links(clues: Sequence[_Placed]) -> Conclusion | None:
-    """A wait passes from rank to rank, so the cause lies with those that are waited for and wait for nobody."""
+    """Blames the devices that are waited for and wait for nobody, since a wait passes from rank to rank."""
     links = [clue for clue in clues if clue.kind == "no_link"]
     waiting = {clue.waited for clue in links}
     silent = [device for device in _about(links, "no_link") if device not in waiting]
@@ -187,7 +187,7 @@ def explain(
     locations: Mapping[int, RankLocation],
     host_names: Mapping[str, str],
 ) -> Explanation:
-    """`errors` are by rank, in the order of their arrival. `host_names` are by address."""
+    """Explains a fault. `errors` are by rank, in the order of their arrival, and `host_names` are by address."""
     first = first_rank(errors) if errors else None
     error = "" if first is None else errors[first]
     known, victims = cause_of(error), max(len(errors) - 1, 0)
@@ -203,6 +203,6 @@ def explain(
 
 
 def _with_clues_of(errors: Mapping[int, str], logs: Mapping[int, LogFacts]) -> dict[int, LogFacts]:
-    """Some errors name both ends of a link themselves, which helps where there is no log."""
+    """Returns the logs, with the clues in the error of each rank that has no log."""
     unlogged = {rank: LogFacts(clues=list(clues_in(text))) for rank, text in errors.items() if rank not in logs}
     return dict(logs) | unlogged

@@ -12,14 +12,14 @@ FAULTS_FOLDER, ERRORS_FILE = "faults", "errors.txt"
 
 
 def new_fault_folder(run_folder: Path) -> Path:
-    """A resumed run goes on with the next number."""
+    """Makes the next fault's folder. A resumed run goes on with the next number."""
     folders = (run_folder / FAULTS_FOLDER / str(number) for number in count(1))
     (folder := next(folder for folder in folders if not folder.exists())).mkdir(parents=True)
     return folder
 
 
 def add_errors(folder: Path, errors: Iterable[tuple[str, str]]) -> None:
-    """Each error has a heading and a text. The file is safe to print in a terminal."""
+    """Appends each error's heading and text to a file that is safe to print in a terminal."""
     with (folder / ERRORS_FILE).open("a", encoding="utf-8") as file:
         for heading, text in errors:
             lines = (f"=== {heading}", *text.expandtabs().splitlines(), "")
@@ -27,7 +27,7 @@ def add_errors(folder: Path, errors: Iterable[tuple[str, str]]) -> None:
 
 
 def add_logs(folder: Path, host: str, copies: Iterable[tuple[LogName, str]]) -> None:
-    """The files keep CANN's layout, so that the vendor's tools can read each host's folder."""
+    """Copies a host's logs in CANN's own layout, so that the vendor's tools can read them."""
     safe = re.sub(r"^\.|[^\w.-]", "_", host[:100], flags=re.ASCII) or "_"
     names = (safe + (f"-{number}" if number > 1 else "") for number in count(1))
     own = next(folder / name for name in names if name != ERRORS_FILE and not (folder / name).exists())

@@ -20,7 +20,7 @@ _RESEND_SECONDS = 4  # RoCE waits 4.3 s before it resends, unless HCCL_RDMA_TIME
 
 
 def _joined(runs: Sequence[Dataset]) -> HardwareRecord:
-    """Of several runs on one host, the latest tells what the host has."""
+    """Joins the records of several runs. A host's equipment comes from its latest run."""
     dated = sorted(runs, key=lambda run: run.record.started.timestamp() if run.record.started else 0)
     records = [run.record.hardware for run in dated if run.record.hardware]
     hosts = {host: own for record in records for host, own in record.hosts.items()}
@@ -65,7 +65,7 @@ def _equipment(hardware: HostHardware) -> tuple[str, ...]:
 
 
 def _cards(hosts: Mapping[str, HostHardware]) -> Iterator[Block]:
-    """Equal hosts share a row, and the rarest equipment comes first."""
+    """Yields the tables of equipment. Equal hosts share a row, and the rarest equipment comes first."""
     equal: dict[tuple[str, ...], list[str]] = {}
     for host, hardware in hosts.items():
         equal.setdefault(_equipment(hardware), []).append(host)

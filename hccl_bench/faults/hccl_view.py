@@ -11,7 +11,7 @@ from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu, on_host
 
 
 def view_of(log: LogFacts, ranks: int, env: str) -> HcclView:
-    """`log` is of a member of a group of so many ranks."""
+    """Returns what one member's log says of a group with this many ranks."""
     layouts = [each._asdict() for each in log.communicators if each.ranks == ranks]
     return HcclView(env=env, mode=log.mode, **(layouts[-1] if layouts else {}))
 
@@ -39,5 +39,5 @@ def differences(
 
 
 def _place_of_expansion(mode: str) -> str:
-    """The releases spell one mode in several ways."""
+    """Returns one name for a mode that the releases spell in several ways."""
     return "host" if on_host(mode) else "AI CPU" if on_ai_cpu(mode) else mode.removesuffix("_ONLY")

@@ -140,7 +140,7 @@ def _earlier_flaps(ports: list[_Port]) -> Iterator[HealthEvent]:
 
 
 def _hccs(devices: Mapping[Place, DeviceReading]) -> Iterator[HealthEvent]:
-    """A link without lanes may just be unused, so their number is compared with that of the other devices."""
+    """Yields the faults of HCCS. A link without lanes may be unused, so devices are compared with each other."""
     read = {place: device.hccs for place, device in devices.items() if device.hccs}
     working = {place: sum(map(bool, hccs.lanes)) for place, hccs in read.items()}
     usual = _usual(sorted(working.values(), reverse=True))
@@ -230,7 +230,7 @@ def run_events(
 
 
 def _growth(old: int | None, new: int | None) -> int:
-    """A counter that fell was cleared, and then nothing is known."""
+    """Returns how much a counter grew. One that fell was cleared, and gives 0."""
     return 0 if old is None or new is None else max(new - old, 0)
 
 
@@ -299,7 +299,7 @@ def merged(events: Iterable[HealthEvent]) -> list[HealthEvent]:
 
 
 def _importance(event: HealthEvent) -> tuple[int, bool, bool, int]:
-    """A busy network always has some congestion, so that comes last. Of the other counters the largest come first."""
+    """Orders events by weight, and counters by size. Congestion comes last, since a busy network always has some."""
     counted = event.kind in COUNTERS
     return _WEIGHTS.index(event.weight), counted, event.kind == "congestion", -event.value * counted
 
@@ -311,7 +311,7 @@ def faults_of(run: Dataset) -> list[HealthEvent]:
 def stops(
     event: HealthEvent, group: Sequence[RankLocation], family: str, settings: Mapping[str, str], odd: Collection[Place]
 ) -> bool:
-    """Whether a group cannot work because of this event. `odd` are all devices whose TLS differs from most."""
+    """Says whether a group cannot work because of this event. `odd` are all devices whose TLS differs from most."""
     if event.weight != "blocks" or not any(at.host == event.host and at.physical in event.devices for at in group):
         return False
     if event.kind.startswith("tls"):

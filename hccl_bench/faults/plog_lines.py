@@ -107,7 +107,7 @@ def _lines(log: str) -> Iterator[_Line]:
 
 
 def read_log(log: str, since: datetime, now: datetime) -> LogFacts:
-    """Errors, clues and communicators count from `since`. The addresses and the mode count from the start."""
+    """Reads a log. Errors, clues and communicators count only from `since`, and the rest from the log's start."""
     facts = LogFacts()
     clues: dict[Clue, None] = {}
     for line in sorted(_lines(log), key=lambda line: line.time):
@@ -127,13 +127,13 @@ def read_log(log: str, since: datetime, now: datetime) -> LogFacts:
 
 
 def _is_anothers_switch(clue: Clue, facts: LogFacts) -> bool:
-    """Every rank logs the TLS switches of all ranks, so each speaks only for itself."""
+    """Says whether a clue is about another rank's TLS setting. Every rank logs those of all ranks."""
     known = facts.group_rank is not None
     return known and clue.kind in ("tls_on", "tls_off") and clue.about.group_rank not in (None, facts.group_rank)
 
 
 def _is_table_rule(text: str) -> bool:
-    """Whether the line is a border or a heading of the table of failed links."""
+    """Says whether the line is a border or a heading of the table of failed links."""
     return text.startswith(("_", "|")) and not _LINK_ROW.search(text)
 
 
@@ -152,7 +152,7 @@ def _note_identity(facts: LogFacts, text: str) -> None:
 
 
 def _mode(text: str) -> str:
-    """The line repeats the variable, but its flags say what is in effect. The 950 gives a name instead."""
+    """Returns the mode that is in effect. An A2 and an A3 log it as flags, and a 950 by its name."""
     if named := _MODE_NAME.search(text):
         return "" if named[1] == "DEFAULT" else named[1][:30]
     flags = dict(_MODE_FLAG.findall(text))

@@ -33,14 +33,14 @@ def _cards_by_module(group: Iterable[RankLocation]) -> dict[int, set[int]]:
 
 
 def crosses_pcie(grid: Topology, group: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
-    """Whether the group is on both modules of one server, and uses the PCIe between them."""
+    """Says whether the group is on both modules of one server, and uses the PCIe between them."""
     if grid.tier_name(1) != _BETWEEN_MODULES or settings.get(INTRA_ROCE) == "1":
         return False
     return len({each.server or each.host for each in group}) == 1 and len(_cards_by_module(group)) > 1
 
 
 def is_unmatched(grid: Topology, group: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
-    """Whether HCCL cannot join this group, because a card's partner in the other module is not in it."""
+    """Says whether HCCL cannot join this group, because a card's partner in the other module is not in it."""
     if not crosses_pcie(grid, group, settings):
         return False
     first, *others = _cards_by_module(group).values()

@@ -41,7 +41,7 @@ def usable_gb_s(topology: Topology, tier: int, n: int) -> float | None:
 
 
 def has_usual_tiers(device: str, own: Topology | None) -> bool:
-    """Whether a run's own grid numbers its tiers as the device's usual server does."""
+    """Says whether a run's own grid numbers its tiers as the device's usual server does."""
     if (usual := nominal_topology(device)) is None:
         return False
     if own is None:

@@ -44,5 +44,5 @@ class Inventory:
 
     @property
     def family(self) -> str:
-        """Its row in the support table."""
+        """Returns the name of this backend's or chip's row in the support table."""
         return chip_family(self.chip) if self.traits.ascend else self.backend

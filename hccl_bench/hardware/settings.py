@@ -100,7 +100,7 @@ def hazards(settings: Mapping[str, str]) -> list[str]:
 
 
 def spoilers(settings: Mapping[str, str]) -> list[str]:
-    """NAME=VALUE of each setting that spoils times, on any backend."""
+    """Returns NAME=VALUE for each setting that spoils times, on any backend."""
     names = [setting.name for setting in _harmful(settings)]
     if _links_clash(settings):
         names += _INTRA_HOST_LINKS
@@ -108,5 +108,5 @@ def spoilers(settings: Mapping[str, str]) -> list[str]:
 
 
 def blocks_host(settings: Mapping[str, str]) -> str:
-    """The first NAME=VALUE that makes every call wait on the host, or ''."""
+    """Returns the first NAME=VALUE that makes every call wait on the host, or ''."""
     return next((f"{setting.name}=1" for setting in _harmful(settings) if setting.harm == BLOCKS_HOST), "")

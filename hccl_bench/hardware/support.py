@@ -81,7 +81,7 @@ def _defects(family: str, versions: Mapping[str, str]) -> list[Defect]:
 
 
 def version_refusal(family: str, versions: Mapping[str, str], case: Case) -> str:
-    """Why these versions cannot run a case that the backend itself supports, or ''."""
+    """Says why these versions cannot run a case that the backend itself supports, or returns ''."""
     for defect in _defects(family, versions):
         if case.reduce_op and case.dtype in defect.lacks:
             return f"{defect.package} {versions[defect.package]} cannot reduce {case.dtype}"
@@ -97,7 +97,7 @@ COPIES_INCLUDED = "the time includes torch-npu's copy of each share, which scatt
 
 
 def copies_shares(family: str, case: Case) -> bool:
-    """Whether each call first copies its input into a new buffer."""
+    """Says whether each call first copies its input into a new buffer."""
     return family in ASCEND_FAMILIES and case.collective == "scatter" and not case.is_direct
 
 
@@ -106,7 +106,7 @@ def _listed(rules: tuple[tuple[str, str, str], ...], *case: str) -> bool:
 
 
 def refusal(family: str, collective: Operation, dtype: Dtype, op: str, direct: bool = False) -> str:
-    """Why the case cannot run, or '' if it can."""
+    """Says why the case cannot run, or returns ''."""
     support = SUPPORT[family]
     if dtype.torch_name is None and not direct:
         return f"torch has no {dtype.name} type"
@@ -145,7 +145,7 @@ def travels_as_bytes(family: str, dtype: str, versions: Mapping[str, str], direc
 
 
 def support_table() -> list[dict[str, str]]:
-    """For each dtype and backend: all operators, all but prod, moved only, moved as bytes, or nothing; '?' is tried."""
+    """Returns what each backend does with each dtype. docs/scenarios.md explains the cells."""
 
     def cell(family: str, dtype: Dtype) -> str:
         allowed = [op for op in REDUCE_OPS if not refusal(family, COLLECTIVES["allreduce"], dtype, op)]

@@ -19,12 +19,12 @@ Probe = Callable[[str, int], Facts]  # asks a worker about a backend and a devic
 
 
 def torch_environment() -> dict[str, str]:
-    """The environment of a process that imports torch. With autoload on, a broken torch-npu stops even gloo."""
+    """Returns the environment of a process that imports torch. With autoload on, a broken torch-npu stops even gloo."""
     return {**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 
 
 def might_work(backend: str) -> str:
-    """Why the backend is not worth probing, or '' if it is."""
+    """Says why the backend is not worth probing, or returns ''."""
     if not find_spec("torch"):
         return "torch is not installed; install torch 2.5 or later"
     if BACKENDS[backend].ascend and not find_spec("torch_npu"):
@@ -46,7 +46,7 @@ def cpu_facts() -> Facts:
 
 
 def survey(backend: str, device: int, probe: Probe) -> Facts:
-    """The backend's facts on this host, or {'problem': the cause and its cure}."""
+    """Returns the backend's facts on this host, or {'problem': the cause and its cure}."""
     if problem := might_work(backend):
         return {"problem": problem}
     if BACKENDS[backend].on_cpu:
@@ -68,7 +68,7 @@ def survey(backend: str, device: int, probe: Probe) -> Facts:
 def _with_cure(backend: str, problem: str) -> str:
     if BACKENDS[backend].device_type == "cuda":
         return f"{problem}; check nvidia-smi, and that torch is a CUDA build"
-    if any(sign in problem for sign in ("libhccl", "libascend", "ASCEND_HOME_PATH", "ASCEND_OPP_PATH")):
+    if any(word in problem for word in ("libhccl", "libascend", "ASCEND_HOME_PATH", "ASCEND_OPP_PATH")):
         cause = problem.split(". ")[0]
         return f"torch-npu is installed but CANN is missing ({cause}); install CANN and source its set_env.sh"
     if "undefined symbol" in problem or "accelerator" in problem:
@@ -85,7 +85,7 @@ def _with_cure(backend: str, problem: str) -> str:
 
 
 def choose(wanted: str, needs_npu: str | None, device: int, launched: bool, probe: Probe) -> tuple[str, Facts, str]:
-    """The backend, its facts, and why it was chosen. `needs_npu` is a reason not to fall back."""
+    """Returns the backend, its facts, and why it was chosen. `needs_npu` is a reason not to fall back."""
     if wanted != "auto":
         if "problem" in (facts := survey(wanted, device, probe)):
             raise UserError(f"--backend {wanted}: {facts['problem']}")

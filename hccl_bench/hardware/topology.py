@@ -29,7 +29,7 @@ class NamedTier(NamedTuple):
 
     @property
     def cell(self) -> str:
-        """'1 (intra_node)', under a heading that says 'tier'."""
+        """Returns a text such as '1 (intra_node)', for a column whose heading says 'tier'."""
         return f"{self.number} ({self.name})" if self.name else str(self.number)
 
 
@@ -44,11 +44,11 @@ class Topology:
 
     @property
     def inner_size(self) -> int:
-        """The places in one unit of tier 0."""
+        """Returns the number of places in one unit of tier 0."""
         return prod(self.grid[1:])
 
     def tier_name(self, tier: int | None) -> str:
-        """'' where it has none. A config that was written for a bare grid holds only placeholders."""
+        """Returns the tier's name, or ''. The placeholders in a config for a bare grid are no names."""
         name = self.tiers[tier].name if tier is not None and tier in self.tiers else ""
         return "" if name == f"tier_{tier}" else name
 
@@ -64,7 +64,7 @@ def format_grid(grid: Sequence[int]) -> str:
 
 
 def tier_of(grid: Grid, places: Sequence[int]) -> int | None:
-    """The outermost dimension in which places of the grid differ; None for a single one."""
+    """Returns the outermost dimension in which these places of the grid differ, or None for a single place."""
     low, high = min(places), max(places)
     return next((t for t in range(len(grid)) if low // prod(grid[t + 1 :]) != high // prod(grid[t + 1 :])), None)
 
@@ -74,7 +74,7 @@ def tier_capacity(grid: Grid, tier: int) -> int:
 
 
 def shape_of(grid: Grid, places: Sequence[int]) -> Grid:
-    """The grid that a group forms by itself; flat, if it is lopsided."""
+    """Returns the grid that a group forms by itself. It has one level if the group's parts differ in size."""
     shape, units = [], [list(places)]
     for dimension in range(len(grid)):
         stride = prod(grid[dimension + 1 :])
@@ -87,7 +87,7 @@ def shape_of(grid: Grid, places: Sequence[int]) -> Grid:
 
 
 def groups_at_tier(grid: Grid, places: Sequence[int], n: int, tier: int) -> Iterator[list[int]]:
-    """Disjoint groups of n of these ascending places that span the tier.
+    """Splits these ascending places into groups of n that each span the tier.
 
     They share one shape: the same number in every unit, and as few outer units as possible.
     """

@@ -55,5 +55,5 @@ CPU_BACKEND = next(name for name, traits in BACKENDS.items() if traits.on_cpu)
 
 
 def runs_on_cpu(backend: str) -> bool:
-    """False, too, for stored rows that name no backend."""
+    """Says whether this is the CPU's backend. Stored rows that name no backend give False."""
     return backend == CPU_BACKEND

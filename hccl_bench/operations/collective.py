@@ -41,7 +41,7 @@ class Collective(Operation):
 
     @property
     def counted_in_profile(self) -> bool:
-        """Whether the element count in an Ascend profile is known to be the message's."""
+        """Says whether the element count in an Ascend profile is known to be the message's."""
         return self.single_kernel and not self.uneven and self.split != "pairs"
 
     def message_bytes(self, size_bytes: int, n: int) -> int:
@@ -52,7 +52,7 @@ class Collective(Operation):
         return message_bytes * n if self.split == "shares" else message_bytes
 
     def granule(self, itemsize: int, n: int) -> int:
-        """Whole buffers are a multiple of this many bytes."""
+        """Returns the number of bytes of which every whole buffer is a multiple."""
         return itemsize * (1 if self.split == "none" else n)
 
     def counts(self, workload: Workload) -> Counts:

@@ -14,7 +14,7 @@ from hccl_bench.operations.patterns import POISON, Bytes, MovePattern, Pattern, 
 def check_layout(
     context: RankContext, layout: Layout, shortest: int, run: Callable[[], None], pulse: Callable[[], None]
 ) -> str | None:
-    """`shortest` is the fewest elements that any rank gets from another."""
+    """Describes the first wrong element, if any. `shortest` is the fewest elements that a rank gets from another."""
     workload, case, itemsize = context.workload, context.workload.case, context.workload.itemsize
     source, target = context.buffers["input"], context.buffers["output"]
     pattern: Pattern = MovePattern(itemsize, shortest)

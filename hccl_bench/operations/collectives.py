@@ -70,7 +70,7 @@ COLLECTIVES = {c.name: c for c in (
 
 
 def match_collective(spelling: str) -> Collective | None:
-    """The record for any tool's spelling: all_reduce_test, hcom_allReduce_, HcomAllGather."""
+    """Finds the collective for any tool's spelling, such as all_reduce_test, hcom_allReduce_ or HcomAllGather."""
     return COLLECTIVES.get(bare_name(spelling))
 
 

@@ -117,7 +117,7 @@ class DirectCollective(Collective):
 
 
 def _address(buffer: Any) -> ctypes.c_void_p:
-    """HCCL refuses a null pointer even for an empty buffer, and that is what such a tensor's data_ptr() is."""
+    """Returns a buffer's address. An empty tensor has a null pointer, which HCCL would refuse."""
     return ctypes.c_void_p(buffer.untyped_storage().data_ptr() + buffer.storage_offset())
 
 
@@ -128,7 +128,7 @@ def _out_of_place(layout: Callable[[Counts, int], Layout], counts: Counts, rank:
 
 @cache
 def direct_form(collective: Collective) -> DirectCollective:
-    """The collective as hccl_test calls it. Its reductions write to a second buffer."""
+    """Returns the collective as hccl_test calls it, with reductions that write to a second buffer."""
     record: dict[str, Any] = {each.name: getattr(collective, each.name) for each in fields(collective)}
     record |= {"vendor_call": None, "composed": None}
     if collective.reduces:

@@ -89,7 +89,7 @@ def _floats(dtype: Dtype, op: str, lead_bits: Bits, near_bits: Bits, choice: Bit
 
 
 def _integers(dtype: Dtype, op: str, first: NDArray[Any], other: NDArray[Any]) -> list[tuple[Any, Any, Any]]:
-    """A value alone, its inverse alone, and a pair too small to overflow. Each element starts with any of the three."""
+    """Returns three passes, in which each element is a value, its inverse, and a pair too small to overflow."""
     kind, limits = first.dtype.type, np.iinfo(first.dtype)
     neutral = kind({"sum": 0, "prod": 1, "max": limits.min, "min": limits.max}[op])
     spare = kind({"sum": 1, "prod": 4 * dtype.itemsize}.get(op, 0))

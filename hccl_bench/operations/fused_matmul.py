@@ -45,11 +45,11 @@ class FusedMatmul(Operation):
 
     @property
     def gathers(self) -> bool:
-        """Whether the collective comes first."""
+        """Says whether the collective comes first."""
         return not self.collective.reduces
 
     def sizes(self, request: SizeRequest, itemsize: int, n: int) -> list[Size]:
-        """The size is that of the collective's whole buffer."""
+        """Returns the bytes of the collective's whole buffer for each shape."""
         sizes = []
         for shape in request.shapes or DEFAULT_SHAPES:
             rows, inner, columns = dimensions(shape)
@@ -103,7 +103,7 @@ class FusedMatmul(Operation):
         return {name: a * b * workload.itemsize for name, (a, b) in self._shapes(workload.case).items()}
 
     def footprint(self, workload: Workload) -> int:
-        """A fused operator allocates its own result, and the last one lives until the next is made."""
+        """Returns the memory needed, with two of a fused operator's results: each lives until the next is made."""
         sizes = self.buffer_bytes(workload, 0)
         returned = sizes["product"] + (sizes.get("gathered", 0) if workload.case.comm_mode == "aiv" else 0)
         return sum(sizes.values()) + (2 * returned if workload.case.algorithm == "native" else 0)
@@ -162,7 +162,7 @@ class FusedMatmul(Operation):
 
 
 def _mode(case: Case) -> dict[str, str]:
-    """The default mode is left unsaid, because torch-npu 7.1 has no such argument."""
+    """Returns the argument comm_mode. The default is left out, because torch-npu 7.1 has no such argument."""
     return {} if case.comm_mode == "ai_cpu" else {"comm_mode": case.comm_mode}
 
 

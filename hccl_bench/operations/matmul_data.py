@@ -107,7 +107,7 @@ def lone_product(right: Any, variant: int) -> SelectingProduct:
 
 @cache
 def _dense_tile() -> NDArray[np.float32]:
-    """These have both signs and many exponents. None is zero, since a chip runs zeros faster."""
+    """Returns values with both signs and many exponents. None is zero, since a chip runs zeros faster."""
     return ((noise("dense", _TILE, 0, 249) - 124.5) / 1000).astype(np.float32)
 
 
@@ -147,7 +147,7 @@ def check_fused(
 
 
 def _passes(context: RankContext, inner: int, columns: int, gathers: bool) -> Iterator[SelectingProduct]:
-    """The data that travels gets all the passes of a plain collective. Then one pass tries the other operand."""
+    """Yields the passes of a plain collective for the operand that travels, and then one for the other operand."""
     dtype, case = context.workload.dtype, context.workload.case
     pattern: Pattern = ReducePattern(dtype, "sum", case.num_devices, columns)
     if gathers:

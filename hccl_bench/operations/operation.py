@@ -68,7 +68,7 @@ class RankContext:
 
     @property
     def vendor(self) -> Any:
-        """The backend's own additions to torch, if any."""
+        """Returns the backend's own additions to torch, if any."""
         return self.backend.vendor
 
     def typed(self, name: str, dtype: str = "") -> Any:
@@ -183,7 +183,7 @@ def dimensions(shape: str) -> list[int]:
 
 
 def hiding(time_us: float, parts_us: Mapping[str, float]) -> dict[str, float]:
-    """`hidden` is 1 if the shorter part costs nothing, 0 if the times add up, and below 0 if it is worse than that."""
+    """Returns the parts' times and `hidden`, which is 1 if the shorter part costs nothing, and 0 if they add up."""
     compute, comm = parts_us["compute"], parts_us["comm"]
     hidden = (compute + comm - time_us) / min(compute, comm)
     return {"compute_us": significant(compute), "comm_us": significant(comm), "hidden": round(hidden, 3) + 0.0}

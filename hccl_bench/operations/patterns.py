@@ -111,7 +111,7 @@ class MovePattern(Pattern):
 
 @cache
 def _move_tile(phase: int) -> Bytes:
-    """These bytes, and their inverses, make normal numbers in every IEEE-like format."""
+    """Returns bytes that, like their inverses, make normal numbers in every IEEE-like format."""
     if phase:
         return ~_move_tile(0)
     raw = random_bits("move", 2 * _MOVE_BLOCK_BYTES)

@@ -25,7 +25,7 @@ class Workload:
 
     @property
     def itemsize(self) -> int:
-        """Of the dtype that the backend sees."""
+        """Returns the bytes of one element of the dtype that the backend sees."""
         return 1 if self.as_bytes else self.dtype.itemsize
 
     @property

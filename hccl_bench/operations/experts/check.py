@@ -61,7 +61,7 @@ class _Pass:
                 stale.view(torch.uint8).fill_(POISON)
 
     def wrong_dispatch(self) -> str | None:
-        """Each expert must hold exactly its tokens. Their order within an expert is the backend's affair."""
+        """Checks that each expert holds exactly its tokens, in any order."""
         context = self.rank.context
         sender, token, expert = self.rank.routing.arrivals(context.rank)
         by_expert = np.argsort(expert, kind="stable")
@@ -118,12 +118,15 @@ class _Pass:
             self.pulse()
 
     def _expert_outputs(self, experts: Indices) -> Bits:
-        """An expert answers all its tokens with one row, since their order is not known before the call."""
+        """Returns the experts' outputs.
+
+        Each has one row for all its tokens, whose order is not known before the call.
+        """
         hidden = self.rank.shape.hidden
         return self.pattern.elements(0, experts, np.arange(hidden), hidden, self.turn)
 
 
 def _with_scale(values: Bits, scale: Bits) -> bytes:
-    """A chip computes the scale by a division, whose last bits may differ. So it is compared in half precision."""
+    """Returns a row's bytes with its scale in half precision, since a chip's division may differ in the last bits."""
     with np.errstate(over="ignore", invalid="ignore"):
         return values.tobytes() + scale.astype(np.float16).tobytes()

@@ -101,7 +101,7 @@ class ExpertsOnRank:
         return dispatch, combine
 
     def _algorithm_argument(self) -> dict[str, str]:
-        """torch-npu 7.1 has no such argument. There, only the algorithm that the environment selects is planned."""
+        """Returns the argument comm_alg, if torch-npu has it. Release 7.1 takes the algorithm from the environment."""
         asked = self.context.workload.case.comm_alg
         schema = self.context.torch.ops.npu.npu_moe_distribute_dispatch_v2.default._schema
         return {"comm_alg": asked} if asked != "default" and "comm_alg" in str(schema) else {}

@@ -49,7 +49,7 @@ def _on_rank(context: RankContext) -> "ExpertsOnRank":
 @dataclass(frozen=True)
 class DispatchCombine(Operation):
     def sizes(self, request: SizeRequest, itemsize: int, n: int) -> list[Size]:
-        """The size is what one rank dispatches, before any quantisation."""
+        """Returns the bytes that one rank dispatches for each shape, before any quantisation."""
         sizes = []
         for shape in request.expert_shapes:
             tokens, hidden, _, per_token = dimensions(shape)
@@ -126,7 +126,7 @@ class DispatchCombine(Operation):
         return BoundCall(call)
 
     def bind_part(self, context: RankContext, part: str) -> BoundCall:
-        """The vendor allows the two only as a pair, so each is timed between marks inside the pair."""
+        """Times one part between marks inside the pair, since the vendor allows the two only together."""
         (dispatch, combine), mark = _on_rank(context).calls(), context.backend.mark
         spans: list[tuple[Any, Any]] = []
 

@@ -30,14 +30,14 @@ class Routing:
 
     @cached_property
     def expert_ids(self) -> Indices:
-        """The experts by rank, token and choice."""
+        """Returns the experts by rank, token and choice."""
         first = self._first_points().reshape(self.shape.tokens, self.shape.ranks).T
         points = first[:, :, None] + _CERTAIN * np.arange(self.shape.per_token)
         return np.ascontiguousarray(np.searchsorted(self.ends, points, side="right"))
 
     @cached_property
     def received(self) -> list[int]:
-        """The rows that each rank gets, counted without `expert_ids` so that a plan needs little memory."""
+        """Returns how many rows each rank gets. It does not use `expert_ids`, so that a plan needs little memory."""
         first, local = self._first_points(), self.shape.local_experts
         laps, rest = np.divmod(self.ends[local - 1 :: local], _CERTAIN)
         return [int(rows) for rows in np.diff(laps * len(first) + np.searchsorted(first, rest), prepend=0)]

@@ -29,7 +29,7 @@ class ExpertShape:
 
     @property
     def most_received(self) -> int:
-        """The rows that a rank gets if every token wants its experts."""
+        """Returns how many rows a rank gets if every token wants its experts."""
         return self.tokens * self.ranks * min(self.local_experts, self.per_token)
 
 

@@ -144,7 +144,7 @@ def _run_step(ranks: list[_Rank], steps: tuple[TransferBatch, ...]) -> None:
 
 
 def _check_no_race(rank: int, step: TransferBatch) -> None:
-    """Within a step, nothing may be written twice, or written while it is being read."""
+    """Checks that a step writes nothing twice, and nothing while it is being read."""
     written = sorted([span for _, span in step.receives] + [target for target, _ in step.copies])
     clashes = [b for a, b in pairwise(written) if a[0] == b[0] and a[1] + a[2] > b[1]]
     for buffer, start, length in {span for _, span in step.sends} | {source for _, source in step.copies}:

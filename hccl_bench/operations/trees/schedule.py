@@ -14,7 +14,7 @@ _REDUCERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
 
 def compile_rank(algorithm: Algorithm, slots: Slots, rank: int) -> list[TransferBatch]:
-    """Every rank gets the same number of steps, and a transfer has the same step at both ends."""
+    """Returns a rank's steps. All ranks get equally many, and a transfer has the same step at both ends."""
     schedule = []
     for start in slots.loops:
         length = min(slots.chunk, slots.length - start)

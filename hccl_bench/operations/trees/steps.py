@@ -74,7 +74,7 @@ class Traffic:
 
 
 def traffic(schedules: list[list[TransferBatch]], sizes: tuple[int, ...], itemsize: int) -> Traffic:
-    """A transfer counts on the outermost level on which its two ranks differ."""
+    """Adds up the schedules' transfers. Each counts on the outermost level on which its two ranks differ."""
     blocks = [prod(sizes[: level + 1]) for level in range(len(sizes))]
     busiest = [[0] * len(sizes) for _ in schedules[0]]
     for rank, schedule in enumerate(schedules):

@@ -53,7 +53,7 @@ def all_gather(window: Window, leaf: FittedLeaf) -> list[TransferBatch]:
 
 
 def reduce_scatter(window: Window, leaf: FittedLeaf) -> list[TransferBatch]:
-    """Partial results build up in the slot's place in the CCL buffer, and the rank's own in the output.
+    """Returns a reduce-scatter's steps. It sums the rank's own slot in the output, and others in the CCL buffer.
 
     A slot's first contribution is received straight into that place and the input added to it.
     Later ones wait in CCL slots that hold nothing. Allreduce works in place instead.
