@@ -113,7 +113,9 @@ def test_a_verdict_without_matplotlib_keeps_its_exit_code_and_its_files():
 
 
 def test_a_diagnosis_without_matplotlib_measures_and_judges():
-    done = without_plots("diagnose --devices 2 --out run --output page.html --good-hosts good", code=None)
+    done = without_plots(
+        "diagnose --backend gloo --devices 2 --out run --output page.html --good-hosts good", code=None
+    )
     assert done.returncode in (0, 1) and "Traceback" not in done.err, done.err  # a busy machine has slow ranks
     assert "ok" in column(results(), "status") and Path("good").exists()
     assert "This plot could not be drawn" in Path("page.html").read_text()
