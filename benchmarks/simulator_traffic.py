@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from common import state
 
-from hccl_bench.model.cluster import Cluster
-from hccl_bench.model.workflow import Serving, survey_model
+from hccl_bench.models.cluster import Cluster
+from hccl_bench.models.workflow import Serving, survey_model
 from tests.support.decoders import DECODERS, write_config
 
 

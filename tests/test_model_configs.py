@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.model.decoder import parse_decoder
+from hccl_bench.models.decoder import parse_decoder
 from tests.support.decoders import DECODERS, HYBRIDS, write_config
 from tests.support.product import SHARED, bench
 

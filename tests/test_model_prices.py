@@ -8,7 +8,7 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import unmeasured
-from hccl_bench.model.scenario import model_scenario
+from hccl_bench.models.scenario import model_scenario
 from tests.support.decoders import write_config
 from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import bench, refused

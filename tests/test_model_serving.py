@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.model.layout import Layout
-from hccl_bench.model.scenario import model_scenario
+from hccl_bench.models.layout import Layout
+from hccl_bench.models.scenario import model_scenario
 from tests.support.decoders import write_config
 from tests.support.product import bench, refused, table
 from tests.support.surveys import A2_DEVICE, DEVICE, listed, survey

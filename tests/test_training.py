@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.model.cluster import Cluster
-from hccl_bench.model.engines.megatron import stage_messages
-from hccl_bench.model.engines.megatron_stage import Stage
-from hccl_bench.model.workflow import Serving, survey_model
+from hccl_bench.models.cluster import Cluster
+from hccl_bench.models.engines.megatron import stage_messages
+from hccl_bench.models.engines.megatron_stage import Stage
+from hccl_bench.models.workflow import Serving, survey_model
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.scenario import resolve_request
 from tests.support.decoders import DECODERS

@@ -11,11 +11,11 @@ from hccl_bench.base.parsers import choice, listed, parsed, size, whole
 from hccl_bench.cli.common import PATH, emit, emit_records, format_option, tell
 from hccl_bench.cli.documents import document_files, output_options, require_known_formats, telling_warnings
 from hccl_bench.cli.simulated_device import simulated_device_option
-from hccl_bench.model.engines.registry import DEFAULT_ENGINE, ENGINES
+from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 
 if TYPE_CHECKING:
     from hccl_bench.job.outputs import File
-    from hccl_bench.model.survey import Survey
+    from hccl_bench.models.survey import Survey
 
 MAX_TOKENS = 1 << 24
 
@@ -89,11 +89,11 @@ def model(
     """
     from hccl_bench.documents.formats import as_text
     from hccl_bench.job.outputs import Outputs
-    from hccl_bench.model.cluster import Cluster
-    from hccl_bench.model.pages.notes import remarks
-    from hccl_bench.model.pages.page import model_document
-    from hccl_bench.model.pages.records import line_records
-    from hccl_bench.model.workflow import Serving, survey_model
+    from hccl_bench.models.cluster import Cluster
+    from hccl_bench.models.pages.notes import remarks
+    from hccl_bench.models.pages.page import model_document
+    from hccl_bench.models.pages.records import line_records
+    from hccl_bench.models.workflow import Serving, survey_model
     from hccl_bench.operations.dtypes import find_dtype
     from hccl_bench.plan.options import MAX_RANKS, parse_grid
 
@@ -146,7 +146,7 @@ def _plot_files(survey: "Survey", path: Path) -> list["File"]:
 
     try:
         with telling_warnings(), drawing():
-            from hccl_bench.model.pages.plot import layout_image
+            from hccl_bench.models.pages.plot import layout_image
 
             return [File(path, layout_image(survey, path.suffix.lower().removeprefix(".")))]
     except CannotDraw as failure:
@@ -156,7 +156,7 @@ def _plot_files(survey: "Survey", path: Path) -> list["File"]:
 
 def _scenario_file(survey: "Survey", fused: bool, path: Path) -> "File":
     from hccl_bench.job.outputs import File
-    from hccl_bench.model.scenario import model_scenario
+    from hccl_bench.models.scenario import model_scenario
 
     scenario = model_scenario(survey, fused)
     for warning in scenario.warnings:

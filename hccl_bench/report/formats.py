@@ -14,7 +14,7 @@ from hccl_bench.documents.plotting.failures import drawing
 from hccl_bench.documents.run_blocks import provenance
 from hccl_bench.documents.text import paragraphs, wrap
 from hccl_bench.documents.tidy import format_records
-from hccl_bench.model.pages import step_cost
+from hccl_bench.models.pages import step_cost
 from hccl_bench.report.gauges import results_prometheus
 from hccl_bench.report.overview import named_hints, overview
 from hccl_bench.report.page import report_document

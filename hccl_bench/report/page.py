@@ -24,7 +24,7 @@ from hccl_bench.documents.wording import count_cases
 from hccl_bench.health.pages.links import heat_map
 from hccl_bench.health.pages.reasons import diagnosis_sentences, first_few
 from hccl_bench.health.verdict import judge
-from hccl_bench.model.pages import step_cost
+from hccl_bench.models.pages import step_cost
 from hccl_bench.report.overview import Overview, curve_name, named_hints, opening, overview, remark_title
 from hccl_bench.soak.page import soak_blocks
 from hccl_bench.store.diagnosis_record import DiagnosisRecord

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from hccl_bench.model.cluster import Cluster
-from hccl_bench.model.workflow import Serving, survey_model
+from hccl_bench.models.cluster import Cluster
+from hccl_bench.models.workflow import Serving, survey_model
 from tests.support.decoders import DECODERS, write_config
 from tests.support.made_up import A3, write_run
 from tests.support.product import bench

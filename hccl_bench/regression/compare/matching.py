@@ -9,7 +9,7 @@ from hccl_bench.base.units import plural
 from hccl_bench.cases.case import CaseKey, Curve
 from hccl_bench.cases.identity import case_identity
 from hccl_bench.cases.result import Measurement, Result
-from hccl_bench.model.step_cost import StepChange, step_changes
+from hccl_bench.models.step_cost import StepChange, step_changes
 from hccl_bench.regression.compare.changes import Judgement, Stretch, judge
 from hccl_bench.regression.compare.noise import Pair, Time
 from hccl_bench.store.datasets import open_datasets

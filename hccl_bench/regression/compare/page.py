@@ -36,7 +36,7 @@ from hccl_bench.documents.wording import (
     slower_sentences,
     stored_value,
 )
-from hccl_bench.model.pages import step_cost
+from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.compare.matching import CaseVerdict, Comparison, CurveVerdict
 from hccl_bench.regression.compare.records import comparison_data, comparison_notes, format_change
 

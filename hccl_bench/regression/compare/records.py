@@ -6,7 +6,7 @@ from hccl_bench.cases.case import CURVE_FIELDS, Curve
 from hccl_bench.cases.result import Result, by_curve
 from hccl_bench.documents.coverage_blocks import coverage_data, set_aside_data
 from hccl_bench.documents.language import tr
-from hccl_bench.model.pages import step_cost
+from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.compare.matching import CaseVerdict, Comparison
 
 _FIRST_AXES = (

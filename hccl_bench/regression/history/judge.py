@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.model.step_cost import StepHistory, step_histories
+from hccl_bench.models.step_cost import StepHistory, step_histories
 from hccl_bench.regression.history.newest_run import Newest, judge_newest
 from hccl_bench.regression.history.trends import Trend, find_trends
 from hccl_bench.store.clusters import CLUSTER_TAG, Cluster, by_cluster

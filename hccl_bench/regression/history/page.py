@@ -38,7 +38,7 @@ from hccl_bench.documents.wording import (
     stored_value,
 )
 from hccl_bench.hardware.devices import is_cpu_name
-from hccl_bench.model.pages import step_cost
+from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.compare.records import format_change
 from hccl_bench.regression.history.change_points import LEAST_RUNS_FOR_A_CHANGE, ChangePoint
 from hccl_bench.regression.history.judge import History

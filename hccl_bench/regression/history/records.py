@@ -6,7 +6,7 @@ from typing import Any
 from hccl_bench.cases.case import CURVE_FIELDS, Curve
 from hccl_bench.cases.result import STATUSES
 from hccl_bench.documents.coverage_blocks import coverage_data, set_aside_data
-from hccl_bench.model.pages import step_cost
+from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.history.change_points import ChangePoint
 from hccl_bench.regression.history.judge import History
 from hccl_bench.regression.history.newest_run import NewestCurve

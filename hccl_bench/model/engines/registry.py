@@ -1,9 +1,0 @@
-"""The engines. Adding one means adding its record here."""
-
-from hccl_bench.model.engines.fsdp import FSDP
-from hccl_bench.model.engines.megatron import MEGATRON
-from hccl_bench.model.engines.msmodeling import MSMODELING
-from hccl_bench.model.engines.vllm_ascend import VLLM_ASCEND
-
-ENGINES = {engine.name: engine for engine in (MSMODELING, VLLM_ASCEND, MEGATRON, FSDP)}
-DEFAULT_ENGINE = MSMODELING

@@ -1,0 +1,64 @@
+"""What the engines of training have in common."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from hccl_bench.models.decoder import Decoder, Experts
+from hccl_bench.models.engines.tensors import LayerParts
+from hccl_bench.models.layout import Layout
+from hccl_bench.models.step import Message
+from hccl_bench.models.traffic import Traffic
+
+
+def arrange(layout: Layout, decoder: Decoder) -> Layout:
+    """With expert parallelism each device holds whole experts. Without it, tp splits them like any other weight."""
+    copies = layout.stage_devices // (layout.ep if layout.ep > 1 else layout.tp)
+    return replace(layout, stages_outermost=True, expert_dp=max(copies, 1))
+
+
+def replicas(layout: Layout) -> str:
+    """Returns the kind of group whose ranks have the same weights. Context parallelism copies them too."""
+    return "dp cp" if layout.cp > 1 else "dp"
+
+
+def all_groups_at_once(message: Message) -> dict[str, object]:
+    """Returns the keys with which a sweep measures a message as the job sends it."""
+    stride = message.ranks[1] - message.ranks[0]
+    several = len(list(islice(message.groups or (), 2))) > 1
+    return {"stride": stride if stride > 1 else None, "groups": "all" if several else None}
+
+
+def merged(messages: Iterable[Message]) -> list[Message]:
+    """Adds up the calls of messages that are otherwise equal, and drops those that are never sent."""
+    calls: dict[Message, float] = {}
+    for message in messages:
+        if message.calls_per_step and message.message_bytes and len(message.ranks) > 1:
+            uncounted = replace(message, calls_per_step=0)
+            calls[uncounted] = calls.get(uncounted, 0) + message.calls_per_step
+    return [replace(message, calls_per_step=count) for message, count in calls.items()]
+
+
+def bucket_counts(buckets: Sequence[int], last_waits: bool) -> Iterator[tuple[int, int, bool]]:
+    """Yields each size with its count, and whether compute hides it. No backward pass is left to hide the last."""
+    behind_compute = buckets[:-1] if last_waits else buckets
+    yield from ((size, count, True) for size, count in sorted(Counter(behind_compute).items()))
+    if last_waits and buckets:
+        yield buckets[-1], 1, False
+
+
+def expert_exchange(traffic: Traffic, experts: Experts, tokens: int, passes: int) -> Iterator[Message]:
+    """Yields the all-to-all exchange of one rank's `tokens`. The backward pass sends each message the other way."""
+    rows = tokens * experts.per_token
+    yield traffic.message("token counts", "allgather", "ep", experts.count, layer="expert", dtype="int64", calls=passes)
+    yield traffic.rows("dispatch", "alltoallv", "ep", rows, layer="expert", calls=2 * passes)
+    yield traffic.rows("combine", "alltoallv", "ep", rows, layer="expert", calls=2 * passes)
+
+
+def context_obstacle(traffic: Traffic) -> str:
+    """Linear and sliding attention exchange other things than full attention does."""
+    decoder, cp = traffic.decoder, traffic.layout.cp
+    if cp > 1 and len({LayerParts(decoder, layer).attention_input for layer in set(decoder.stack)}) > 1:
+        return f"cannot list what --cp {cp} sends, because the layers have different kinds of attention"
+    return ""

@@ -1,0 +1,96 @@
+"""A model's steps as records, for CSV and JSON."""
+
+from typing import Any
+
+from hccl_bench.cases.result import significant
+from hccl_bench.models.cost import Cost, Line
+from hccl_bench.models.layout import Layout
+from hccl_bench.models.ranking import Ranking
+from hccl_bench.models.survey import Survey
+
+
+def line_records(survey: Survey) -> list[dict[str, Any]]:
+    """Users' programs rely on the order of the columns, so newer ones come last."""
+    return [
+        _line_record(line) | _step_fields(cost) | _line_traits(line) | {"engine": _engine(survey)}
+        for cost in survey.costs
+        for line in cost.lines
+    ]
+
+
+def _engine(survey: Survey) -> str:
+    return survey.engine.name if survey.engine else ""
+
+
+def _line_record(line: Line) -> dict[str, Any]:
+    message = line.message
+    return {
+        "collective": message.collective,
+        "num_devices": len(message.ranks),
+        "message_bytes": message.message_bytes,
+        "calls_per_step": message.calls_per_step,
+        "time_us": _rounded(line.time_us),
+        "step_us": _rounded(line.step_us),
+        "method": line.method,
+        "purpose": message.purpose,
+        "layer": message.layer,
+        "group": message.group,
+        "topology_tier": line.tier,
+        "dtype": message.dtype,
+    }
+
+
+def _line_traits(line: Line) -> dict[str, Any]:
+    return {"shape": line.message.shape, "hidden": line.message.hidden}
+
+
+def _step_fields(cost: Cost) -> dict[str, int | None]:
+    step = cost.step
+    sizes = step.layout.sizes() if step.layout else dict.fromkeys(Layout().sizes(), None)
+    cp = sizes.pop("cp")
+    return {**sizes, "tokens": step.tokens, "cp": cp, "micro_batches": step.micro_batches if step.layout else None}
+
+
+def _rounded(time_us: float | None) -> float | None:
+    return None if time_us is None else significant(time_us, 9)
+
+
+def _ranking_record(ranking: Ranking) -> dict[str, Any]:
+    best = ranking.cheapest
+    steps = [
+        _step_fields(cost) | {"step_us": _rounded(cost.total.time_us), "cheapest": cost is best}
+        for cost in ranking.costs
+    ]
+    return {"load": ranking.load, "steps": steps}
+
+
+def survey_data(survey: Survey) -> dict[str, Any]:
+    rankings = survey.rankings if survey.priced else ()
+    winners = {(cost.step.layout, ranking.tokens) for ranking in rankings if (cost := ranking.cheapest)}
+    too_large = survey.too_large
+    steps = [
+        _step_fields(cost)
+        | {
+            "step_us": _rounded(cost.total.time_us),
+            "token_us": _rounded(cost.per_token.time_us) if cost.per_token else None,
+            "cheapest": (cost.step.layout, cost.step.tokens) in winners,
+            "purpose_us": {name: _rounded(total.time_us) for name, total in cost.by_purpose().items()},
+            "layer_us": {name: _rounded(total.time_us) for name, total in cost.by_layer().items()},
+            "lines": [_line_record(line) | _line_traits(line) for line in cost.lines],
+            "weight_bytes": cost.step.weight_bytes or None,
+            "fits": cost.step.layout not in too_large if cost.step.layout else None,
+            "unknown_operators": list(cost.step.unknown),
+        }
+        for cost in survey.costs
+    ]
+    decoder = survey.traffics[0].decoder if survey.traffics else None
+    return {
+        "model": survey.name,
+        "grid": survey.machines.grid,
+        "steps": steps,
+        "refused": [layout.sizes() | {"reason": reason} for layout, reason in survey.refused.items()],
+        "engine": _engine(survey),
+        "parameters": decoder.parameters if decoder else None,
+        "not_counted": list(decoder.unmodelled) if decoder else [],
+        "rankings": list(map(_ranking_record, rankings)),
+    }
