@@ -31,7 +31,7 @@ from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.sweep.tables.curve import column_notes, measurement_columns
 from hccl_bench.sweep.tables.fusion_text import fusion_blocks
-from hccl_bench.sweep.tables.hints import hint_blocks, meaning_of_ok
+from hccl_bench.sweep.tables.hints import hint_blocks
 from hccl_bench.sweep.tables.winners_text import winners
 
 if TYPE_CHECKING:
