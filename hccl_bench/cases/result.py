@@ -99,7 +99,7 @@ MEANINGS = {
     "env": "The settings of this case, from --env.",
     "groups": (
         "one, or all if every group ran at the same time. In a diagnosis, alone marks a link that was "
-        "measured again by itself."
+        "measured again by itself. In an import, it marks the logs of different hosts."
     ),
     "skew": "How unevenly the data was split.",
     "cache": "warm or cold.",

@@ -1,10 +1,12 @@
 """hccl-bench import"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from hccl_bench.base.errors import UserError
 from hccl_bench.base.parsers import parsed
 from hccl_bench.base.units import plural
 from hccl_bench.cli.common import PATH, emit, emit_records, tell
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     metavar="NAME,...",
     help="pipelined (the default) or device (-t 1), if the log does not say. Give one name, or one for each file.",
 )
-@click.option("--merge-repeats", is_flag=True, help="Merge runs of one curve even when their times are far apart.")
+@click.option("--merge-repeats", is_flag=True, help="Merge runs of one curve even when their hosts or times differ.")
 @click.option(
     "--tier",
     metavar="N",
@@ -34,7 +36,11 @@ if TYPE_CHECKING:
 @click.option("--device-name", metavar="NAME", help="The device's name in the database, for 'db add'.")
 @click.option("--cann-version", metavar="VERSION", help="The version in the database, for 'db add'.")
 @click.option("--per-host", is_flag=True, help="Each log is from one host and has its name. Make a run for each host.")
-@click.option("--host-pattern", metavar="PATTERN", help="Where a log's path has the host's name, as in '{host}/*.log'.")
+@click.option(
+    "--host-pattern",
+    metavar="PATTERN",
+    help="Where a log's path has the host's name, as in '{host}/*.log', or a pair's, as in '{host}_{host}.log'.",
+)
 @with_flags("config", "grid", "tag", "out", "format")
 def import_logs(
     files: tuple[Path, ...], merge_repeats: bool, per_host: bool, host_pattern: str | None, **flags: Any
@@ -51,6 +57,7 @@ def import_logs(
     from hccl_bench.cli.printing import print_rows
     from hccl_bench.logs import rows as logs
     from hccl_bench.logs import workflow
+    from hccl_bench.logs.hosts import hosts_by_pattern, names_pairs
     from hccl_bench.operations.collective import REDUCE_OPS
     from hccl_bench.operations.collectives import find_collective
     from hccl_bench.operations.dtypes import find_dtype
@@ -67,8 +74,14 @@ def import_logs(
     )
     stated_tier = parsed("--tier", flags.pop("tier"), whole(0, 15))
     options = Options.model_construct(**parse_flags(given(flags)))
+    if host_pattern and names_pairs(host_pattern):
+        if per_host:
+            raise UserError(
+                "--host-pattern names a pair of hosts, so the logs are not of one host; leave out --per-host"
+            )
+        stated = replace(stated, pairs=dict(zip(files, hosts_by_pattern(files, host_pattern), strict=True)))
     request = workflow.ImportRequest(files, stated, options, stated_tier, merge_repeats)
-    if per_host or host_pattern is not None:
+    if per_host or (host_pattern is not None and not stated.pairs):
         runs = workflow.import_hosts(request, host_pattern)
         _print_hosts(runs, options.format)
         made = f"{plural(len(runs), 'run folder')} in {runs[0].folder.parent}"

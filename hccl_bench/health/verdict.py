@@ -4,11 +4,12 @@ A host is good if every test that applies to it worked. It is bad if a fault is 
 hardware says so, it fails by itself, or the fault follows it from partner to partner. Otherwise it is untested.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
 from hccl_bench.cases.result import Result
+from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier, Topology
 from hccl_bench.health.acceptance.readings import Reading, link_floors
 from hccl_bench.health.acceptance.requirements import LinkLimits
@@ -19,6 +20,7 @@ from hccl_bench.store.diagnosis_record import Diagnosis, Finding, Hosts, HostTes
 from hccl_bench.store.evidence import hosts_of, sources
 from hccl_bench.store.hardware_record import HostHardware, Unchecked
 from hccl_bench.store.run_folder import Dataset
+from hccl_bench.store.run_record import RunRecord
 
 STATES: tuple[State, ...] = ("bad", "untested", "good")  # the worst first
 _PARTNERS = 2  # with which a host must fail, since one bad link does not say which end is bad
@@ -55,7 +57,7 @@ class Problem:
 class HostVerdict:
     name: str
     problems: list[Problem] = field(default_factory=list)  # the gravest first
-    readings: list[Reading] = field(default_factory=list)  # of the requirements that it took part in
+    readings: list[Reading] = field(default_factory=list)  # that it took part in, unless another host spoiled them
     ratio: float | None = None  # the time of its slowest links, divided by that of healthy ones
 
     @property
@@ -131,10 +133,14 @@ def judge_examined(examined: list[Examined], required: Required | None = None) -
             hosts[name].ratio = max(filter(None, (tests.ratio, hosts[name].ratio)), default=None)
     problems += _ports(examined, tuple(hosts), bool(required and required.roce))
     if required:
-        for reading in required.readings:
-            for name in _hosts_in(reading):
+        unmet = list(_unmet_requirements(required.readings, tuple(hosts)))
+        counts_for = {id(problem.reading): problem.hosts for problem in unmet}
+        for reading in (each for each in required.readings if _hosts_in(each)):
+            for name in counts_for.get(id(reading), _hosts_in(reading)):
                 hosts.setdefault(name, HostVerdict(name)).readings.append(reading)
-        problems += [*required.problems, *_requirements(required.readings, hosts)]
+        problems += [*required.problems, *unmet]
+        if idle := tuple(name for name, host in hosts.items() if not host.readings):
+            problems.append(Problem("no_requirement", idle, fatal=False))
         problems += _links(examined, required.links, tuple(hosts))
     if not required or required.needs_diagnosis:
         problems += _undiagnosed(examined, tuple(hosts))
@@ -144,9 +150,14 @@ def judge_examined(examined: list[Examined], required: Required | None = None) -
     return Verdict(examined, [hosts[name] for name in (sorted(hosts) if required else hosts)], problems)
 
 
-def host_states(diagnosis: Diagnosis) -> dict[str, State]:
-    """Returns the states that `judge` gives for a diagnosis that is in no run folder."""
-    return {host.name: host.state for host in judge([unstored_run(diagnosis)]).hosts}
+def judge_diagnosis(diagnosis: Diagnosis, locations: Iterable[RankLocation] | None = None) -> Verdict:
+    """Judges a diagnosis that is in no run folder. By default, it has one rank for each host."""
+    plan = {} if locations is None else {"kind": "diagnose", "plan": {"seats": list(map(vars, locations))}}
+    return judge([unstored_run(diagnosis, RunRecord.model_validate(plan))])
+
+
+def host_states(diagnosis: Diagnosis, locations: Iterable[RankLocation] | None = None) -> dict[str, State]:
+    return {host.name: host.state for host in judge_diagnosis(diagnosis, locations).hosts}
 
 
 def findings_in(run: Dataset, min_under_load: float | None = None) -> Examined:
@@ -227,7 +238,10 @@ def _wrong_data(examined: Examined) -> Iterator[Problem]:
 
 def _failed_logs(run: Dataset) -> Iterator[Problem]:
     for log in run.record.failures:
-        yield Problem("failed_log", (log.host,) if log.host else (), "bad", subject=log.source, found=log.error)
+        hosts = (log.host,) if log.host else tuple(log.hosts)
+        yield Problem(
+            "failed_log", hosts, "bad" if len(hosts) == 1 else "untested", subject=log.source, found=log.error
+        )
 
 
 def _unchecked_hardware(examined: Examined) -> Iterator[Problem]:
@@ -289,7 +303,7 @@ def _hosts_in(reading: Reading) -> Hosts:
     return reading.source.hosts if reading.source and reading.source.row.status != "skipped" else ()
 
 
-def _requirements(readings: Sequence[Reading], hosts: dict[str, HostVerdict]) -> Iterator[Problem]:
+def _unmet_requirements(readings: Sequence[Reading], hosts: Hosts) -> Iterator[Problem]:
     """A host that misses a limit by itself is bad. A group that misses one does not say which of its hosts did."""
     shared: dict[object, list[Reading]] = {}
     for reading in readings:
@@ -299,14 +313,12 @@ def _requirements(readings: Sequence[Reading], hosts: dict[str, HostVerdict]) ->
             shared.setdefault(alike, []).append(reading)
         elif reading.outcome != "met":  # a reading that names no host may be any host's
             at_fault = own and (_met(reading) is False or (reading.gap and reading.gap.kind == "few_devices"))
-            yield Problem("requirement", own or tuple(hosts), "bad" if at_fault else "untested", reading=reading)
+            yield Problem("requirement", own or hosts, "bad" if at_fault else "untested", reading=reading)
     for group in shared.values():
         guilty = _at_fault([(_hosts_in(each), _met(each)) for each in group])
         for reading in (each for each in group if each.outcome != "met"):
             bad = tuple(host for host in _hosts_in(reading) if host in guilty)
             yield Problem("requirement", bad or _hosts_in(reading), "bad" if bad else "untested", reading=reading)
-    if idle := tuple(name for name, host in hosts.items() if not host.readings):
-        yield Problem("no_requirement", idle, fatal=False)
 
 
 def _met(reading: Reading) -> bool | None:

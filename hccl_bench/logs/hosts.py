@@ -16,11 +16,7 @@ def host_names(paths: Sequence[Path], pattern: str | None = None) -> list[str]:
     """Returns each log's host: from the pattern, or else the file's name or, if all have one name, its folder's."""
     whole = [Path(os.path.abspath(path)) for path in paths]
     if pattern is not None:
-        expression = _compiled(pattern)
-        matches = [expression.search(str(path)) for path in whole]
-        if None in matches:
-            raise UserError(f"{paths[matches.index(None)]} does not fit --host-pattern {pattern}")
-        names = [match[1] for match in matches if match]
+        names = [found[0] for found in hosts_by_pattern(paths, pattern)]
     else:
         names = [_ENDINGS.sub("", path.name, count=1) for path in whole]
         folders = {path.parent for path in whole}
@@ -37,8 +33,28 @@ def host_names(paths: Sequence[Path], pattern: str | None = None) -> list[str]:
     return names
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
-    if pattern.count(_HOST) != 1 or pattern.count("*") > _MOST_WILDCARDS:
-        raise UserError(f"--host-pattern needs {_HOST} once, and at most {_MOST_WILDCARDS} of *, as in '{_HOST}_*.log'")
-    before, after = ("[^/]*".join(map(re.escape, part.split("*"))) for part in pattern.removeprefix("./").split(_HOST))
-    return re.compile(f"(?:^|/){before}([^/]+?){after}$")
+def names_pairs(pattern: str | None) -> bool:
+    return bool(pattern and pattern.count(_HOST) == 2)
+
+
+def hosts_by_pattern(paths: Sequence[Path], pattern: str) -> list[tuple[str, ...]]:
+    """Returns the host, or the pair of hosts, in each path."""
+    if pattern.count(_HOST) not in (1, 2) or _HOST * 2 in pattern or pattern.count("*") > _MOST_WILDCARDS:
+        raise UserError(
+            f"--host-pattern needs {_HOST} once, or twice for a pair, and at most {_MOST_WILDCARDS} of *, "
+            f"as in '{_HOST}_*.log'"
+        )
+    parts = ["[^/]*".join(map(re.escape, part.split("*"))) for part in pattern.removeprefix("./").split(_HOST)]
+    # Where the two readings differ, a host's name has the separator in it.
+    shortest, longest = (re.compile(f"(?:^|/){name.join(parts)}$") for name in ("([^/]+?)", "([^/]+)"))
+    found = []
+    for path in paths:
+        whole = os.path.abspath(path)
+        if not (match := shortest.search(whole)):
+            raise UserError(f"{path} does not fit --host-pattern {pattern}")
+        if names_pairs(pattern) and "*" not in pattern and (other := longest.search(whole)) and other[1] != match[1]:
+            raise UserError(
+                f"{path}: the first host may be {match[1]} or {other[1]}; name the logs with another separator"
+            )
+        found.append(match.groups())
+    return found

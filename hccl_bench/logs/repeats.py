@@ -1,13 +1,16 @@
 """Merges repeats of a case, and keeps different experiments apart."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from hccl_bench.cases.result import Measurement, significant
+from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.operations.registry import measured
 from hccl_bench.plan.env_axis import env_labels
 from hccl_bench.timing.estimate import estimate
 
 FAR_APART = 1.3
+_HOST_PLACES = 1024  # a multiple of the devices of any server, so that each host starts a server in any grid
 
 
 @dataclass
@@ -17,6 +20,24 @@ class LoggedCurve:
     rows: list[Measurement]
     settings: dict[str, str]
     place: str
+    hosts: tuple[str, ...] = ()  # of each rank, if the log or its name tells
+
+
+def place_on_hosts(runs: list[LoggedCurve]) -> list[RankLocation]:
+    """Gives the rows ranks, so that runs on different hosts are no repeats. Returns where those ranks are."""
+    counts: Counter[str] = Counter()
+    for run in runs:
+        for host, count in Counter(run.hosts).items():
+            counts[host] = max(count, counts[host])
+    locations: list[RankLocation] = []
+    first_rank = {}
+    for number, host in enumerate(sorted(counts)):
+        first_rank[host] = first = len(locations)
+        locations += [RankLocation(first + n, host, place=number * _HOST_PLACES + n) for n in range(counts[host])]
+    for run in (each for each in runs if each.hosts):
+        ranks = tuple(sorted(first_rank[host] + n for host, count in Counter(run.hosts).items() for n in range(count)))
+        run.rows[:] = [replace(row, ranks=ranks, groups="alone") for row in run.rows]
+    return locations
 
 
 def label_experiments(runs: list[LoggedCurve], merge_far_apart: bool) -> bool:

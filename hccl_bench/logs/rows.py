@@ -7,7 +7,8 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
 from hccl_bench.cases.case import CaseKey, Curve
 from hccl_bench.cases.result import Measurement, by_curve
-from hccl_bench.logs.repeats import LoggedCurve, label_experiments, merged
+from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.logs.repeats import LoggedCurve, label_experiments, merged, place_on_hosts
 from hccl_bench.logs.runs import TIMINGS, Given, LoggedRun
 from hccl_bench.vendor_output.log_lines import first_error
 from hccl_bench.vendor_output.log_tables import Table, read_tables
@@ -25,6 +26,8 @@ class Imported:
     hosts: list[str] = field(default_factory=list)
     chips: list[str] = field(default_factory=list)
     failures: dict[Path, str] = field(default_factory=dict)  # the logs without any result, and the error in each
+    log_hosts: dict[Path, tuple[str, ...]] = field(default_factory=dict)  # those that each log names
+    locations: list[RankLocation] = field(default_factory=list)  # if the logs of different hosts are kept apart
 
 
 def timings_by_file(given: Given, files: int) -> tuple[str, ...]:
@@ -48,21 +51,24 @@ def read_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) ->
     timings = timings_by_file(given, len(paths))
     imported, empty = Imported(), 0
     in_order: list[LoggedCurve] = []
-    curves: dict[Curve, list[LoggedCurve]] = {}
+    hosts: dict[str, None] = {}
     unknown_programs: set[str] = set()
     for index, path in enumerate(paths):
         timing, curves_before = timings[index] if timings else None, len(in_order)
         warned = len(imported.warnings)
-        for table in _tables_with_rows(path, imported.warnings):
+        tables, pair = read_tables(path), given.pairs.get(path, ())
+        named = tuple(dict.fromkeys(host for table in tables for host in table.hosts.values()))
+        imported.log_hosts[path] = named or pair
+        for table in _tables_with_rows(path, tables, imported.warnings):
             if table.command.is_unknown:
                 unknown_programs.add(program := table.command.program)
                 imported.warnings.append(
                     f"{path}:{table.line}: left out this run of {program}, a program that hccl-bench does not know"
                 )
                 continue
-            imported.hosts = list(dict.fromkeys([*imported.hosts, *table.hosts.values()]))
             imported.chips = list(dict.fromkeys(filter(None, [*imported.chips, table.chip])))
             run, own = LoggedRun(table, given, timing), []
+            hosts.update(dict.fromkeys(table.hosts.values() or pair))
             for found in table.measurements:
                 if not found.size or found.time in ("0", "0.0", "0.00"):
                     empty += 1
@@ -72,8 +78,7 @@ def read_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) ->
                     problem = f"left out a row: {found.time[:30]!r} is not a time that the row's bandwidth confirms"
                     imported.warnings.append(f"{path}:{found.line}: {problem}")
             for curve in by_curve(own):
-                in_order.append(LoggedCurve(curve, run.settings, f"{path}:{table.line}"))
-                curves.setdefault(curve[0].curve, []).append(in_order[-1])
+                in_order.append(LoggedCurve(curve, run.settings, f"{path}:{table.line}", run.hosts))
         if len(in_order) == curves_before:
             why = next(iter(imported.warnings[warned:]), "every row has size 0")
             imported.failures[path] = first_error(path) or why.partition(f"{path}:")[2].partition(": ")[2] or why
@@ -82,7 +87,15 @@ def read_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) ->
         imported.warnings[_MOST_WARNINGS:] = [f"left out {more:,} more rows or runs{named}"]
     if empty:
         imported.notes.append(f"left out {plural(empty, 'row')} of size or time 0")
-    if sum(label_experiments(runs, merge_far_apart) for runs in curves.values()):
+    imported.hosts = list(hosts)
+    elsewhere = any(len({frozenset(run.hosts) for run in runs if run.hosts}) > 1 for runs in _by_curve(in_order))
+    if elsewhere and not merge_far_apart:
+        imported.locations = place_on_hosts(in_order)
+        imported.notes.append(
+            "logs of different hosts are kept apart, so that 'diagnose' and 'accept' can name a slow host; "
+            "for 'db add', import them with --merge-repeats"
+        )
+    if sum(label_experiments(runs, merge_far_apart) for runs in _by_curve(in_order)):
         imported.warnings.append(
             "runs of one curve have times far apart, so each is a curve named after its log; "
             "pass --timing if they were timed differently, or --merge-repeats if they are repeats"
@@ -91,8 +104,14 @@ def read_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) ->
     return imported
 
 
-def _tables_with_rows(path: Path, warnings: list[str]) -> list[Table]:
-    tables = read_tables(path)
+def _by_curve(runs: list[LoggedCurve]) -> list[list[LoggedCurve]]:
+    curves: dict[Curve, list[LoggedCurve]] = {}
+    for run in runs:
+        curves.setdefault(run.rows[0].curve, []).append(run)
+    return list(curves.values())
+
+
+def _tables_with_rows(path: Path, tables: list[Table], warnings: list[str]) -> list[Table]:
     if not tables:
         problem = "no table of hccl_test or nccl-tests in this file" if path.stat().st_size else "the file is empty"
         warnings.append(f"{path}:1: {problem}")

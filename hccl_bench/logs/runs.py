@@ -1,6 +1,8 @@
 """Settles what a table measured, from the log, its echoed command and the user's flags."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Case
@@ -26,6 +28,7 @@ class Given:
     devices: int | None = None
     op: str | None = None
     timings: tuple[str, ...] = ()  # one for all the files, or one for each
+    pairs: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)  # the two hosts that a log's name gives
 
 
 class LoggedRun:
@@ -38,6 +41,7 @@ class LoggedRun:
         named = find_collective(table.command.program).name if table.command.program else None
         self.collective = find_collective(self._settle("collective", named, given.collective))
         self.devices = self._devices()
+        self.hosts = self._hosts()
         self.tier = self._tier()
         flag = "0" if table.timing_reset else self._option("-t", "--onlydevicetime")
         self.timing = self._settle("timing", {"0": TIMINGS[0], "1": TIMINGS[1]}.get(flag, flag), timing, TIMINGS[0])
@@ -101,12 +105,20 @@ class LoggedRun:
             raise table.error("the log does not give this run's number of ranks; pass --devices")
         return devices
 
+    def _hosts(self) -> tuple[str, ...]:
+        """Returns each rank's host, or nothing if not all are known. The hosts of a pair share the ranks evenly."""
+        if len(self.table.hosts) == self.devices:
+            return tuple(self.table.hosts.values())
+        if (pair := self.given.pairs.get(self.table.path, ())) and self.devices % 2:
+            raise self.table.error(f"{self.devices} ranks cannot be shared by two hosts; check --host-pattern")
+        return pair * (self.devices // 2)
+
     def _tier(self) -> int | None:
         """Returns the tier in the grid [hosts, ranks per host]."""
         hosts, per_host = self.table.hosts, self._option("-p", "--npus")
         if self.devices == 1:
             return None
-        if len(set(hosts.values())) > 1:
+        if len({*hosts.values(), *self.hosts}) > 1:
             return 0
         if {0, self.devices - 1} <= hosts.keys():
             return 1

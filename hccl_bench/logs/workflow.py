@@ -79,7 +79,11 @@ def import_hosts(request: ImportRequest, pattern: str | None) -> list[ImportedRu
 
 def _write(request: ImportRequest, imported: Imported, plan: Plan, rows: list[Result]) -> ImportedRun:
     host = request.options.tag.get("host", "")
-    failures = [FailedLog(host=host, source=str(path), error=error) for path, error in imported.failures.items()]
+    failures = [
+        FailedLog(host=host, source=str(path), error=error, hosts=[] if host else list(imported.log_hosts[path]))
+        for path, error in imported.failures.items()
+    ]
+    plan.locations = imported.locations
     facts = {
         "sources": list(map(str, request.files)),
         "hosts": imported.hosts,

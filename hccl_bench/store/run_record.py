@@ -47,6 +47,7 @@ class FailedLog(Stored):
     """An imported log that holds an error and no result."""
 
     host: str = ""
+    hosts: list[str] = []  # if it is a log of several hosts
     source: str
     error: str
 

@@ -1,5 +1,6 @@
 """Collects what runs say about their hosts: the devices of each, and where the hosts differ."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -89,7 +90,8 @@ def _devices_in_run(run: Dataset) -> dict[str, HostDevices]:
     hosts, record = hosts_of(run), run.record
     if not run.traits.first_hand:  # a log shows only the devices that took part
         count = max((row.num_devices for row in run.rows), default=0) // max(len(hosts), 1)
-        return {host: HostDevices(count, count, count) for host in hosts}
+        counts = Counter(at.host for at in rank_locations(run).values()) or dict.fromkeys(hosts, count)
+        return {host: HostDevices(count, count, count) for host, count in counts.items()}
     locations, launched = list(rank_locations(run).values()), record.launcher not in ("", "local")
     return devices_in_job(hosts, locations, record.devices.count, run_options(run), launched)
 

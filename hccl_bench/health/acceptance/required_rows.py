@@ -153,7 +153,7 @@ class RequiredRows:
             "env": under_own_settings(row, self._swept.get(id(source.run))),
             "timing": self._file.timing == row.timing or not (self._file.timing or is_lower_bound(row)),
             "call_path": row.call_path == case.call_path or "calls" not in named or not source.run.traits.first_hand,
-            "groups": row.groups == case.groups or bool(requirement.each),
+            "groups": row.groups in (case.groups, "alone" if case.groups == "one" else "") or bool(requirement.each),
             "topology_tier": case.topology_tier is None or self.tier_in_file(source) == case.topology_tier,
             "ranks": not (requirement.within_host and self._spans_hosts(source)),
         }

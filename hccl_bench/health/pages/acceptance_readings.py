@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from hccl_bench.base.units import format_number, format_size
+from hccl_bench.documents.coverage_blocks import some_names
 from hccl_bench.documents.language import tr
 from hccl_bench.documents.titles import case_title
 from hccl_bench.health.acceptance.readings import Reading
@@ -20,8 +21,8 @@ def reading_title(reading: Reading) -> str:
     case, source = reading.case, reading.source
     one_of_many = case.groups == "all" and case.ranks and not reading.host
     title = case_title(case if one_of_many else replace(case, groups="one"))
-    if reading.host:
-        return tr("{case} on {host}", case=title, host=reading.host)
+    if where := reading.host or (source and case.groups == "alone" and some_names(source.hosts)):
+        return tr("{case} on {host}", case=title, host=where)
     return tr("{case} in {run}", case=title, run=source.run.name) if source and not source.hosts else title
 
 
