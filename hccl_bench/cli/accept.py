@@ -11,7 +11,7 @@ from hccl_bench.base.parsers import parsed
 from hccl_bench.cli.common import PATH, emit, emit_document, format_option, tell
 from hccl_bench.cli.documents import require_known_formats
 from hccl_bench.cli.flags import given, with_flags
-from hccl_bench.cli.verdict_files import VerdictFiles, verdict_file_options
+from hccl_bench.cli.verdict_files import VerdictFiles, topology_option, verdict_file_options
 
 if TYPE_CHECKING:
     from hccl_bench.health.acceptance.judge import Acceptance
@@ -31,6 +31,7 @@ _DEFAULT_MARGIN = "10"
 )
 @click.option("--strict", is_flag=True, help="Also fail a host that the diagnosis finds slow, or that had none.")
 @click.option("--no-diagnosis", is_flag=True, help="Measure only the requirements.")
+@topology_option
 @with_flags("backend", "hostfile", "per_host", "npus", "device_ids", "config", "grid", "rank_table", "hosts")
 @with_flags("device_name", "precision", "time_budget", "tag", "out", "timeout", "deadline", "keep_going", "dry_run")
 @format_option("json")
@@ -42,6 +43,7 @@ def accept(
     margin: str | None,
     strict: bool,
     no_diagnosis: bool,
+    topology: Path | None,
     output_format: str,
     **flags: Any,
 ) -> int:
@@ -61,8 +63,8 @@ def accept(
     flags = given(flags)
     if not good_run:
         require_known_formats(files.documents)
-    if (runs or good_run) and (flags or no_diagnosis):
-        flag = next(iter(flags), "no_diagnosis").replace("_", "-")
+    if (runs or good_run) and (flags or no_diagnosis or topology):
+        flag = next(iter(flags), "topology" if topology else "no_diagnosis").replace("_", "-")
         raise UserError(f"--{flag} is for measuring, and stored runs are not measured again; leave it out")
     if good_run:
         if requirements:
@@ -78,10 +80,11 @@ def accept(
         raise UserError("--strict judges the diagnosis, and --no-diagnosis leaves it out; give only one of them")
     if "hosts" in flags and not flags.get("dry_run"):
         raise UserError("--hosts is for --dry-run; name real hosts with --hostfile")
-    files.inputs += [requirements, *runs]
+    files.inputs += [requirements, *runs, *([topology] if topology else [])]
 
     from hccl_bench.health import accept as workflow
     from hccl_bench.health.acceptance.requirements import read_requirements
+    from hccl_bench.health.switches import read_switches
 
     if runs:
         files.check()
@@ -91,7 +94,7 @@ def accept(
     flags |= {"keep_going": True} if files.lists else {}
     request: Request | UserError
     try:
-        file = read_requirements(requirements)
+        file, switches = read_requirements(requirements), read_switches(topology) if topology else None
         if file.strict and no_diagnosis:
             raise UserError(f"{requirements} is strict, and so needs the diagnosis; leave out --no-diagnosis")
         if no_diagnosis and (file.links.min_gb_s or file.links.min_under_load):
@@ -107,7 +110,7 @@ def accept(
 
         return print_forecast(forecast_acceptance(file, request), output_format, True, not no_diagnosis)
     with files.leading(flags, request, screening=True, needs_npu=files.needs_devices(strict)) as job:
-        outcome = workflow.accept(job, file, not no_diagnosis, strict)
+        outcome = workflow.accept(job, file, not no_diagnosis, strict, switches)
         _show(outcome.acceptance, output_format, files)
         return outcome.exit_code
 

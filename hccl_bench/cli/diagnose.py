@@ -1,5 +1,6 @@
 """hccl-bench diagnose"""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,10 +11,11 @@ from hccl_bench.base.parsers import parsed
 from hccl_bench.cli.common import emit, emit_json, format_option
 from hccl_bench.cli.documents import require_known_formats
 from hccl_bench.cli.flags import given, with_flags
-from hccl_bench.cli.verdict_files import VerdictFiles, verdict_file_options
+from hccl_bench.cli.verdict_files import VerdictFiles, topology_option, verdict_file_options
 
 if TYPE_CHECKING:
     from hccl_bench.health.verdict import Verdict
+    from hccl_bench.plan.scenario import Request
 
 
 def slowdown_ratio(typed: str) -> float:
@@ -33,11 +35,18 @@ def slowdown_ratio(typed: str) -> float:
     help="A link is slow if it takes this many times as long as healthy ones: 1.3 and 30% mean the same. "
     "By default, the noise decides.",
 )
+@topology_option
 @with_flags("backend", "hostfile", "per_host", "npus", "device_ids", "config", "grid", "hosts", "tag", "out")
 @with_flags("timeout", "deadline", "keep_going", "dry_run")
 @format_option("json")
 @verdict_file_options
-def diagnose(size: str | None, threshold: str | None, output_format: str, **flags: Any) -> int:
+def diagnose(
+    size: str | None,
+    threshold: str | None,
+    topology: Path | None,
+    output_format: str,
+    **flags: Any,
+) -> int:
     """Test each device, each host and the links between them, say who is to blame, and exit 1 on a finding.
 
     \b
@@ -47,23 +56,31 @@ def diagnose(size: str | None, threshold: str | None, output_format: str, **flag
       hccl-bench diagnose --hostfile hosts --good-hosts good --bad-hosts bad
     """
     from hccl_bench.health import diagnose as workflow
-    from hccl_bench.job.start import request_or_error
+    from hccl_bench.health.switches import read_switches
 
     files = VerdictFiles.take_from(flags)
     require_known_formats(files.documents)
-    flags = given(flags) | ({"keep_going": True} if files.lists else {})
+    flags = given(flags)
+    files.inputs += [topology] if topology else []
     size_bytes, ratio = parsed("--size", size, parsers.size), parsed("--threshold", threshold, slowdown_ratio)
-    if flags.get("dry_run"):
+    flags |= {"keep_going": True} if files.lists else {}
+    request: Request | UserError
+    try:
+        switches, request = read_switches(topology) if topology else None, workflow.diagnosis_request(flags)
+    except UserError as error:
+        if flags.get("dry_run"):
+            raise
+        request = error  # reported once the ranks have met, since only rank 0's host needs the file
+    if flags.get("dry_run") and not isinstance(request, UserError):
         from hccl_bench.cli.screening_dry_run import print_forecast
         from hccl_bench.health.dry_run import forecast_diagnosis
 
-        return print_forecast(forecast_diagnosis(workflow.diagnosis_request(flags), size_bytes), output_format)
+        return print_forecast(forecast_diagnosis(request, size_bytes), output_format)
     if "hosts" in flags:
         raise UserError("--hosts is for --dry-run; name real hosts with --hostfile")
-    request = request_or_error(lambda: workflow.diagnosis_request(flags))
     agreed = flags | {"size": size, "threshold": threshold}
     with files.leading(agreed, request, screening=True, needs_npu=files.needs_devices()) as job:
-        outcome = workflow.diagnose(job, size_bytes, ratio)
+        outcome = workflow.diagnose(job, size_bytes, ratio, switches)
         _show(outcome.verdict, output_format, files)
         return outcome.exit_code
 

@@ -36,6 +36,14 @@ _LISTS = {
 _MAX_VERDICT_BYTES = 256 << 20
 
 
+topology_option = click.option(
+    "--topology",
+    metavar="FILE",
+    type=PATH,
+    help="Which hosts share a switch: Slurm's topology.conf, or a table with the columns host and switch.",
+)
+
+
 def verdict_file_options(function: Function) -> Function:
     """Gives a command the arguments that `VerdictFiles.take_from` takes."""
     for name, text in reversed(_LISTS.items()):

@@ -15,6 +15,7 @@ from hccl_bench.health.acceptance.judge import Acceptance, judge_runs
 from hccl_bench.health.acceptance.requirements import RequirementsFile
 from hccl_bench.health.diagnose import diagnosis_plan, diagnosis_request, examine, note_left_out, note_summary
 from hccl_bench.health.finding_kinds import TOLERABLE
+from hccl_bench.health.switches import Switches
 from hccl_bench.health.verdict import judge
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
@@ -41,7 +42,13 @@ def judge_stored(file: RequirementsFile, folders: Sequence[Path], strict: bool =
     return judge_runs(file, runs, strict, [SetAside(str(path), "unreadable", why) for path, why in unreadable.items()])
 
 
-def accept(job: Job, file: RequirementsFile, with_diagnosis: bool = True, strict: bool = False) -> AcceptOutcome:
+def accept(
+    job: Job,
+    file: RequirementsFile,
+    with_diagnosis: bool = True,
+    strict: bool = False,
+    switches: Switches | None = None,
+) -> AcceptOutcome:
     file, counts, strict = file.under(job.request), _spans(job, file), strict or file.strict
     plan = _plan(job, file, counts)
     _announce_gaps(job, file, plan, counts)
@@ -59,7 +66,7 @@ def accept(job: Job, file: RequirementsFile, with_diagnosis: bool = True, strict
         hardware.look_before(plan.cases, all_together=probes is not None)
         if probes:  # first, since one broken host would stop the requirements' groups for all the others
             job.observer.say(f"examining {ranks} ranks")
-            examine(job, recording.probing_loop(probes[0]), probes[1], None, recording)
+            examine(job, recording.probing_loop(probes[0]), probes[1], None, recording, switches)
             job.ranks.pool.stop()
             if unfit := _unfit_hosts(writer.dataset(), strict):
                 dropped = plural(len(unfit), "host")

@@ -6,13 +6,14 @@ from typing import Any
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Case
+from hccl_bench.faults.health_events import host_switches
 from hccl_bench.health.finding_kinds import blames_its_hosts
 from hccl_bench.health.findings import hardware_findings, roll_call_findings
 from hccl_bench.health.old_search import search_with
 from hccl_bench.health.pages.diagnosis import diagnosis_record
 from hccl_bench.health.search.examination import Examination
-from hccl_bench.health.stored_diagnosis import unstored_run
-from hccl_bench.health.verdict import Verdict, judge
+from hccl_bench.health.switches import Switches, switches_of
+from hccl_bench.health.verdict import Verdict, judge, judge_diagnosis
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
 from hccl_bench.measure.loop import Loop
@@ -41,7 +42,9 @@ def default_size(on_cpu: bool) -> int:
     return _CPU_SIZE if on_cpu else _ACCELERATOR_SIZE
 
 
-def diagnose(job: Job, size_bytes: int | None, threshold: float | None) -> DiagnosisOutcome:
+def diagnose(
+    job: Job, size_bytes: int | None, threshold: float | None, given: Switches | None = None
+) -> DiagnosisOutcome:
     inventory = job.inventory
     world = len(inventory.locations) if inventory.locations else _CPU_RANKS
     counts = job.request.options.sweeps[0].devices or (world,)
@@ -56,7 +59,7 @@ def diagnose(job: Job, size_bytes: int | None, threshold: float | None) -> Diagn
     note_left_out(job, writer)
     with Recording(job, writer, awaits_verdict=True, compare_with_lone=False, bad_rows_count=False) as recording:
         recording.hardware.look_before((), all_together=True)
-        examine(job, recording.loop, template, threshold, recording)
+        examine(job, recording.loop, template, threshold, recording, given)
     note_summary(writer)
     verdict = judge([writer.dataset()])
     recording.conclude(verdict.passed)
@@ -77,13 +80,17 @@ def diagnosis_plan(job: Job, request: Request, ranks: int, size_bytes: int | Non
     return plan, template.case
 
 
-def examine(job: Job, loop: Loop, template: Case, threshold: float | None, recording: Recording) -> None:
+def examine(
+    job: Job, loop: Loop, template: Case, threshold: float | None, recording: Recording, given: Switches | None
+) -> None:
     """Searches the job for bad hosts, and stores what was seen, however the search ends. The workers keep running."""
     known, hardware = roll_call_findings(job.ranks.left_out.values()), recording.hardware
     known += hardware_findings(hardware.events, loop.plan.locations, hardware.obstacles)
+    detected = [host_switches(recording.writer.run_record.hardware), job.ranks.members.switches]
+    switches = switches_of(job.ranks.hosts, given, detected, job.observer.warn)
     examination = Examination(job, loop.plan, loop.listener, template)
     try:
-        found = search_with(examination, threshold, known, job.ranks.hosts, {})
+        found = search_with(examination, threshold, known, job.ranks.hosts, switches)
     except BaseException:
         if hasattr(examination, "so_far"):
             recording.writer.note(diagnosis=DiagnosisRecord(evidence=examination.so_far()))
@@ -114,4 +121,4 @@ def verdict_of_failed_start(hosts: Sequence[str], left_out: Iterable[LeftOut]) -
     """Judges a job that ended at its rendezvous. The hosts that did come are untested."""
     tests = dict.fromkeys(hosts, HostTests())
     found = Diagnosis(findings=roll_call_findings(left_out), stages=(), hosts=tests, unfinished="roll_call")
-    return judge([unstored_run(found)])
+    return judge_diagnosis(found)

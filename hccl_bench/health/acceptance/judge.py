@@ -14,7 +14,7 @@ from hccl_bench.health.acceptance.readings import Reading, readings_of
 from hccl_bench.health.acceptance.required_rows import RequiredRows
 from hccl_bench.health.acceptance.requirements import Expectation, Requirement, RequirementsFile
 from hccl_bench.health.verdict import Problem, Required, Verdict, findings_in, judge
-from hccl_bench.ranks.launchers.hostfile import same_name
+from hccl_bench.ranks.launchers.hostfile import spelled_as
 from hccl_bench.store.evidence import Coverage, SetAside, coverage, hosts_of, sources
 from hccl_bench.store.run_folder import Dataset
 
@@ -93,7 +93,7 @@ def _is_troubled(run: Dataset) -> bool:
 
 def _unexpected(expect: Expectation, rows: RequiredRows, readings: Sequence[Reading]) -> Iterator[Problem]:
     """Holds the hosts to `expect`. A host that is named in a run, but that nothing was measured on, is not enough."""
-    named = _as_in_runs(expect.host_names, list(rows.hosts))
+    named = spelled_as(expect.host_names, rows.hosts)
     yield from (Problem("absent", (host,), "bad") for host in named if host not in rows.hosts)
     if len(rows.hosts) < expect.host_count and not named:
         yield Problem("few_hosts", found=str(len(rows.hosts)), expected=str(expect.host_count))
@@ -113,18 +113,6 @@ def _unexpected(expect: Expectation, rows: RequiredRows, readings: Sequence[Read
         for name, version in expect.versions.items():
             if not _is_version(found := versions.get(name, ""), version):
                 yield Problem("version", hosts, "bad" if found else "untested", True, name, found, version)
-
-
-def _as_in_runs(names: Sequence[str], hosts: Sequence[str]) -> list[str]:
-    """Spells the names as the runs do. As in a hostfile, neither letter case nor a missing domain matters."""
-    by_label: dict[str, list[str]] = {}
-    for host in hosts:
-        by_label.setdefault(host.lower().partition(".")[0], []).append(host)
-    spelled = []
-    for name in names:
-        alike = [host for host in by_label.get(name.lower().partition(".")[0], ()) if same_name(host, name)]
-        spelled.append(name if name in alike or not alike else alike[0])
-    return spelled
 
 
 def _is_version(found: str, wanted: str) -> bool:

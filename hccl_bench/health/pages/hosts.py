@@ -11,7 +11,7 @@ from hccl_bench.documents.document import Block, Check, Details, Gauge, Paragrap
 from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.health.pages.reasons import first_few, problem_lines, problem_text
 from hccl_bench.health.verdict import STATES, HostVerdict, Problem, Verdict
-from hccl_bench.ranks.launchers.hostfile import HostLine, same_name
+from hccl_bench.ranks.launchers.hostfile import HostLine, spelled_as
 from hccl_bench.store.diagnosis_record import State
 
 _MOST_NAMED = 4
@@ -166,14 +166,9 @@ def host_lists(
     A host of the hostfile that has no entry is untested.
     """
     lines = {host.name: host.text for host in hostfile}
-    by_label: dict[str, list[str]] = {}
-    for name in lines:
-        by_label.setdefault(_first_label(name), []).append(name)
     entries: dict[str, list[HostEntry]] = {name: [] for name in lines}
-    for host in hosts:
-        name = host.name.partition("#")[0]  # n1#2 is a second host named n1, and a hostfile cannot tell the two apart
-        if name not in lines:
-            name = next((each for each in by_label.get(_first_label(name), ()) if same_name(each, name)), name)
+    # n1#2 is a second host named n1, and a hostfile cannot tell the two apart.
+    for host, name in zip(hosts, spelled_as((host.name.partition("#")[0] for host in hosts), lines), strict=True):
         entries.setdefault(name, []).append(host)
     texts: dict[State, list[str]] = {state: [] for state in STATES}
     for name, found in entries.items():
@@ -185,7 +180,3 @@ def host_lists(
             line += f"  # {printable(worst.reason or 'It was not tested.')[:_LONGEST_REASON]}"
         texts[worst.state].append(f"{line}\n")
     return "".join(texts["good"]), "".join(texts["bad"]), "".join(texts["untested"])
-
-
-def _first_label(name: str) -> str:
-    return name.lower().partition(".")[0]

@@ -212,6 +212,14 @@ def _host_names(environment: Mapping[str, str], launcher: Launcher) -> tuple[str
     return tuple(expand_names(next((environment[name] for name in names if name in environment), "")))
 
 
+def slurm_switch(environment: Mapping[str, str]) -> str:
+    """Returns this host's leaf switch or block, or ''. Slurm lists the switches from the top, and then the node."""
+    parts = environment.get("SLURM_TOPOLOGY_ADDR", "").split(".")
+    kinds = environment.get("SLURM_TOPOLOGY_ADDR_PATTERN", "").split(".")
+    above = parts[: kinds.index("node")] if "node" in kinds else parts[:-1]  # a node's own name may have dots
+    return above[-1][:200] if above else ""
+
+
 def _refuse_half_a_convention(environment: Mapping[str, str]) -> None:
     if "RANK" in environment and "WORLD_SIZE" in environment:
         return

@@ -3,7 +3,7 @@
 import re
 import socket
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from math import prod
@@ -173,6 +173,18 @@ def same_name(first: str, second: str) -> bool:
     """Whether two names mean one host. A name without a domain matches that name in any domain."""
     shorter, longer = sorted(map(_comparable, (first, second)), key=len)
     return shorter == longer or ("." not in shorter and not as_address(longer) and longer.startswith(f"{shorter}."))
+
+
+def spelled_as(names: Iterable[str], known: Iterable[str]) -> list[str]:
+    """Returns each name as it is spelled among `known`, or unchanged if that host is not among them."""
+    by_label: dict[str, list[str]] = {}
+    for host in known:
+        by_label.setdefault(host.lower().partition(".")[0], []).append(host)
+    spelled = []
+    for name in names:
+        alike = [host for host in by_label.get(name.lower().partition(".")[0], ()) if same_name(host, name)]
+        spelled.append(name if name in alike or not alike else alike[0])
+    return spelled
 
 
 def own_line(path: Path, hosts: Sequence[HostLine]) -> int:

@@ -73,6 +73,7 @@ class Hello:
     slots: int | None = None
     devices: int | None = None
     has_npus: bool = False
+    switch: Text = ""  # its leaf switch, where Slurm tells it
     deadline: Seconds | None = None  # from now
     type: Literal["hello"] = "hello"
 

@@ -12,7 +12,7 @@ from hccl_bench.hardware import host, settings
 from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.launchers.address import find_lead
-from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.launchers.detection import Launcher, slurm_switch
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, address_towards, as_address, is_loopback, near_end
 from hccl_bench.ranks.rank_pool import RankPool
 from hccl_bench.ranks.rendezvous.admission import Admission
@@ -109,6 +109,7 @@ def _own_hello(launcher: Launcher | None) -> Hello:
     own, recorded = host.identity(), abridged(settings.recorded(os.environ))
     place = {name: getattr(launcher, name) for name in ("local_rank", "slots", "devices")} if launcher else {}
     name, has_npus = printable(own["host"]), bool(host.npu_nodes())
+    place["switch"] = printable(slurm_switch(os.environ))
     return Hello(name, own["machine"], own["network"], host.versions(), recorded, has_npus=has_npus, **place)
 
 

@@ -118,6 +118,11 @@ class Members:
         listed = {index: self.host(index) for index in self.absent() if self.per_host}
         return list(dict.fromkeys([*(name for _, name in sorted((listed | self.names).items())), *self.left_out]))
 
+    @property
+    def switches(self) -> dict[str, str]:
+        """The switch of each host that Slurm has told its switch."""
+        return {name: switch for index, name in self.names.items() if (switch := self.hellos[index].switch)}
+
     def taking_part(self) -> list[int]:
         """The supervisors of the hosts that are not left out."""
         return [index for index, name in self.names.items() if not (self.keep_going and name in self.left_out)]
