@@ -120,7 +120,7 @@ def _show(acceptance: "Acceptance", output_format: str, files: VerdictFiles) -> 
     from hccl_bench.health.pages.hosts import host_entries
 
     files.write(
-        lambda: emit_document(acceptance_document(acceptance), output_format),
+        lambda document: emit_document(document, output_format),
         lambda: acceptance_document(acceptance),
         lambda: host_entries(acceptance.verdict),
     )

@@ -8,12 +8,13 @@ import click
 from hccl_bench.base import parsers
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.parsers import parsed
-from hccl_bench.cli.common import emit, emit_json, format_option
+from hccl_bench.cli.common import emit, emit_document, format_option
 from hccl_bench.cli.documents import require_known_formats
 from hccl_bench.cli.flags import given, with_flags
 from hccl_bench.cli.verdict_files import VerdictFiles, topology_option, verdict_file_options
 
 if TYPE_CHECKING:
+    from hccl_bench.documents.document import Document
     from hccl_bench.health.verdict import Verdict
     from hccl_bench.plan.scenario import Request
 
@@ -89,9 +90,9 @@ def _show(verdict: "Verdict", output_format: str, files: VerdictFiles) -> None:
     from hccl_bench.health.pages import diagnosis as page
     from hccl_bench.health.pages.hosts import host_entries
 
-    def show() -> None:
+    def show(document: "Document") -> None:
         if output_format == "json":
-            emit_json(page.diagnosis_data(verdict))
+            emit_document(document, "json")
         else:
             emit(page.diagnosis_text(verdict))
 

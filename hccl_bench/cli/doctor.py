@@ -72,7 +72,7 @@ def _cross_check(flags: dict[str, Any], vendor: Path | None, out: Path) -> int:
     with files.leading(asked, request, alone=checks_alone(flags)) as job:
         outcome = run_cross_check(job, program, began)
         document = cross_check_document(outcome.check, outcome.facts)
-        files.write(lambda: emit(as_text(document)), lambda: document)
+        files.write(lambda shown: emit(as_text(shown)), lambda: document)
         tell(f"you can send us {out}; it holds no host names, addresses, paths or secrets")
         return outcome.exit_code
 

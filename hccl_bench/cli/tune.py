@@ -71,7 +71,7 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
             return outcome.exit_code
         facts, settings = provenance(read_run(outcome.folder)), recommended(outcome.plan, outcome.tuner)
         files.write(
-            lambda: emit_document(tuning_document(outcome.plan, outcome.tuner, facts), output_format),
+            lambda document: emit_document(document, output_format),
             lambda: tuning_document(outcome.plan, outcome.tuner, facts),
             others=[settings_file(path, settings, job.secrets) for path in shell_files],
         )

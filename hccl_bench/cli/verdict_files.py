@@ -88,7 +88,7 @@ class VerdictFiles:
 
     def write(
         self,
-        show: Callable[[], None],
+        show: Callable[["Document"], None],
         document: Callable[[], "Document"],
         hosts: Callable[[], Sequence["HostEntry"]] = tuple,
         others: Sequence["File"] = (),
@@ -96,10 +96,14 @@ class VerdictFiles:
         """Prints the verdict with `show`, and writes it. If that fails, the run's record has the exit code too."""
         assert self.outputs
         absent = self._job.ranks.members.absent() if self._job else None
-        files = self._files(lambda: replace(document(), absent=absent), hosts)
+
+        def stamped() -> "Document":
+            return replace(document(), absent=absent)
+
+        files = self._files(stamped, hosts)
         self._written = True
         try:
-            self.outputs.write([*others, *files], tell, show)
+            self.outputs.write([*others, *files], tell, lambda: show(stamped()))
         except Fault as fault:
             if self._job and self._job.writer:
                 self._job.writer.end(self._job.writer.run_record.status or "failed", fault.exit_code)
