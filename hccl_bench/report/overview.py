@@ -13,8 +13,7 @@ from hccl_bench.documents.titles import curve_title
 from hccl_bench.documents.wording import status_word
 from hccl_bench.hardware.expectations import share_of_nominal
 from hccl_bench.store.run_folder import Dataset
-from hccl_bench.sweep.tables.hints import Hint, hints
-from hccl_bench.sweep.tables.hints_text import meaning_of_ok
+from hccl_bench.sweep.tables.hints import Hint, hints, meaning_of_ok
 from hccl_bench.sweep.tables.terminal import reasons
 from hccl_bench.timing.intervals import intervals_apart
 
