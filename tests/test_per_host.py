@@ -113,6 +113,17 @@ def test_a_host_that_is_interrupted_ends_all():
     assert recorded("status") == ["interrupted"]
 
 
+def test_hosts_of_one_name_give_usable_lines(hosts):
+    with hosts(3) as cluster:
+        named = ["sh", "-c", 'hostname twin && exec "$@"', "sh"]
+        env = {"WORLD_SIZE": "3", "MASTER_ADDR": cluster.address(0)}
+        command = "diagnose --backend gloo --per-host -p 1 --threshold 100 --good-hosts good --bad-hosts bad"
+        ended = [start(command, env=env | {"RANK": str(n)}, under=cluster.on(n, named)) for n in range(3)]
+        said = "".join(finish(each, None).err for each in ended)
+    listed = [line.split()[0] for name in ("good", "bad") for line in Path(name).read_text().splitlines()]
+    assert sorted(listed) == [cluster.address(n) for n in range(3)] and "several hosts have the name twin" in said
+
+
 def members_of(launcher, *slots):
     blank = {"machine": "", "network": "", "versions": {}, "settings": {}}
     return Members(launcher, {index: Hello(host=f"n{index}", slots=each, **blank) for index, each in enumerate(slots)})

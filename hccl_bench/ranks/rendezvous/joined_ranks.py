@@ -74,6 +74,8 @@ class JoinedRanks:
         backend, facts, why = self._choose_and_probe(options, needs_npu)
         on_cpu = BACKENDS[backend].on_cpu
         self.members.names = self.members.host_names(on_cpu)
+        if shared := [self.members.host(i) for i, name in self.members.names.items() if name != self.members.host(i)]:
+            self.members.warn(f"several hosts have the name {shared[0]}, so they are told apart by address or number")
         facts = self._usable(backend, facts, options)
         self._agree("versions", {index: found["versions"] for index, found in facts.items()})
         if not on_cpu:
@@ -82,7 +84,7 @@ class JoinedRanks:
         recorded = settings.recorded(os.environ) if 0 in facts else self.members.hellos[min(facts)].settings
         inventory = Inventory(
             backend, first["chip"], min(found["memory"] for found in facts.values()), first["cache_bytes"],
-            self.members.host(0), self._place(options, facts, on_cpu), self._launched(),
+            self.members.names[0], self._place(options, facts, on_cpu), self._launched(),
             max(found.get("device_count", 0) for found in facts.values()), first.get("total_memory", 0),
             frozenset(first.get("vendor_calls", ())), first["versions"], recorded, first.get("hccs"),
         )  # fmt: skip

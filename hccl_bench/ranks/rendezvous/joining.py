@@ -4,7 +4,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hccl_bench.base.errors import ExitCode, Stop, UserError, printable
@@ -75,7 +75,7 @@ def join(
             _admit_followers(listener, members, identity, intent, parent)
         if intent.problem:
             raise intent.problem
-        joined = JoinedRanks(members, _pool(members, _lead_address(members), parent, intent.secrets))
+        joined = JoinedRanks(members, _pool(members, members.hellos[0].address or LOOPBACK, parent, intent.secrets))
         yield joined
         code = joined.exit_code
     except Stop as error:
@@ -98,6 +98,7 @@ def _admit_followers(
     try:
         seconds = Admission(members, identity, intent.timeout, parent).wait_for_all(listener, at_most)
     finally:
+        members.hellos[0] = replace(members.hellos[0], address=_lead_address(members))
         members.names = members.host_names(on_cpu=False)
     if not intent.problem:
         members.note_absent(seconds)

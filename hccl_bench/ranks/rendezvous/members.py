@@ -11,6 +11,7 @@ from hccl_bench.hardware import settings
 from hccl_bench.hardware.survey import Facts
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.hostfile import same_name
+from hccl_bench.ranks.launchers.interfaces import LOOPBACK, as_address, is_loopback
 from hccl_bench.ranks.rendezvous.absence import LeftOut, odd_ones_out
 from hccl_bench.ranks.rendezvous.handshake import Hello
 from hccl_bench.ranks.watch import list_hosts
@@ -64,7 +65,8 @@ class Members:
         return listed[index] if listed else f"number {index}"
 
     def who(self, index: int) -> str:
-        return f"host {self.host(index)}" if self.per_host else f"rank {index} on {self.host(index)}"
+        name = self.names.get(index) or self.host(index)
+        return f"host {name}" if self.per_host else f"rank {index} on {name}"
 
     def absent_hosts(self) -> list[str]:
         """Where the launcher does not tell the hosts of absent ranks, those ranks stand for one host."""
@@ -100,17 +102,25 @@ class Members:
         return [name for name in launcher.hosts if name.lower().partition(".")[0] not in came]
 
     def host_names(self, on_cpu: bool) -> dict[int, str]:
-        """Returns each supervisor's host. Different hosts of one name get '#2' and so on."""
-        names: dict[tuple[str, ...], str] = {}
-        used: Counter[str] = Counter()
-        found = {}
-        for index, hello in sorted(self.hellos.items()):
-            name = self.host(index)
-            if (identity := (name, hello.machine, hello.network if on_cpu else "")) not in names:
-                used[name] += 1
-                names[identity] = name + (f"#{used[name]}" if used[name] > 1 else "")
-            found[index] = names[identity]
-        return found
+        """Returns each supervisor's host. To gloo, each network namespace is a host of its own."""
+        identities = {
+            index: (self.host(index), hello.machine, hello.network if on_cpu else "")
+            for index, hello in sorted(self.hellos.items())
+        }
+        firsts: dict[str, dict[tuple[str, ...], int]] = {}  # the first supervisor of each host, by the host's name
+        for index, identity in identities.items():
+            firsts.setdefault(identity[0], {}).setdefault(identity, index)
+        names = {}
+        for name, hosts in firsts.items():
+            names |= dict(zip(hosts, self._told_apart(name, list(hosts.values())), strict=True))
+        return {index: names[identity] for index, identity in identities.items()}
+
+    def _told_apart(self, name: str, supervisors: list[int]) -> list[str]:
+        """Hosts that share a name are called by their addresses, which a hostfile can hold. '#2' is the last resort."""
+        addresses = [as_address(self.hellos[index].address) or LOOPBACK for index in supervisors]
+        if 1 < len(addresses) == len(set(addresses)) and not any(map(is_loopback, addresses)):
+            return addresses
+        return [name, *(f"{name}#{number}" for number in range(2, len(supervisors) + 1))]
 
     @property
     def hosts(self) -> list[str]:
