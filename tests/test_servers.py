@@ -11,7 +11,7 @@ import pytest
 from hccl_bench.database.filing import exclusion
 from hccl_bench.hardware import box16, ports, survey
 from hccl_bench.hardware.expectations import ceiling_gb_s
-from hccl_bench.hardware.servers import with_servers
+from hccl_bench.hardware.servers import require_whole_logical_pods, with_servers
 from hccl_bench.hardware.settings import concealed, spoilers, tuning
 from hccl_bench.plan.device_naming import conclusion
 from hccl_bench.tuning.tunables import Traffic, documented_values
@@ -134,6 +134,29 @@ def test_a_plain_run_on_two_hosts_of_pcie_cards(npu, hosts):
         ranks = pair.launch(command_for(f"run allreduce --sizes 1K {ONCE} --out run"), Path.cwd(), env=npu | env)
     assert [rank.returncode for rank in ranks] == [0, 0], ranks[0].stderr
     assert (column(results(), "device"), column(results(), "tier_name")) == (["Ascend910B4"], ["inter_node"])
+
+
+def test_one_logical_super_pod_over_two_real_ones_stops_the_job_and_blames_no_host(npu, hosts):
+    env = {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_DEVICES": "1", "HCCL_LOGIC_SUPERPOD_ID": "0"}
+    with hosts(2) as pair:
+        ranks = pair.launch(
+            command_for("diagnose --bad-hosts bad"), Path.cwd(), env=npu | env,
+            extra=lambda rank: {"CANN_EMU_SERVER": str(rank), "CANN_EMU_SUPER_POD": str(rank + 4)},
+        )  # fmt: skip
+    assert [rank.returncode for rank in ranks] == [2, 2] and Path("bad").read_text() == ""
+    assert "HCCL_LOGIC_SUPERPOD_ID is 0 on both host0 and host1, but they are in the super-pods 4" in ranks[0].stderr
+
+
+def test_logical_super_pods_may_divide_a_real_one():
+    locations = machine(ids=TWO_HOSTS, per_host=1).locations
+    for ids, logical in (
+        ({0: (4, 0), 1: (4, 1)}, "ab"),
+        ({0: (4, 0), 1: (4, 1)}, "aa"),
+        ({0: (4, 0), 1: (5, 0)}, "ab"),
+    ):
+        logical = dict(enumerate(logical))
+        require_whole_logical_pods(placed := with_servers(locations, ids, logical), ids, logical)
+        assert [each.pod for each in placed] == list(logical.values())
 
 
 def test_logical_super_pods_count_where_cann_reports_no_ids():

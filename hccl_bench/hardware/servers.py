@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from hccl_bench.base.errors import UserError, printable
 from hccl_bench.hardware.box16 import MODULE
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.known_settings import INTRA_ROCE
@@ -38,6 +39,23 @@ def with_servers(
     return tuple(map(placed, locations))
 
 
+def require_whole_logical_pods(
+    locations: Sequence[RankLocation], ids: Mapping[int, tuple[int, int] | None], logical_pods: Mapping[int, str]
+) -> None:
+    """HCCL looks for HCCS between all servers of a logical super-pod. Across two real ones, both ends wait in vain."""
+    firsts: dict[str, tuple[int, RankLocation]] = {}
+    for location in locations:
+        logical, reported = logical_pods.get(location.rank), ids.get(location.rank)
+        if logical and reported and location.pod == logical:  # and so its server is in a super-pod
+            pod, first = firsts.setdefault(logical, (reported[0], location))
+            if pod != reported[0]:
+                raise UserError(
+                    f"HCCL_LOGIC_SUPERPOD_ID is {printable(logical)} on both {first.host} and {location.host}, but "
+                    f"they are in the super-pods {pod} and {reported[0]}, so HCCL cannot connect them; unset it, or "
+                    "give each super-pod its own value. In an AscendJob, the annotation sp-block does that"
+                )
+
+
 def by_server(locations: Sequence[RankLocation]) -> list[list[RankLocation]]:
     """Returns the ranks of each server. The largest super-pod comes first, so that groups stay inside one."""
     pods: dict[str, dict[str, list[RankLocation]]] = {}
@@ -46,20 +64,20 @@ def by_server(locations: Sequence[RankLocation]) -> list[list[RankLocation]]:
     return [server for pod in sorted(pods.values(), key=len, reverse=True) for server in pod.values()]
 
 
-def _hccs_is_off(settings: Mapping[str, str]) -> bool:
+def hccs_is_off(settings: Mapping[str, str]) -> bool:
     return settings.get("HCCL_INTER_HCCS_DISABLE", "").upper() == "TRUE"
 
 
 def crosses_roce(locations: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
     """Whether RoCE is known to join any two of these A3 devices."""
     pods = {location.pod for location in locations}
-    return len(pods - {""}) > 1 or (_hccs_is_off(settings) and len(by_server(locations)) > 1)
+    return len(pods - {""}) > 1 or (hccs_is_off(settings) and len(by_server(locations)) > 1)
 
 
 def hccs_joins_servers(locations: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
     """Whether HCCS is known to join any two of these A3 servers."""
     servers_in = Counter(server[0].pod for server in by_server(locations) if server[0].pod)
-    return max(servers_in.values(), default=0) > 1 and not _hccs_is_off(settings)
+    return max(servers_in.values(), default=0) > 1 and not hccs_is_off(settings)
 
 
 def needs_roce_ports(family: str, group: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.hardware import settings
 from hccl_bench.hardware.inventory import Inventory, RankLocation
-from hccl_bench.hardware.servers import with_servers
+from hccl_bench.hardware.servers import hccs_is_off, require_whole_logical_pods, with_servers
 from hccl_bench.hardware.survey import Facts, choose
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.options import Options
@@ -177,4 +177,7 @@ class JoinedRanks:
         logical = {
             r: self.members.hellos[owner].settings.get("HCCL_LOGIC_SUPERPOD_ID", "") for r, owner in owners.items()
         }
-        return with_servers(assignment.locations, ids, logical)
+        locations = with_servers(assignment.locations, ids, logical)
+        if not hccs_is_off(self.members.hellos[min(facts)].settings):
+            require_whole_logical_pods(locations, ids, logical)
+        return locations
