@@ -1,8 +1,10 @@
 """Going on without broken hosts, a result for each group, jobs for the hosts, and --deadline."""
 
 import json
+import os
 import signal
 import sys
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -117,6 +119,21 @@ def test_a_hosts_job_knows_its_workers_and_may_fail_or_hang(monkeypatch):
         pids, failed, hung = (job.ranks.ask_hosts(name, 1)[job.inventory.host] for name in jobs)
     assert [len(set(each)) for each in pids.value.values()] == [2, 2]
     assert (failed.problem, hung.problem) == ("ZeroDivisionError: division by zero", "it did not answer in 1 s")
+
+
+def test_a_new_worker_waits_until_the_killed_one_has_gone(monkeypatch):
+    with open_job({}, resolve_request("allreduce", {"sizes": "1K", "devices": "1", "timeout": "1"}), Observer()) as job:
+        pool = job.ranks.pool
+        pool.assign(make_plan(job.request, job.inventory, None))
+        assert not pool.ready_apart([0], 30)
+        old = pool.local._workers.by_rank[0].process
+        old.send_signal(signal.SIGSTOP)
+        with monkeypatch.context() as slow_driver:
+            slow_driver.setattr(os, "killpg", lambda *kill, real=os.killpg: threading.Timer(4, real, kill).start())
+            pool.stop(gently=False)
+        assert old.poll() is None
+        pool.start({})
+        assert old.returncode == -signal.SIGKILL
 
 
 def test_absent_odd_and_unusable_hosts_are_left_out_even_the_lead(lead, npu, monkeypatch):

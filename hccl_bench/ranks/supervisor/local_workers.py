@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Collection, Mapping
 
 import psutil
@@ -35,6 +36,7 @@ class LocalWorkers:
         self.by_rank: dict[int, Worker] = {}
         self.pids: dict[int, int] = {}  # of each rank's latest worker, once it has said so
         self._standby = standby
+        self._dying: dict[int, tuple[subprocess.Popen[bytes], float]] = {}  # by rank, with the end of the wait for it
 
     def start(self, backend: str, env: Mapping[str, str], devices: Mapping[int, int | None]) -> None:
         """`devices` has the device of each rank to start."""
@@ -48,6 +50,14 @@ class LocalWorkers:
             for rank, device in devices.items():
                 ready = None if env else self._standby.take(backend, device)
                 self.by_rank[rank] = ready or spawn(backend, 1, settings)[0]
+
+    def device_is_held(self, rank: int) -> bool:
+        """Whether the rank's killed worker has yet to leave the driver. A new one would find the device busy."""
+        process, until = self._dying.get(rank, (None, 0))
+        if process and process.poll() is None and time.monotonic() < until:
+            return True
+        self._dying.pop(rank, None)
+        return False
 
     def startup_position(self, rank: int) -> list[float] | None:
         """A worker that is still importing torch cannot speak, but its use of the CPU and disk shows progress."""
@@ -82,7 +92,11 @@ class LocalWorkers:
             if worker.process in needed and rank in self.pids and not worker.channel.closed:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.kill(self.pids[rank], signal.SIGKILL)
+        until = time.monotonic() + TIMEOUTS.leave_device
         wait_for(processes, TIMEOUTS.kill)
+        for rank, worker in workers.items():
+            if worker.process in processes and worker.process.poll() is None:
+                self._dying[rank] = worker.process, until
         lines = {rank: each.output.new_lines(finished=each.process in processes) for rank, each in workers.items()}
         for worker in workers.values():
             if worker.process in processes:

@@ -96,6 +96,7 @@ class Supervisor:
         self._workers = LocalWorkers(standby)
         self._busy: dict[int, _Busy] = {}  # by the ranks that have yet to answer
         self._heard: dict[int, float] = {}
+        self._unattached: dict[int, Attach] = {}  # the new workers that must not open their devices yet
         self._scratch = Path(tempfile.gettempdir(), f"hccl-bench-{os.urandom(16).hex()}")
         self._beat_seconds, self._beaten_at = 1.0, 0.0
 
@@ -142,6 +143,7 @@ class Supervisor:
             self._board.disconnect(worker.channel)
             self._busy.pop(rank, None)
             self._heard.pop(rank, None)
+            self._unattached.pop(rank, None)
         if not self.running:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -153,12 +155,15 @@ class Supervisor:
         """Reports what the workers have printed, how far they have come, and which of them are silent."""
         if not self.running or now - self._beaten_at < self.poll_seconds:
             return
+        self._attach_where_free()
         self._pass_on(self._workers.printed())
         if now - self._beaten_at < self._beat_seconds:
             return
         self._beaten_at = now
         for rank, busy in self._busy.items():
-            if not busy.command and (position := self._workers.startup_position(rank)):
+            if rank in self._unattached:  # that wait has a limit of its own, so it counts as progress
+                busy.positions[rank], self._heard[rank] = [0, 0, now], now
+            elif not busy.command and (position := self._workers.startup_position(rank)):
                 busy.positions[rank], self._heard[rank] = position, now
         positions: list[tuple[int, int, list[float]]] = []
         for busy in set(self._busy.values()):
@@ -193,8 +198,13 @@ class Supervisor:
                 self._busy[new.rank], self._heard[new.rank] = busy, time.monotonic()
                 self._board.connect(channel, partial(self._hear, new.rank, order.number))
                 attach = Attach(new.rank, new.device, variables, mates, order.tune_scheduling, order.beat_seconds)
-                self._board.send(channel, attach)
+                self._unattached[new.rank] = attach
+        self._attach_where_free()
         self._standby.dismiss()
+
+    def _attach_where_free(self) -> None:
+        for rank in [rank for rank in self._unattached if not self._workers.device_is_held(rank)]:
+            self._board.send(self._workers.by_rank[rank].channel, self._unattached.pop(rank))
 
     def _own_address(self, lead_address: str) -> str:
         if is_loopback(lead_address):
