@@ -104,7 +104,7 @@ class Causes:
             named = set(found.suspects)
             suspects = tuple(rank for rank, location in locations.items() if device_of(location) in named)
             text = self._clean(failure.text) if failure.error_kind else text  # a refused call needs no cause
-            explained.append(replace(_with_printed_errors(failure, own), text=text, cause=cause, suspects=suspects))
+            explained.append(replace(with_printed_errors(failure, own), text=text, cause=cause, suspects=suspects))
         self._writer.note(faults=[*self._writer.run_record.faults, *records][:_MOST_RECORDS])
         if read_logs:
             self._show_evidence(hosts, ranks)
@@ -196,7 +196,7 @@ class Causes:
         return printable(self._scrub(text))
 
 
-def _with_printed_errors(failure: Failure, errors: Mapping[int, str]) -> Failure:
+def with_printed_errors(failure: Failure, errors: Mapping[int, str]) -> Failure:
     """A worker that torch-npu's watchdog ended did not crash. It had an error, and may only have waited for a peer."""
     failure = replace(failure, errors={**failure.errors, **errors})
     if failure.kind != "exit" or failure.blamed[0] not in errors:
