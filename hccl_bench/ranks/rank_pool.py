@@ -312,7 +312,7 @@ class RankPool:
         return {name: answer(self._peers[index]) for name, index in chosen.items()}
 
     def is_lost(self, supervisor: int) -> bool:
-        """Whether it has ended without a word. Once the job is being stopped, that says nothing about its host."""
+        """Whether a supervisor has ended without a word, and before the job began to stop."""
         return self._peers[supervisor].lost
 
     def release(self) -> None:
@@ -467,7 +467,7 @@ class RankPool:
                 command.check(now, self._silent_ranks(command, now, quiet), quiet)
 
     def _silent_ranks(self, command: PendingCommand, now: float, quiet: float) -> dict[int, float]:
-        """All the ranks of a supervisor that is itself silent count."""
+        """Returns how long each silent rank has been so. A supervisor's silence counts for all its ranks."""
         silent: dict[int, float] = {}
         for peer in self._watched(command):
             ranks = peer.running if command.whole_job else command.ranks[peer.index]

@@ -142,7 +142,7 @@ def _port() -> int:
 
 
 def _through_agent_store(own: Address | None, timeout: float) -> Address:
-    """The lead gives its address, and every rank gets it."""
+    """Returns the lead's address from torchrun's store, where the lead first posts it as `own`."""
     seconds = max(timeout, TIMEOUTS.agent_store) if own else timeout
     command = [sys.executable, "-m", "hccl_bench.ranks.launchers.agent_store", str(own or ""), str(seconds)]
     done = run_child(command, env=torch_environment())

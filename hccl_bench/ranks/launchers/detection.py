@@ -69,7 +69,7 @@ class Launcher:
 
     @property
     def slots(self) -> int | None:
-        """These are the ranks that a hostfile gives this host."""
+        """Returns the number of ranks that a hostfile gives this host."""
         return self.hostfile_lines[self.rank].slots if self.hostfile_lines else None
 
     @property
@@ -97,7 +97,7 @@ class Launcher:
 def detect(
     environment: Mapping[str, str] = os.environ, per_host: bool = False, hostfile: Path | None = None
 ) -> Launcher | None:
-    """The result is None for a process that was started by hand, or as srun's only task. It starts its own ranks."""
+    """Returns this process's launcher. It has none if it was started by hand, or as srun's only task."""
     if hostfile:
         return _from_hostfile(hostfile, environment, _by_convention(environment, per_host=True))
     launcher = _by_convention(environment, per_host) or _modelarts_or_volcano(environment, per_host)
@@ -109,7 +109,7 @@ def detect(
 
 
 def _job_id(launcher: Launcher, environment: Mapping[str, str]) -> str:
-    """MPICH has no id, but without MASTER_ADDR only its own ranks learn where their lead is."""
+    """Returns the launcher's id for the job. MPICH has none, but tells only its own ranks where their lead is."""
     if launcher.name == "mpich" and not environment.get("MASTER_ADDR"):
         return "mpirun"
     return ".".join(environment[name] for name in _JOB_VARIABLES.get(launcher.name, ()) if name in environment)
@@ -155,7 +155,7 @@ def _by_convention(environment: Mapping[str, str], per_host: bool) -> Launcher |
 
 
 def _is_ascendjob(environment: Mapping[str, str]) -> bool:
-    """The operator lists all of a pod's local ranks. With one NPU that list is a plain 0."""
+    """An AscendJob is known by its LOCAL_RANK, which lists all of a pod's ranks. With one NPU it is a plain 0."""
     alone = "MINDX_TASK_ID" in environment and environment.get("LOCAL_WORLD_SIZE") == "1"
     return alone or bool(re.fullmatch(r"\d+(,\d+)+", environment.get("LOCAL_RANK", "")))
 
@@ -172,7 +172,7 @@ def _ascendjob(environment: Mapping[str, str], pod: int, npus: int) -> Launcher:
 
 
 def _modelarts_or_volcano(environment: Mapping[str, str], per_host: bool) -> Launcher | None:
-    """Both set the variables of Volcano's svc and env plug-ins."""
+    """ModelArts and Volcano both set the variables of Volcano's svc and env plug-ins."""
     lists = [value for name, value in environment.items() if re.fullmatch(r"VC_\w+_HOSTS", name)]
     modelarts = "MA_NUM_HOSTS" in environment and "VC_WORKER_HOSTS" in environment
     if "VC_TASK_INDEX" not in environment or not (modelarts or (per_host and lists)):

@@ -48,7 +48,7 @@ class JoinedRanks:
 
     @property
     def left_out(self) -> dict[str, LeftOut]:
-        """These are by host, and include the hosts that have died since the start."""
+        """Returns the hosts that take no part, by name, including those that have died since the start."""
         for index, name in self.members.names.items():
             if self.pool.is_lost(index):
                 self.members.note(LeftOut(name, "gone", "its hccl-bench was killed, or cut off, during the run"))
@@ -59,7 +59,7 @@ class JoinedRanks:
         return self.pool.ask_hosts(self.members.names, job, seconds, **arguments)
 
     def check_agreement(self) -> None:
-        """When hosts may be left out, `survey` compares their versions and settings instead."""
+        """Refuses hosts with other versions or settings. If hosts may be left out, `survey` compares them instead."""
         hellos = self.members.hellos
         if not self.members.keep_going:
             self.members.note_odd({index: {} for index in hellos}, on_cpu=True, counts=False)
@@ -107,7 +107,7 @@ class JoinedRanks:
             return own[backend]
 
         def without_the_lead(backend: str, cause: str) -> tuple[str, dict[int, Facts], str] | None:
-            """The lead's own devices may be the broken ones."""
+            """Tries the backend on the other hosts, since the lead's own devices may be the broken ones."""
             others = self._probe_followers(backend, devices, options) if self.members.keep_going else {}
             if all("problem" in found for found in others.values()):
                 return None

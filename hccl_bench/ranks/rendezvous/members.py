@@ -57,7 +57,7 @@ class Members:
         return [index for index in range(self.launcher.world if self.launcher else 1) if index not in self.hellos]
 
     def host(self, index: int) -> str:
-        """A hostfile's name for the host comes first, since that is the one that the user knows."""
+        """Returns a supervisor's host. A hostfile's name for it comes first, since the user knows that one."""
         listed = self.launcher.hosts if self.launcher and len(self.launcher.hosts) == self.launcher.world else ()
         own = self.hellos[index].host if index in self.hellos else self.departed.get(index)
         if own and not (self.launcher and self.launcher.name == "hostfile"):
@@ -69,7 +69,7 @@ class Members:
         return f"host {name}" if self.per_host else f"rank {index} on {name}"
 
     def absent_hosts(self) -> list[str]:
-        """Where the launcher does not tell the hosts of absent ranks, those ranks stand for one host."""
+        """Returns the hosts that did not come. Absent ranks whose host is unknown count as one host."""
         if not self.launcher or self.per_host:
             return [self.host(index) for index in self.absent()]
         unknown = [index for index in self.absent() if index not in self.departed]
@@ -95,7 +95,7 @@ class Members:
         raise Fault(f"{who} never arrived in {seconds:.3g} s; {hint}")
 
     def _silent_hosts(self, launcher: Launcher) -> list[str]:
-        """The list is empty if the launcher's names are not those by which the hosts call themselves."""
+        """Returns the launcher's hosts from which no rank came, if it calls them as they call themselves."""
         came = {hello.host.lower().partition(".")[0] for hello in self.hellos.values()}
         if not any(same_name(name, self.hellos[0].host) for name in launcher.hosts):
             return []
@@ -124,7 +124,7 @@ class Members:
 
     @property
     def hosts(self) -> list[str]:
-        """All hosts in the launcher's order, whether they came or not."""
+        """Returns all hosts in the launcher's order, whether they came or not."""
         listed = {index: self.host(index) for index in self.absent() if self.per_host}
         return list(dict.fromkeys([*(name for _, name in sorted((listed | self.names).items())), *self.left_out]))
 
@@ -134,7 +134,7 @@ class Members:
         return {name: switch for index, name in self.names.items() if (switch := self.hellos[index].switch)}
 
     def taking_part(self) -> list[int]:
-        """The supervisors of the hosts that are not left out."""
+        """Returns the supervisors of the hosts that are not left out."""
         return [index for index, name in self.names.items() if not (self.keep_going and name in self.left_out)]
 
     def note(self, found: LeftOut) -> None:

@@ -25,7 +25,7 @@ class Assignment:
 
 
 def first_devices(members: Members, options: Options) -> dict[int, int]:
-    """The device of each supervisor's first rank."""
+    """Returns the device of each supervisor's first rank."""
     seen: Counter[str] = Counter()
     wanted = {}
     for index, name in members.host_names(on_cpu=False).items():
@@ -41,7 +41,7 @@ def first_device(options: Options, local_rank: int) -> int:
 
 
 def place_one_each(members: Members, options: Options, facts: Mapping[int, Facts], on_cpu: bool) -> Assignment:
-    """The launcher has started one supervisor for each rank. Those without facts get none."""
+    """Gives one rank to each supervisor that has `facts`, for a launcher that starts one for each device."""
     hosts = {index: name for index, name in members.host_names(on_cpu).items() if index in facts}
     wanted, owners = first_devices(members, options), dict(enumerate(hosts))
     busiest, most = Counter(hosts.values()).most_common(1)[0]
@@ -115,7 +115,7 @@ def _check_count(name: str, ranks: int, slots: int | None, options: Options, fac
 
 
 def lacks_devices(members: Members, options: Options, index: int, facts: Facts) -> str:
-    """Says so if a supervisor sees fewer devices than its ranks need."""
+    """Returns the problem if a supervisor sees fewer devices than its ranks need, or else ''."""
     hello, present = members.hellos[index], facts.get("device_count")
     if members.per_host:
         ranks = hello.slots or options.npus or len(options.device_ids) or hello.devices or 0
@@ -146,7 +146,7 @@ def _unshared(assignment: Assignment) -> Assignment:
 
 
 def idle_devices(members: Members, options: Options, assignment: Assignment, facts: Mapping[int, Facts]) -> str:
-    """A warning about the devices that no rank uses, or ''."""
+    """Returns a warning about the devices that no rank uses, or ''."""
     used = Counter(location.host for location in assignment.locations)
     present = {each.host: facts[assignment.owners[each.rank]].get("device_count", 0) for each in assignment.locations}
     if not (idle := [name for name in used if used[name] < present[name]]):

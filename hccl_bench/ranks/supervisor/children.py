@@ -11,7 +11,7 @@ from hccl_bench.ranks.signals import holding_signals
 
 
 def start_child(command: list[str], **options: Any) -> "subprocess.Popen[Any]":
-    """Call it within `holding_signals`, since Python would swallow a signal's exception during the fork."""
+    """Starts a child. Call it within `holding_signals`, since a fork would swallow a signal's exception."""
     return subprocess.Popen(command, preexec_fn=die_with_parent, **options)
 
 

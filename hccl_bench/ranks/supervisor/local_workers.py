@@ -39,7 +39,7 @@ class LocalWorkers:
         self._dying: dict[int, tuple[subprocess.Popen[bytes], float]] = {}  # by rank, with the end of the wait for it
 
     def start(self, backend: str, env: Mapping[str, str], devices: Mapping[int, int | None]) -> None:
-        """`devices` has the device of each rank to start."""
+        """Starts a worker for each rank in `devices`, or takes one that stands by."""
         settings = self._standby.settings | dict(env)
         for rank in devices:
             self.pids.pop(rank, None)
@@ -60,7 +60,7 @@ class LocalWorkers:
         return False
 
     def startup_position(self, rank: int) -> list[float] | None:
-        """A worker that is still importing torch cannot speak, but its use of the CPU and disk shows progress."""
+        """Returns a worker's use of the CPU and disk, which shows progress while it imports torch and cannot speak."""
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(self.by_rank[rank].process.pid)
             return [0, 0, sum(process.cpu_times()[:2]) + sum(process.num_ctx_switches())]

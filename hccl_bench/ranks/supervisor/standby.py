@@ -71,7 +71,7 @@ class Standby:
     def probe(
         self, backend: str, device: int, seconds: float = TIMEOUTS.probe, meanwhile: Callable[[], None] = lambda: None
     ) -> Facts:
-        """A probe can take minutes, so it calls `meanwhile` several times a second. That may raise."""
+        """Has a worker probe a device. That can take minutes, so it often calls `meanwhile`, which may raise."""
         self.start(backend, 1)
         worker = self._workers[0]
         facts = self._ask(worker, device, seconds, meanwhile)

@@ -40,7 +40,7 @@ class Trust:
                 )
 
     def profile_folder(self, asked: str, scratch: Path) -> Path:
-        """The lead asks for BATCH, which is scratch, or RUN/profiles/BATCH, which is kept. Only the names are used."""
+        """Returns our own folder for the lead's BATCH, which is scratch, or RUN/profiles/BATCH, which is kept."""
         path = PurePosixPath(asked)
         if not _FOLDER_NAME.fullmatch(path.name):
             raise Refused("this host takes no path from the lead")

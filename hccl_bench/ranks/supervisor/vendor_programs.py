@@ -18,7 +18,7 @@ _ENDING_SECONDS = 3.0
 
 
 class ProgramFailed(Exception):
-    """The message says how."""
+    """The vendor's program failed, or printed no table."""
 
 
 def find_program(folder: Path, name: str) -> Path:
@@ -50,7 +50,7 @@ def run_program(
 
 
 def _run(command: list[str], environment: dict[str, str], output: int, seconds: float) -> int | None:
-    """Gives the exit code, or None after a timeout."""
+    """Returns the exit code, or None after a timeout."""
     process = subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
     )
