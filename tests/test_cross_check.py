@@ -66,7 +66,7 @@ def test_a_gap_is_explained_only_on_the_chip_and_in_the_direction_that_explain_i
     assert verdicts(cross_check(healthy(A3), [], A2), SMALL)["graph"] == "disagrees"
     assert verdicts(cross_check(planted(healthy(A2), ["graph"], 0.8), [], A3), SMALL)["graph"] == "disagrees"
     assert "Use --timing graph. " in " ".join(
-        as_text(cross_check_document(cross_check(healthy(A3), [], A3), FACTS)).split()
+        as_text(cross_check_document(cross_check(healthy(A3), [], A3), FACTS | {"expansion_mode": "AI_CPU"})).split()
     )
 
 

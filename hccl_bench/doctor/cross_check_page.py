@@ -9,6 +9,7 @@ from hccl_bench.base.units import format_size
 from hccl_bench.cases.result import significant
 from hccl_bench.doctor.cross_check_verdict import TOLERANCE, WAYS, CrossCheck, Judged, Omission, Probe
 from hccl_bench.documents.document import Block, Bullets, Document, Heading, Paragraph, Table, Tone
+from hccl_bench.timing.expansion import on_ai_cpu
 
 _CANN_CODE = re.compile(r"\bE[A-Z]\d{4}\b")
 
@@ -25,7 +26,7 @@ def cross_check_document(check: CrossCheck, facts: Mapping[str, Any]) -> Documen
         blocks += [Heading("Why these gaps are expected"), Bullets(numbered)]
     if check.omissions:
         blocks += [Heading("Not measured"), Bullets(list(map(_omission, check.omissions)))]
-    blocks += [Heading("Which timing to trust here"), Paragraph(_advice(check))]
+    blocks += [Heading("Which timing to trust here"), Paragraph(_advice(check, on_ai_cpu(facts["expansion_mode"])))]
     tone: Tone = "good" if check.passed else "bad"
     return Document("Cross-check", blocks, _verdict(check), tone, data=_data(check, facts))
 
@@ -49,13 +50,12 @@ def _omission(omission: Omission) -> str:
     return f"{WAYS[omission.way].title}{'' if omission.impossible else ' FAILED'}: {omission.why}"
 
 
-def _advice(check: CrossCheck) -> str:
+def _advice(check: CrossCheck, expanded: bool) -> str:
     measured = {each.reading.way for each in check.judged}
     if "host" not in measured:
         return "No timing is confirmed, because there is no time by the host's clock."
     if not check.trusted:
         return "No timing is confirmed by the host's clock. If the host was busy, try again when it is idle."
-    expanded = any(each.reading.way == "graph" and "AI CPU" in "".join(each.causes) for each in check.judged)
     best, *others = sorted(check.trusted, key=lambda name: expanded and name != "graph")
     sentences = [f"Use --timing {best}{', for large sizes only' * (best == 'pipelined')}."]
     confirmed = "it" + "".join(f", {name}" for name in others[:-1]) + "".join(f" and {name}" for name in others[-1:])
