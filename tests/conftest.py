@@ -15,7 +15,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "npu: runs the real torch-npu over the emulator")
     config.addinivalue_line("markers", "cold_start: its workers import torch themselves, as they do for a user")
-    config.addinivalue_line("markers", "quiet_machine: if it fails, it is tried once more while no other test runs")
+    config.addinivalue_line("markers", "quiet_machine: after a false stall or late rank, it is run again alone")
     os.environ["PYTHONPATH"] = str(preloading.FOLDER)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many processes would compile the product anew
     if config.getoption("--no-ranks"):
@@ -42,7 +42,18 @@ def pytest_itemcollected(item):
     if "preloaded_npu" in item.fixturenames:
         item.add_marker("npu")
     if item.get_closest_marker("quiet_machine"):
-        item.add_marker(pytest.mark.flaky(reruns=1))
+        item.add_marker(pytest.mark.flaky(reruns=1, only_rerun=[quiet_machine.FalseDelay.__name__]))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except Exception as error:
+        mark = item.get_closest_marker("quiet_machine")
+        if mark and (ranks := quiet_machine.false_delays(item.funcargs["tmp_path"], **mark.kwargs)):
+            raise quiet_machine.FalseDelay(f"ranks {sorted(ranks)} stalled or were late") from error
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,10 +1,25 @@
 """For the mark `quiet_machine`. A rank whose core is taken by another test really stalls, or is really late.
 
-So a marked test that fails is tried once more, while the other tests wait. The summary lists it as RERUN.
+So a marked test that fails is tried once more, while the other tests wait, if one of its runs found such a rank.
+`quiet_machine(planted=[1])` names the ranks that the test itself delays. The summary lists a second try as RERUN.
 """
 
 import fcntl
+import json
 from contextlib import contextmanager
+
+
+class FalseDelay(AssertionError):
+    pass
+
+
+def false_delays(folder, planted=()):
+    """Returns the other ranks than `planted` that a diagnosis below this folder found to stall, or to be late."""
+    ranks = set()
+    for path in folder.rglob("run.json"):
+        findings = json.loads(path.read_text()).get("diagnosis", {}).get("findings", [])
+        ranks.update(rank for each in findings if each["kind"] in ("stall", "late") for rank in each["ranks"])
+    return ranks - set(planted)
 
 
 @contextmanager
