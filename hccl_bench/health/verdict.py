@@ -186,6 +186,10 @@ def _was_meant_to_search(examined: Examined) -> bool:
     return bool(examined.diagnosis.unfinished or examined.run.record.with_diagnosis or examined.run.traits.probes)
 
 
+def _lacking(diagnosis: Diagnosis, host: str) -> list[str]:
+    return [stage for stage in diagnosis.stages if stage not in diagnosis.hosts.get(host, HostTests()).worked]
+
+
 def _omitted_tests(examined: Examined, strict: bool) -> Iterator[Problem]:
     """Finds the hosts that lack a test, in a run that was meant to make a diagnosis."""
     run, diagnosis = examined.run, examined.diagnosis
@@ -199,10 +203,8 @@ def _omitted_tests(examined: Examined, strict: bool) -> Iterator[Problem]:
     if diagnosis.unfinished:
         lacking["not_reached", diagnosis.unfinished] = []
     for host in hosts:
-        tests = diagnosis.hosts.get(host, HostTests())
-        stages = [stage for stage in diagnosis.stages if stage not in tests.worked]
-        if stages and host not in dropped:
-            why = tests.omitted.get(stages[0], "not_reached")
+        if (stages := _lacking(diagnosis, host)) and host not in dropped:
+            why = diagnosis.hosts.get(host, HostTests()).omitted.get(stages[0], "not_reached")
             stage = diagnosis.unfinished or stages[0] if why == "not_reached" else stages[0]
             lacking.setdefault((why, stage), []).append(host)
     for (reason, stage), names in lacking.items():
@@ -334,6 +336,8 @@ def _links(examined: Sequence[Examined], limits: LinkLimits, hosts: Hosts) -> It
         linked.update(host_of[rank] for link in links for rank in link.ranks)
         floors = link_floors(run, links, limits)
         guilty = _at_fault([(link.ranks, link.gb_s >= floors[link.tier, link.tier_name]) for link in links])
+        # Until its tests have ended, a host may lack the links that would clear it.
+        guilty = {rank for rank in guilty if not _lacking(diagnosis, host_of[rank])}
         slowest: dict[tuple[str, State], tuple[float, float]] = {}
         slow = [link for link in links if link.gb_s < floors[link.tier, link.tier_name]]
         for link in sorted(slow, key=lambda link: link.gb_s):

@@ -57,8 +57,7 @@ def read_logs(paths: list[Path], given: Given, merge_far_apart: bool = False) ->
         timing, curves_before = timings[index] if timings else None, len(in_order)
         warned = len(imported.warnings)
         tables, pair = read_tables(path), given.pairs.get(path, ())
-        named = tuple(dict.fromkeys(host for table in tables for host in table.hosts.values()))
-        imported.log_hosts[path] = named or pair
+        imported.log_hosts[path] = tuple({host: None for table in tables for host in table.hosts.values()}) or pair
         for table in _tables_with_rows(path, tables, imported.warnings):
             if table.command.is_unknown:
                 unknown_programs.add(program := table.command.program)
