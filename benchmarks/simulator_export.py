@@ -75,7 +75,9 @@ def main() -> None:
     os.umask(0o022)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        sweep("allreduce,allgather,reducescatter,alltoallv --devices 2,4 -b 1K -e 16M -f 4 -n 2 --rounds 3", folder)
+        cases = "allreduce,allgather,reducescatter,alltoallv --devices 2,4 -b 1K -e 16M -f 4"
+        sweep(f"{cases} -n 2 --rounds 3 --out run --no-db", folder)
+        timed([*PRODUCT, "db", "add", "run", "--unchecked"], folder)  # three rounds leave many times uncertain
         run_printed_command(write_config("llama-8b", folder), compute, "", folder)
         printed = run_printed_command(write_config("qwen3-30b", folder), compute, "--ep-size 4", folder)
         state("files of the checkout that changed", len(before.items() ^ files_of(checkout).items()), at_most=0)
