@@ -208,3 +208,11 @@ def test_a_run_that_knew_only_its_chip_can_be_given_a_device_that_fits():
 def test_what_cannot_be_captured_is_skipped_in_the_plan(flags, reason):
     (row,) = plan_for("broadcast", A3, timing="graph", sizes="1K", no_db=True, **flags).rows
     assert row.status == "skipped" and reason in row.reason
+
+
+def test_kernel_times_that_an_earlier_release_took_on_an_ai_cpu_are_added_as_lower_bounds():
+    sweep("old", 10.4, "kernel", mode="", no_db=True)
+    record = Path("old/run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
+    assert "only a lower bound" in bench("db add old").err
+    assert "filed 1 row" in sweep("new", 40.9, "auto", mode="") and durations() == ["40.9"]

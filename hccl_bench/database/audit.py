@@ -204,8 +204,8 @@ def _noise_warnings(table: Table, database: Database) -> Iterator[str]:
         rough += [points[place] for place in rough_places([(p.message_bytes, p.duration_us) for p in points])]
     if rough:
         yield (
-            f"{table.path.name}: {plural(len(rough), 'row')} may be noisy, being far slower than the sizes around "
-            f"or than the next larger one ({_lines(rough)}); measure again to tell noise from a real step"
+            f"{table.path.name}: {plural(len(rough), 'row')} may be noisy ({_lines(rough)}), because a time is "
+            "far above those of the sizes around it; measure again to tell noise from a real step"
         )
 
 

@@ -20,12 +20,12 @@ from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.store.database.folder import find_folder, find_folders, open_database
-from hccl_bench.store.database.provenance import Entry, Origin
+from hccl_bench.store.database.provenance import Entry, Origin, migrated
 from hccl_bench.store.database.table import point_of
 from hccl_bench.store.run_folder import read_plan, read_run
 from hccl_bench.store.run_record import RUN_FILE
 from hccl_bench.timing.estimate import WORST_FILED_ERROR
-from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu
+from hccl_bench.timing.expansion import on_ai_cpu
 from hccl_bench.timing.modes import fidelity, host_bound, is_lower_bound
 
 HOST_BOUND, LOWER_BOUND = "bound by the host", "with only a lower bound"
@@ -158,9 +158,6 @@ def _stored_run_offer(folder: Path, options: AddOptions, observer: Observer) -> 
     if run.traits.env_is_setting:
         settings = run.record.comparable_settings | env_values(rows[0].env)
         rows = [replace(row, env="") for row in rows]
-    if settings is not None:  # the first release did not store the mode with each row
-        mode = expansion_mode(plan.family, settings, cann=plan.version)
-        rows = [row if row.expansion else replace(row, expansion=mode) for row in rows]
     rows = [row for row in rows if not options.dtypes or row.dtype in options.dtypes]
     reasons = [exclusion(row, options.unchecked, biased_too=True) for row in rows]
     plain = [row for row, reason in zip(rows, reasons, strict=True) if not reason]
@@ -174,9 +171,16 @@ def _stored_run_offer(folder: Path, options: AddOptions, observer: Observer) -> 
         observer.say(f"note: left out of {folder}: {left_out}")
     if count := sum(map(host_bound, best)):
         observer.warn(f"{folder} has {plural(count, 'row')} {HOST_BOUND}, whose times are too high")
-    if count := sum(map(is_lower_bound, best)):
+    offer = run_offer(plan, best, folder, settings, run.record.started)
+    entries = [(curve.collective, entry) for curve, own in offer.curves.items() for entry in own.values()]
+    if run.record.format_version < 3:
+        entries = [
+            (name, replace(entry, origin=entry.origin and migrated(entry.origin, plan.device, plan.version)))
+            for name, entry in entries
+        ]
+    if count := sum(entry.is_lower_bound for _, entry in entries):
         observer.warn(f"{folder} has {plural(count, 'row')} {LOWER_BOUND}, whose times leave out the AI CPU's work")
-    return run_offer(plan, best, folder, settings, run.record.started)
+    return replace(offer, curves=curves_of(entries))
 
 
 def _database_offer(folder: Path, options: AddOptions) -> Offer:

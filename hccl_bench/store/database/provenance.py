@@ -122,11 +122,11 @@ def read_provenance(path: Path, device: str, version: str) -> Provenance:
         raise UserError(f"{path}: damaged; restore it, or delete it to mark all rows as of unknown origin") from None
     for index, origin in enumerate(provenance.origins):
         if "expansion" not in stored[index]:
-            provenance.origins[index] = _with_mode(origin, device, version)
+            provenance.origins[index] = migrated(origin, device, version)
     return provenance
 
 
-def _with_mode(origin: Origin, device: str, version: str) -> Origin:
+def migrated(origin: Origin, device: str, version: str) -> Origin:
     """Completes an origin of format version 1 or 2. Those releases queued the calls of kernel timing ahead too."""
     if origin.tuning is None:
         return origin
