@@ -1,121 +1,142 @@
-"""The search for bad hosts against simulated clusters, beside the two rounds of pairs of DLRover's design.
+"""The search for bad hosts against simulated clusters: see tests/support/simulated_cluster.py.
 
-Every figure has 3% noise, and up to a third of the hosts are bad: see tests/support/simulated_cluster.py. A host
-counts as named if it is dropped or, for a dead link, if a finding names both ends and one of them is dropped.
-The durations come from the dry run's model. They are no measurement.
+Each seed draws one fabric, which is screened four times: healthy, with bad hosts, quiet with hosts that are only 15%
+slower, and with a fault of a leaf or a rack. Small clusters are drawn most often, since they are the cheapest to
+simulate and the hardest to judge. Of 1,000 seeds, 700 have 4 to 32 hosts, 270 have 33 to 128, 27 have 129 to 512, two
+have 513 to 2,048, and one has 4,096. Durations on the cluster come from the dry run's model, and are no measurement.
 """
 
 import argparse
 import gc
 import os
 import random
+import resource
 import secrets
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from statistics import median
+from dataclasses import replace
 
 from common import state
 
-from tests.support.simulated_cluster import KINDS, TIMEOUT, SimulatedCluster, name
+from tests.support.simulated_cluster import FABRIC_FAULTS, HOST_FAULTS, TIMEOUT, SimulatedCluster, name
 
-RIVALS = {
-    "DLRover's design": {"threshold": 2.0, "checks_data": False},
-    "the same with a check of the data and our threshold": {"threshold": 1.1, "checks_data": True},
-}
-
-
-def two_rounds(cluster: SimulatedCluster, seed: int, threshold: float, checks_data: bool) -> set[int]:
-    """Pairs neighbours, and then the slowest with the fastest. Returns the hosts that are bad both times, or absent."""
-    rng, present = random.Random(seed), [host for host in range(cluster.hosts) if host not in cluster.absent]
-    broken = [*cluster.dead_cards, *cluster.dead_ports, *(rank for rank, _ in cluster.links)]
-    broken += cluster.corrupting if checks_data else ()
-    factors = dict.fromkeys(present, 1.0) | {rank // cluster.devices: float("inf") for rank in broken}
-    for table in (cluster.slow_chips, cluster.slow_ports, cluster.slow_inside):
-        factors |= {rank // cluster.devices: factor for rank, factor in table.items()}
-
-    def times(order: list[int]) -> dict[int, float]:
-        groups = [order[start : start + 2] for start in range(0, len(order) - 1, 2)]
-        groups[-1] += order[2 * len(groups) :]
-        found = {}
-        for group in groups:
-            cut = any((a, b) in cluster.dead_routes for a in group for b in group)
-            time = float("inf") if cut else max(map(factors.__getitem__, group)) * rng.gauss(1, cluster.noise)
-            found |= dict.fromkeys(group, time)
-        return found
-
-    first = times(present)
-    ranked = sorted(present, key=first.__getitem__)
-    second = times([host for pair in zip(ranked, reversed(ranked), strict=True) for host in pair][: len(ranked)])
-    best = {host: min(first[host], second[host]) for host in present}
-    usual = median(best.values())
-    return cluster.absent | {host for host, time in best.items() if time == float("inf") or time > threshold * usual}
+SIZES = {700: (4, 32), 970: (33, 128), 997: (129, 512), 999: (513, 2048), 1000: (4096, 4096)}  # by seeds in 1,000
+QUIET = {"noise": 0.002, "chip_spread": 0.005, "link_spread": 0.003, "between_racks": 1, "disturbed": 0}
+SYMPTOMS = {"slow": "slow", "cut": "split", "dead": "split", "congested": "congested"}
 
 
-def tally(who: str, cluster: SimulatedCluster, dropped: set[int], routes: set[tuple[int, int]]) -> Counter:
-    counts = Counter({(who, "dropped"): len(dropped - cluster.bad.keys())})
-    counts.update((who, kind) for host, kind in cluster.bad.items() if kind != "dead link" and host in dropped)
-    counts[who, "dead link"] = 2 * sum(not dropped.isdisjoint(route) for route in cluster.dead_routes & routes)
+def size(seed: int) -> tuple[int, int]:
+    """Any 1,000 seeds in a row have the same mix of sizes."""
+    rng = random.Random(seed)
+    least, most = next(hosts for limit, hosts in SIZES.items() if seed * 337 % 1000 < limit)
+    devices = rng.choice((1, 2, 4, 8, 8, 8, 8, 8, 16)) if most <= 128 else 8
+    return round(least * (most / least) ** rng.random()), devices
+
+
+def healthy(cluster: SimulatedCluster) -> tuple[Counter, float]:
+    """Also returns its steps, divided by those of an even cluster, on which nothing is tried again."""
+    found = cluster.screen()
+    states = cluster.states(found)
+    dropped = sum(own != "good" for own in states.values())
+    even = SimulatedCluster(cluster.hosts, cluster.devices)
+    even.screen()
+    counts = Counter(healthy=cluster.hosts, dropped=dropped, failed=not cluster.verdict(found).passed)
+    return counts, cluster.steps / even.steps
+
+
+def with_bad_hosts(cluster: SimulatedCluster, label: str) -> Counter:
+    states, counts = cluster.states(cluster.screen()), Counter()
+    for host in range(cluster.hosts):
+        kind = cluster.bad.get(host, "innocent")
+        counts[label, kind] += 1
+        counts[label, kind, "bad"] += states[name(host)] == "bad"
     return counts
 
 
-def one_seed(hosts: int, devices: int, telling: bool, seed: int) -> tuple[Counter, Counter, float]:
-    cluster = SimulatedCluster(hosts, devices, seed, telling=telling).plant_mixed()
-    found, number = cluster.screen(), {name(host): host for host in range(hosts)}
-    dropped = {number[host] for host, own in found.hosts.items() if own.state != "good"}
-    routes = {tuple(sorted(map(number.get, each.hosts))) for each in found.findings if each.kind == "link"}
-    counts = (
-        Counter(cluster.bad.values()) + Counter(good=hosts - len(cluster.bad)) + tally("ours", cluster, dropped, routes)
-    )
-    for rival, settings in RIVALS.items():
-        counts += tally(rival, cluster, two_rounds(cluster, seed, **settings), cluster.dead_routes)
-    return counts, cluster.waits, cluster.seconds
+def with_fabric_fault(cluster: SimulatedCluster) -> Counter:
+    """A fault counts as named if an entry has its symptom, and two sets of which one is a side of it."""
+    if not (kind := cluster.plant_fabric()):
+        return Counter()
+    found, behind = cluster.screen(), set(map(name, cluster.behind_fault))
+    states = cluster.states(found)
+    sides = [behind, states.keys() - behind]
+    entries = [each for each in found.fabric if each.symptom == SYMPTOMS[kind.split()[0]]]
+    named = any(set(hosts) in sides for each in entries for hosts in each.sets if len(each.sets) == 2)
+    blamed = sum(states[host] == "bad" for host in behind)
+    return Counter({kind: 1, (kind, "named"): named, "behind": len(behind), "blamed": blamed})
 
 
-def compare(pool: ProcessPoolExecutor, hosts: int, devices: int, seeds: range, telling: bool = True) -> None:
-    results = list(pool.map(partial(one_seed, hosts, devices, telling), seeds, chunksize=5))
-    counts = sum((each[0] for each in results), Counter())
-    bad = sum(counts[kind] for kind in KINDS)
-    hint = "" if telling else ", where a large group hangs without showing the ends of its dead link"
-    print(f"\n{hosts:,} hosts of {devices} devices{hint}: {len(seeds):,} seeds, {bad:,} bad, {counts['good']:,} good")
-    for who in ("ours", *RIVALS):
-        named, dropped = sum(counts[who, kind] for kind in KINDS), counts[who, "dropped"]
-        state(f"  {who}: bad hosts named (%)", 100 * named / bad, at_least=99 if who == "ours" else None)
-        print("    " + ", ".join(f"{kind} {counts[who, kind] / max(counts[kind], 1):.2%}" for kind in KINDS))
-        state("    good hosts dropped (%)", 100 * dropped / counts["good"], at_most=0.1 if who == "ours" else None)
-    state("  stages that waited for a whole time-out, at most", max(each[1]["whole"] for each in results), at_most=4)
-    state("  brief waits, at most", max(each[1]["brief"] for each in results))
-    state(f"  modelled minutes with --timeout {TIMEOUT}, at most", max(each[2] for each in results) / 60)
+def one_seed(seed: int) -> tuple[Counter, float]:
+    cluster = SimulatedCluster.drawn(*size(seed), seed)
+    counts, steps = healthy(cluster)
+    counts.update(with_bad_hosts(SimulatedCluster.drawn(*size(seed), seed).plant_hosts(1.3), "30%"))
+    if cluster.hosts <= 128:
+        quiet = SimulatedCluster.drawn(*size(seed), seed, **QUIET)
+        counts.update(with_bad_hosts(quiet.plant_hosts(1.15, HOST_FAULTS[-3:]), "15%"))
+    counts.update(with_fabric_fault(SimulatedCluster.drawn(*size(seed), seed)))
+    return counts, steps
 
 
-def healthy_seconds(hosts: int, seed: int) -> float:
-    cluster = SimulatedCluster(hosts, 8, seed)
-    cluster.screen()
-    return cluster.seconds
+def accuracy(pool: ProcessPoolExecutor, seeds: range) -> None:
+    results = list(pool.map(one_seed, sorted(seeds, key=size, reverse=True)))
+    counts, steps = sum((each[0] for each in results), Counter()), sorted(each[1] for each in results)
+    print(f"{len(seeds):,} healthy fabrics with {counts['healthy']:,} hosts, from seed {seeds[0]}")
+    state("  hosts dropped (%)", 100 * counts["dropped"] / counts["healthy"], at_most=0.1)
+    state("  runs that exit 1 (%)", 100 * counts["failed"] / len(seeds), at_most=1)
+    state("  steps, to those of an even cluster: median", steps[len(steps) // 2])
+    state("  at most", steps[-1], at_most=2)
+    for label, title in (("30%", "broken or 30% slower"), ("15%", "15% slower, on a quiet cluster of up to 128")):
+        kinds = [kind for kind in HOST_FAULTS if counts[label, kind]]
+        bad, named = (sum(counts[(label, kind, *more)] for kind in kinds) for more in ((), ("bad",)))
+        print(f"{bad:,} hosts that are {title}")
+        state("  named (%)", 100 * named / bad, at_least=99)
+        print("   ", ", ".join(f"{kind} {counts[label, kind, 'bad'] / counts[label, kind]:.1%}" for kind in kinds))
+        state("  other hosts called bad (%)", 100 * counts[label, "innocent", "bad"] / counts[label, "innocent"])
+    kinds = [kind for kind in FABRIC_FAULTS if counts[kind]]
+    faults = sum(counts[kind] for kind in kinds)
+    print(f"{faults:,} faults of a leaf or a rack, with {counts['behind']:,} hosts behind them")
+    state("  named as such (%)", 100 * sum(counts[kind, "named"] for kind in kinds) / max(faults, 1), at_least=95)
+    print("   ", ", ".join(f"{kind} {counts[kind, 'named']} of {counts[kind]}" for kind in kinds))
+    state("  hosts behind them called bad (%)", 100 * counts["blamed"] / max(counts["behind"], 1), at_most=0.1)
+
+
+def split(seed: int) -> tuple[int, float]:
+    """Returns the waits of a split of 48 and 16 hosts, and the seconds that it adds."""
+    whole = SimulatedCluster.drawn(64, 8, seed, per_leaf=16)
+    cut = replace(whole, cut_leaves={seed % 4})
+    whole.screen()
+    assert [len(hosts) for hosts in cut.screen().fabric[0].sets] == [48, 16]
+    return cut.waits.total(), cut.seconds - whole.seconds
+
+
+def large(seed: int) -> tuple[float, float]:
+    """Returns the seconds and the gigabytes for 4,096 hosts with bad ones among them. Both include the simulation."""
+    cluster = SimulatedCluster.drawn(4096, 8, seed, oversubscription=1).plant_hosts(1.3)
+    began = time.perf_counter()
+    cluster.states(cluster.screen())
+    return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=secrets.randbelow(10**9), help="The default is a fresh one.")
-    parser.add_argument(
-        "clusters", nargs="*", default=["4x8", "4x1", "64x8", "4096x2"], metavar="HOSTSxDEVICES",
-        help="The default gives 4,096 hosts two devices each, since eight take ten times as long to simulate.",
-    )  # fmt: skip
+    parser.add_argument("parts", nargs="*", help="Some of accuracy, split and large. The default is all.")
     arguments = parser.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    print(f"seeds from {seeds[0]}")
+    seeds, parts = range(arguments.first_seed, arguments.first_seed + arguments.seeds), arguments.parts
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), initializer=gc.set_threshold, initargs=(500_000,)) as pool:
-        sizes = [tuple(map(int, each.split("x"))) for each in arguments.clusters]
-        for hosts, devices in sizes:
-            compare(pool, hosts, devices, seeds)
-            if hosts == 64:
-                compare(pool, hosts, devices, seeds, telling=False)
-        print()
-        for hosts in sorted({hosts for hosts, _ in sizes} & {64, 4096}):
-            seconds = median(pool.map(partial(healthy_seconds, hosts), seeds[: 21 if hosts == 64 else 3]))
-            limit = 60 if hosts == 64 else None
-            state(f"modelled seconds beyond start-up, for {hosts:,} healthy A2 hosts", seconds, at_most=limit)
+        if "accuracy" in parts or not parts:
+            accuracy(pool, seeds)
+        if "split" in parts or not parts:
+            waits, seconds = map(max, zip(*pool.map(split, seeds[:20]), strict=True))
+            state("a split of 64 hosts: steps that hang, at most", waits, at_most=4)
+            state(f"  modelled time that it adds, in timeouts of {TIMEOUT} s", seconds / TIMEOUT, at_most=4)
+    if "large" in parts or not parts:
+        with ProcessPoolExecutor(1) as fresh:
+            seconds, gigabytes = fresh.submit(large, seeds[0]).result()
+        state("4,096 hosts of 8 devices: seconds to simulate and judge", seconds, at_most=30)
+        state("  gigabytes", gigabytes, at_most=2)
 
 
 if __name__ == "__main__":

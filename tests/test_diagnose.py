@@ -1,21 +1,12 @@
 """diagnose with real workers. tests/test_screening.py has the search itself."""
 
 import json
-from collections import Counter
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
-from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.health.search import examination
-from hccl_bench.ranks.deadline import Deadline
-from hccl_bench.ranks.watch import Failure
-from tests.support.clocked_groups import ClockedGroups
-from tests.support.made_up import A3, ClockedPool, Deaf, plan_for
 from tests.support.product import bench, command_for, fault, results
 
 QUICK = "diagnose --size 4K --threshold 5 --format json --out run"
@@ -35,7 +26,7 @@ def test_a_delayed_rank_is_called_late_and_nothing_else():
     assert "no rank is late" in [case.get("name") for case in cases if case.find("failure") is not None]
     assert findings(done) == [("late", "late", [1])]
     bench("report run --output page.html")
-    assert "Heat map" in Path("page.html").read_text() and "ms late" in Path("page.html").read_text()
+    assert "darker cell" in Path("page.html").read_text() and "ms late" in Path("page.html").read_text()
     assert "lowers the bandwidth" in Path("d.html").read_text()
 
 
@@ -80,42 +71,3 @@ def test_a_slow_link_between_real_hosts(hosts):
     said = " ".join(lead.stdout.split())
     assert lead.returncode == 1
     assert "The link between rank 0 (host host0, CPU) and rank 2 (host host2, CPU) is slow" in said
-
-
-@pytest.mark.parametrize(
-    ("kind", "errors", "failure", "culprits"),
-    [
-        ("error", {0: "EI0002: the wait for a notify timed out", 1: "EL0004: no memory"}, "error", (1,)),
-        ("error", {0: "Connection closed by peer"}, "hung", ()),
-        ("stuck", {}, "hung", ()),
-        ("exit", {}, "error", (0,)),
-        ("gone", {}, "lost", (0,)),
-    ],
-)
-def test_a_rank_that_only_waited_is_no_culprit(kind, errors, failure, culprits):
-    outcome = examination.outcome_of_failure(Failure(kind, "text", (0, 1), [0], errors))
-    assert (outcome.failure, outcome.culprits) == (failure, culprits)
-
-
-def examined(monkeypatch, inventory, clock):
-    plan = plan_for("sendrecv", inventory, devices=len(inventory.locations), sizes="1M", dtype="int8")
-    job = SimpleNamespace(inventory=inventory, ranks=SimpleNamespace(pool=ClockedPool(clock)), deadline=Deadline())
-    monkeypatch.setattr(examination, "GroupRunner", ClockedGroups)
-    return examination.Examination(job, plan, Deaf(), plan.rows.pop().case).run(None, [], [])
-
-
-def test_roce_links_between_super_pods_are_not_blamed_for_being_slower_than_hccs(monkeypatch):
-    pods = "xxxxxxyy"
-    hosts = [RankLocation(r, host, host, physical=r % 2, pod=pods[r]) for r, host in enumerate("aabbccdd")]
-    inventory = replace(A3, locations=tuple(hosts), launched=True)
-    found = examined(monkeypatch, inventory, lambda case, _: 100 * 8 ** (len({pods[r] for r in case["ranks"]}) - 1))
-    names = Counter(tier.name for tier in found.tiers.values() if tier.number == 0)
-    assert not found.findings and names == {"RoCE": 12, "inter_pod": 12}
-
-
-def test_on_a_box16_only_matching_cards_of_the_two_modules_are_paired(monkeypatch):
-    cards = tuple(RankLocation(card, "a", "a", card, card) for card in range(16))
-    inventory = replace(A3, chip="Ascend910B2C", locations=cards, launched=True, device_count=16)
-    found = examined(monkeypatch, inventory, lambda case, rank: 300 if rank == 11 else 100)
-    assert [(each.kind, each.devices) for each in found.findings] == [("rank", {"a": (11,)})]
-    assert sorted(found.ratios) == [(a, b) for a, b in combinations(range(16), 2) if a // 8 == b // 8 or b - a == 8]

@@ -1,4 +1,4 @@
-"""The search for bad hosts, on simulated clusters."""
+"""The search for bad hosts, on simulated clusters. tests/test_fabric.py has the faults of switches."""
 
 import math
 import random
@@ -9,32 +9,43 @@ import pytest
 
 from hccl_bench.documents.language import speaking
 from hccl_bench.hardware.topology import NamedTier
-from hccl_bench.health.diagnosis import Finding, late_ranks, located
-from hccl_bench.health.pages.findings import notes, verdict
-from hccl_bench.health.search import screening, together
+from hccl_bench.health.pages.reasons import blind_spots, diagnosis_sentences, remark_sentences
+from hccl_bench.health.search import together
 from hccl_bench.health.search.duration import screen_seconds
 from hccl_bench.health.search.pairings import pair_rounds
-from hccl_bench.health.search.probes import Cluster, Outcome
-from hccl_bench.health.search.standard import healthy_time, threshold_for
-from tests.support.simulated_cluster import SIZE, SimulatedCluster, locations, name
+from hccl_bench.health.search.probe_scripts import late_rank
+from hccl_bench.health.search.probes import ProbeOutcome
+from hccl_bench.health.search.standard import healthy_time, threshold_for_noise, threshold_for_spread
+from hccl_bench.health.search.state import fewest_hosts
+from hccl_bench.store.diagnosis_record import Finding
+from tests.support.simulated_cluster import SIZE, name
+from tests.support.simulated_cluster import SimulatedCluster as Cluster
 
-
-def cluster(hosts, devices=1, seed=0, noise=0.0, **faults):
-    made = SimulatedCluster(hosts, devices, seed, noise)
-    vars(made).update(faults)
-    return made
+HUNG = ProbeOutcome(failure="hung")
 
 
 def found(diagnosis):
     return [(each.kind, each.symptom, each.ranks) for each in diagnosis.findings]
 
 
-def bad(diagnosis):
-    return [host for host, own in diagnosis.hosts.items() if own.state == "bad"]
+def not_good(made, diagnosis=None):
+    return {host: state for host, state in made.states(diagnosis or made.screen()).items() if state != "good"}
 
 
 def said(made, diagnosis):
-    return " ".join(verdict(diagnosis, dict(enumerate(locations(made.hosts, made.devices)))))
+    return " ".join(diagnosis_sentences(made.verdict(diagnosis)))
+
+
+def overriding(made, change):
+    """`change` takes a probe, a group and whether it gets the full wait. It gives another outcome, or None."""
+    measure = made.measure
+
+    def changed(probe, groups, full_wait):
+        outcomes = zip(groups, measure(probe, groups, full_wait), strict=True)
+        return [change(probe, group, full_wait) or each for group, each in outcomes]
+
+    made.measure = changed
+    return made
 
 
 @pytest.mark.parametrize("n", [2, 3, 7, 32, 33, 100, 1024])
@@ -49,226 +60,340 @@ def test_rounds_are_disjoint_and_few(n):
         assert len(rounds) <= math.log2(n) + 4 and min(degrees[rank] for rank in range(n)) >= 3
 
 
-def test_the_standard_is_set_by_healthy_links_however_few():
-    rng = random.Random(0)
-    times = [rng.gauss(1, 0.03) * factor for factor in [100] * 200 + [118] * 300 + [300] * 500]
-    assert healthy_time(times, 1.1) == pytest.approx(100, rel=0.01)
-    assert healthy_time([50] + [100] * 99, 1.1) == 100 == healthy_time([100] + [300] * 5, 1.1)
+def test_a_few_fast_times_set_no_standard_and_half_may_be_slow():
+    assert healthy_time([70, 70, 100, 100, 100, 101]) == 100 == healthy_time([99, 101, 300, 300])
 
 
 def test_the_threshold_follows_the_noise():
-    assert [threshold_for([noise] * 3, on_cpu=False) for noise in (0, 0.03, 0.06, 0.5)] == [1.1, 1.1, 1.18, 1.3]
-    assert threshold_for([0.5], on_cpu=True) == 2
+    thresholds = [threshold_for_noise([noise] * 3, on_cpu=False) for noise in (0, 0.03, 0.06, 0.5)]
+    assert thresholds == [1.12, 1.12, 1.18, 1.3] and threshold_for_noise([0.5], on_cpu=True) == 2
 
 
-def test_two_slow_hosts_of_four_are_both_named():
-    assert bad(cluster(4, slow_ports={1: 3, 3: 3}).screen()) == ["h1", "h3"]
+def test_the_threshold_is_beyond_the_slowest_of_the_healthy():
+    rng = random.Random(0)
+    for count, spread, most in [(8, 0.005, 1.12), (8, 0.03, 1.2), (30_000, 0.03, 1.19), (2000, 0.06, 1.4)]:
+        times = [rng.gauss(1, spread) for _ in range(count)]
+        assert max(times) < threshold_for_spread([[*times, 1.5, 3]]) <= most
 
 
-@pytest.mark.parametrize("loss", [0.15, 0.2])
-def test_a_small_steady_loss_is_a_finding(loss):
-    made = cluster(4, 2, slow_ports=dict.fromkeys((4, 5), 1 / (1 - loss)))
+def test_chips_that_differ_by_a_few_percent_are_healthy():
+    made = Cluster(200, 8, chip_spread=0.03, slow_chips={77: 1.35})
+    assert found(made.screen()) == [("device", "slow", (77,))]
+
+
+@pytest.mark.parametrize("factor", [1.2, 3])
+def test_two_slow_hosts_of_four_are_both_named(factor):
+    assert not_good(Cluster(4, slow_ports={1: factor, 3: factor})) == {"h1": "bad", "h3": "bad"}
+
+
+@pytest.mark.parametrize("hosts", [4, 40])
+def test_a_small_steady_loss_is_a_finding(hosts):
+    made = Cluster(hosts, 2, slow_ports=dict.fromkeys((4, 5), 1.15))
     (finding,) = (diagnosis := made.screen()).findings
     assert (finding.kind, finding.hosts, finding.devices) == ("host", ("h2",), {"h2": (0, 1)})
-    assert f"take {1 / (1 - loss):.2f} times as long" in said(made, diagnosis)
+    assert (finding.usual_gb_s, finding.gb_s) == pytest.approx((SIZE / 3e6, SIZE / 3e6 / 1.15), rel=0.01)
+    assert "take 1.15 times as long" in said(made, diagnosis)
     assert not made.screen(threshold=1.3).findings
 
 
 def test_a_clean_result_gives_the_worst_host_and_the_threshold():
-    made = cluster(6, slow_ports={2: 1.05})
+    made = Cluster(6, slow_ports={2: 1.05})
     text = said(made, diagnosis := made.screen())
-    assert "worst host is h2, where links take 1.05 times" in text and "The threshold is 1.1." in text
-    assert {host.state for host in diagnosis.hosts.values()} == {"good"}
+    assert "worst host is h2, where links take 1.05 times" in text and "The threshold is 1.12." in text
+    assert not not_good(made, diagnosis) and not diagnosis.fabric
 
 
-@pytest.mark.parametrize(("hosts", "devices"), [(4, 1), (1, 4)])
+@pytest.mark.parametrize(("hosts", "devices", "state"), [(4, 1, "untested"), (1, 4, "bad")])
 @pytest.mark.parametrize(
     ("link", "fault", "symptom"), [((0, 2), "error", "error"), ((1, 3), "hung", "hung"), ((1, 2), 4, "slow")]
 )
-def test_one_bad_link_is_named_and_the_rest_measured(hosts, devices, link, fault, symptom):
-    diagnosis = cluster(hosts, devices, links={link: fault}).screen()
-    assert found(diagnosis) == [("link", symptom, link)] and len(bad(diagnosis)) == 1
-    assert set(diagnosis.ratios) >= set(combinations(range(4), 2)) - {link}
+def test_one_bad_link_is_named_and_the_rest_measured(hosts, devices, state, link, fault, symptom):
+    made = Cluster(hosts, devices, links={link: fault})
+    diagnosis = made.screen()
+    assert found(diagnosis) == [("link", symptom, link)] and [*not_good(made, diagnosis).values()] == [state]
+    assert {each.ranks for each in diagnosis.links} >= set(combinations(range(4), 2)) - {link}
 
 
-def test_the_end_that_raised_the_error_is_the_one_dropped():
-    made = cluster(4, links={(0, 2): "error"})
-    assert "the error of rank 0. Either end may be at fault; leaving out h0" in said(made, made.screen())
+def test_a_link_between_hosts_may_be_a_little_slower_unless_the_user_says_otherwise():
+    assert not Cluster(5, links={(1, 2): 1.4}).screen().findings
+    assert found(Cluster(5, links={(1, 2): 1.4}).screen(threshold=1.2)) == [("link", "slow", (1, 2))]
+    assert found(Cluster(5, links={(1, 2): 1.6}).screen()) == [("link", "slow", (1, 2))]
 
 
-def test_the_fewest_hosts_that_clear_the_links_are_dropped():
-    assert bad(cluster(8, dead_routes={(1, 2), (1, 5), (3, 4), (4, 7)}).screen()) == ["h1", "h4"]
+def test_the_end_that_raised_a_links_error_is_left_out_but_not_blamed():
+    made = Cluster(4, links={(0, 2): "error"})
+    assert not_good(made) == {"h0": "untested"} and "the error of rank 0" in said(made, made.screen())
+
+
+def test_the_fewest_hosts_that_clear_the_links_are_left_out():
+    assert not_good(Cluster(8, dead_routes={(1, 2), (1, 5), (3, 4), (4, 7)})) == {"h1": "untested", "h4": "untested"}
+    # The host with the most bad links is no part of the smallest cover here.
+    links = [dict.fromkeys(ends, (False, 0)) for ends in ("xa", "xb", "xc", "aA", "bB", "cC")]
+    assert fewest_hosts(links, "xabcABC") == {"a", "b", "c"}
+
+
+def test_a_host_is_taken_back_when_its_partner_is_found_bad():
+    made, groups = Cluster(6, links={(1, 2): "error"}), []
+
+    def lost_in_the_last_stage(probe, group, full_wait):
+        groups.append(group)
+        return ProbeOutcome(failure="lost", culprits=(2,)) if probe == "allreduce" and 2 in group else None
+
+    assert not_good(overriding(made, lost_in_the_last_stage)) == {"h2": "bad"}
+    assert groups[-2:] == [(0, 2, 3, 4, 5), (0, 1, 3, 4, 5)]
 
 
 @pytest.mark.parametrize("hosts", [2, 3, 12])
 def test_who_raises_the_error_is_blamed_and_not_who_waits(hosts):
-    (finding,) = cluster(hosts, dead_ports={1: "error"}).screen().findings
-    assert (finding.kind, finding.dropped, finding.cause) == ("host", ("h1",), "the error of rank 1")
+    (finding,) = Cluster(hosts, dead_ports={1: "error"}).screen().findings
+    assert (finding.kind, finding.dropped, finding.symptom) == ("host", ("h1",), "error")
 
 
 def test_two_hosts_are_told_apart_by_their_other_ports():
-    assert found(cluster(2).screen()) == [] and found(cluster(2, dead_ports={1: "hung"}).screen())[0][0] == "link"
-    assert found(cluster(2, 4, dead_ports={1: "hung"}).screen()) == [("rank", "hung", (1,))]
+    assert not_good(Cluster(2)) == {} and not_good(Cluster(2, dead_ports={1: "hung"})).keys() == {"h0", "h1"}
+    assert found(Cluster(2, dead_ports={1: "hung"}).screen()) == [("link", "hung", (0, 1))]
+    made = Cluster(2, 8, dead_ports={1: "hung"})
+    assert found(made.screen()) == [("rank", "hung", (1,))] and made.waits.total() <= 3
+    assert found(Cluster(2, 4, slow_ports={6: 1.3}).screen()) == [("rank", "slow", (6,))]
 
 
 @pytest.mark.parametrize("way", ["sends", "receives"])
 def test_wrong_data_is_blamed_on_the_rank_that_is_always_there(way):
-    assert found(cluster(40, 4, corrupting={11: way}).screen()) == [("rank", "wrong", (11,))]
+    assert found(Cluster(40, 4, corrupting={11: way}).screen()) == [("rank", "wrong", (11,))]
 
 
-def test_a_throttled_chip_is_found_alone():
-    made = cluster(3, 4, slow_chips={5: 1.2})
-    assert "Rank 5 (host h1, device 1) is slow by itself: a matmul takes 1.20 times" in said(made, made.screen())
+@pytest.mark.parametrize(("fault", "work"), [("slow_chips", "a matmul"), ("slow_copies", "a copy")])
+def test_a_throttled_chip_is_found_alone(fault, work):
+    made = Cluster(3, 4, **{fault: {5: 1.2}})
+    assert f"Rank 5 (host h1, device 1) is slow by itself: {work} takes 1.20 times" in said(made, made.screen())
 
 
 def test_a_host_whose_inner_links_are_all_slow_is_one_finding():
-    made = cluster(3, 8, slow_inside=dict.fromkeys(range(8, 16), 2))
-    assert found(made.screen()) == [("host", "slow", tuple(range(8, 16)))] and made.batches < 60
+    made = Cluster(3, 8, slow_inside=dict.fromkeys(range(8, 16), 2))
+    assert found(made.screen()) == [("host", "slow", tuple(range(8, 16)))] and made.steps < 60
+
+
+@pytest.mark.parametrize("hosts", [1, 2, 5])
+@pytest.mark.parametrize(("island", "factor"), [(2, 1.15), (2, 2), (4, 1.15), (4, 1.5)])
+def test_islands_inside_a_host_are_healthy_and_hide_no_slow_device(hosts, island, factor):
+    assert found(Cluster(hosts, 8, island=island, between_islands=factor).screen()) == []
+    slow = Cluster(hosts, 8, island=island, between_islands=factor, slow_inside={2: 1.3})
+    assert found(slow.screen()) == [("rank", "slow", (2,))]
+
+
+def test_islands_that_the_other_hosts_do_not_have_are_a_fault():
+    bridge = {(a, b): 2 for a in (4, 5) for b in (6, 7)}
+    assert not_good(Cluster(4, 4, links=bridge)) == {"h1": "bad"}
 
 
 def test_one_fault_hides_no_other_on_the_same_host():
-    made = cluster(6, 4, dead_cards={0: "hung"}, slow_inside={1: 3}, dead_ports={2: "hung"}, stalling={7: 0.75})
+    made = Cluster(6, 5, dead_cards={0: "hung"}, slow_inside={1: 3}, dead_ports={2: "hung"}, stalling={7: 0.75})
     kinds = [(kind, ranks) for kind, _, ranks in found(made.screen())]
-    assert kinds[:2] == [("device", (0,)), ("stall", (7,))] and ("rank", (1,)) in kinds and ("rank", (2,)) in kinds
+    assert kinds == [("device", (0,)), ("stall", (7,)), ("rank", (1,)), ("rank", (2,))]
 
 
 def test_a_late_rank_is_not_called_slow():
-    diagnosis = cluster(4, 2, late={3: 10_000}).screen()
+    diagnosis = Cluster(4, 2, late={3: 10_000}).screen()
     assert found(diagnosis) == [("late", "late", (3,))] and diagnosis.delay_subtracted
 
 
 def test_the_rank_that_waits_least_is_late():
-    (finding,) = late_ranks({0: 10_200, 1: 300, 2: 10_100, 3: 10_300}, 4000)
-    assert (finding.ranks, finding.late_us) == ((1,), 9900) and not late_ranks({0: 900, 1: 100}, 4000)
-    assert late_ranks({0: 31_900, 1: 21_900}, 4000) and not late_ranks({0: 60_000, 1: 55_000}, 4000)
+    assert late_rank({0: 10_200, 1: 300}, 4000) == (1, 34, 9900) and not late_rank({0: 900, 1: 100}, 4000)
+    assert late_rank({0: 31_900, 1: 21_900}, 4000) and not late_rank({0: 60_000, 1: 55_000}, 4000)
+
+
+@pytest.mark.parametrize(("hosts", "late"), [(1, [("late", "late", (1,))]), (6, [])])
+def test_one_link_makes_a_rank_late_only_where_it_has_no_other(hosts, late):
+    def only_for_its_mate(probe, group, full_wait):
+        return ProbeOutcome(3000) if probe == "exchange" and group[0] // 2 != group[1] // 2 else None
+
+    assert found(overriding(Cluster(hosts, 2, late={1: 600}), only_for_its_mate).screen()) == late
 
 
 def test_links_that_slow_each_other_blame_nobody_and_hide_nobody():
-    assert found(cluster(1, 8, crowding=2.5).screen()) == []
-    assert found(cluster(1, 8, crowding=2.5, slow_inside={6: 2}).screen()) == [("rank", "slow", (6,))]
+    assert found(Cluster(1, 8, crowding=2.5).screen()) == []
+    assert found(Cluster(1, 8, crowding=2.5, slow_inside={6: 2}).screen()) == [("rank", "slow", (6,))]
 
 
 def test_a_passing_disturbance_blames_nobody():
-    made = cluster(6, 2, slow_ports={3: 5}, slow_inside={0: 5}, late={9: 9000})
-    measure, seen = made.measure, Counter()
+    made = Cluster(6, 2, slow_chips={7: 5}, slow_ports={3: 5}, slow_inside={0: 5}, late={9: 9000})
+    seen = Counter()
 
-    def once(probe, groups, patient):
-        seen.update(groups if probe == "exchange" else ())
-        outcomes = zip(groups, measure(probe, groups, patient), strict=True)
-        return [Outcome(3200 if probe == "exchange" else 1500) if seen[g] > 1 else each for g, each in outcomes]
+    def only_once(probe, group, full_wait):
+        seen[probe, group] += 1
+        usual = {"matmul": 500, "exchange": 3000}.get(probe)
+        return ProbeOutcome(usual or 1500) if probe == "allreduce" or (usual and seen[probe, group] > 1) else None
 
-    made.measure = once
-    assert found(made.screen()) == []
+    assert found(overriding(made, only_once).screen()) == []
 
 
-@pytest.mark.parametrize("hosts", [3, 6, 20])
-def test_a_group_that_is_slower_than_its_links_allow(hosts):
-    made = cluster(hosts, group_us=lambda group: 50_000 * (len(group) > 2))
+@pytest.mark.parametrize(("hosts", "devices"), [(3, 1), (4, 8), (64, 8), (256, 8)])
+def test_an_allreduce_of_all_is_slow_from_twice_what_the_links_allow(hosts, devices):
+    def slower(factor):
+        return Cluster(hosts, devices, group_factor=lambda group: factor if len(group) > max(devices, 2) else 1)
+
+    made = slower(2.8)
     diagnosis = made.screen()
-    assert found(diagnosis) == [("group", "slow", tuple(range(hosts)))] and bad(diagnosis) == []
-    assert "is slower than its links allow" in said(made, diagnosis)
+    assert found(diagnosis) == [("group", "slow", tuple(range(hosts * devices)))] and not not_good(made, diagnosis)
+    assert "is slower than its links allow" in said(made, diagnosis) and not slower(1.8).screen().findings
 
 
 def test_a_slow_group_is_narrowed_down():
-    in_any_three = cluster(20, group_us=lambda group: 50_000 * (13 in group and len(group) > 2))
+    in_any_three = Cluster(20, group_factor=lambda group: 9 if 13 in group and len(group) > 2 else 1)
     assert found(in_any_three.screen()) == [("host", "slow", (13,))]
-    between_two = cluster(40, group_us=lambda group: 50_000 * ({5, 31} <= set(group)))
+    between_two = Cluster(40, group_factor=lambda group: 9 if {5, 31} <= set(group) else 1)
     assert found(between_two.screen()) == [("link", "slow", (5, 31))]
+
+
+@pytest.mark.parametrize(("slow", "remarks"), [(1, 0), (3, 1)])
+def test_a_few_slow_allreduces_are_said(slow, remarks):
+    outcome = ProbeOutcome(6000, samples_us=[42_000] * slow + [6000] * (8 - slow))
+    made = overriding(Cluster(4), lambda probe, group, full_wait: outcome if probe == "allreduce" else None)
+    verdict = made.verdict(made.screen())
+    text = " ".join(remark_sentences(verdict.examined[0]))
+    assert verdict.passed and text.count("38% of its calls take 7.0 times as long") == text.count("erratic") == remarks
 
 
 @pytest.mark.parametrize("telling", [True, False])
 def test_dead_links_between_hosts_that_are_never_paired(telling, monkeypatch):
     monkeypatch.setattr(together, "MOST_REACHED", 32)
     routes = {(3, 40), (7, 9), (7, 70), (20, 66)}
-    diagnosis = cluster(75, dead_routes=routes, telling=telling).screen()
-    assert {each.ranks for each in diagnosis.findings} <= routes
-    assert all({name(a), name(b)} & set(bad(diagnosis)) for a, b in routes) and len(bad(diagnosis)) <= 4
+    made = Cluster(75, dead_routes=routes, telling=telling)
+    left_out = not_good(made, diagnosis := made.screen())
+    assert {each.ranks for each in diagnosis.findings} <= routes and set(left_out.values()) == {"untested"}
+    assert all({name(a), name(b)} & left_out.keys() for a, b in routes) and len(left_out) <= 4
 
 
-def test_a_dead_network_leaves_no_good_host():
-    diagnosis = cluster(12, 4, dead_ports=dict.fromkeys(range(48), "hung")).screen()
-    assert len(diagnosis.findings) == 1 and len(bad(diagnosis)) == 12
-
-
-def test_a_port_that_is_known_to_be_down_costs_no_wait():
-    made = cluster(4, 2, dead_ports={3: "hung"})
-    down = located(Finding("rank", (3,), None, symptom="hung", stage="pairs"), locations(4, 2)[3:4])
-    diagnosis = made.screen(known=[down])
-    assert diagnosis.findings == [down] and not made.waits and (2, 3) in diagnosis.ratios
-
-
-def test_the_ports_between_super_pods_are_used():
-    made, places = cluster(16, 4), locations(16, 4)
-    made.screen()
-
-    def tier(group):
-        return NamedTier(int(group[0] // 4 == group[-1] // 4), "RoCE" if group[0] // 32 != group[-1] // 32 else "")
-
-    def measure(probe, groups, patient):
-        outcomes = zip(groups, made.measure(probe, groups, patient), strict=True)
-        return [Outcome(failure="hung") if 9 in group and tier(group).name else each for group, each in outcomes]
-
-    assert found(screening.Screening(Cluster(places, False, tier), measure, SIZE).run()) == [("rank", "hung", (9,))]
-
-
-@pytest.mark.parametrize("seconds", [0, 2, 10, 310, 335])
-def test_after_the_deadline_no_host_is_good(seconds):
-    made = cluster(12, 4, dead_ports={5: "hung"}, deadline=seconds)
+@pytest.mark.parametrize(
+    "faults",
+    [
+        {"dead_ports": dict.fromkeys(range(48), "hung")},
+        {"dead_ports": dict.fromkeys(range(48), "error")},
+        {"dead_ports": dict.fromkeys(range(2, 48, 4), "hung")},
+        {"dead_cards": dict.fromkeys(range(48), "hung")},
+        {"corrupting": dict.fromkeys(range(48), "receives")},
+    ],
+)
+def test_what_fails_everywhere_alike_blames_nobody(faults):
+    made = Cluster(12, 4, **faults)
     diagnosis = made.screen()
-    assert diagnosis.unfinished and "good" not in {host.state for host in diagnosis.hosts.values()}
-    assert "no host counts as good" in said(made, diagnosis)
+    assert [each.kind for each in diagnosis.findings] == ["job"]
+    assert Counter(made.states(diagnosis).values()) == {"untested": 12}
 
 
-def test_without_a_matmul_on_any_device_the_rest_is_measured():
-    made = cluster(2, 2)
-    made._matmul = lambda groups: [Outcome(failure="error", culprits=group) for group in groups]
-    made._copy = lambda groups: [Outcome(500)] * len(groups)
+@pytest.mark.parametrize("probe", ["matmul", "copy"])
+def test_if_every_device_outlasts_the_brief_wait_it_is_given_the_whole(probe):
+    made = overriding(Cluster(2, 4), lambda own, group, full_wait: HUNG if own == probe and not full_wait else None)
+    assert not_good(made) == {}
+
+
+@pytest.mark.parametrize("most_ranks", [256, 100])
+def test_a_failure_of_the_whole_job_makes_no_host_bad(most_ranks):
+    made = overriding(Cluster(64, 8), lambda probe, group, full_wait: HUNG if len(group) > most_ranks else None)
     diagnosis = made.screen()
-    assert not diagnosis.findings and "no device could run a matmul" in notes(diagnosis, {})[-1]
+    assert Counter(made.states(diagnosis).values()) == {"untested": 64} and "--timeout" in said(made, diagnosis)
 
 
-@pytest.mark.parametrize(("hosts", "devices"), [(4, 8), (9, 1), (64, 4)])
-def test_mixed_faults(hosts, devices):
-    for seed in range(15):
-        made = SimulatedCluster(hosts, devices, seed).plant_mixed()
-        diagnosis = made.screen()
-        named = {host for each in diagnosis.findings for host in each.hosts}
-        assert named == set(map(name, made.bad)) and made.waits["whole"] <= 4, seed
-        assert len(bad(diagnosis)) == len(made.bad) - len(made.dead_routes)
-        with speaking("zh"):
-            assert all(host in said(made, diagnosis) for host in named)
-
-
-@pytest.mark.parametrize(("hosts", "devices"), [(1, 8), (4, 8), (64, 8), (2048, 1)])
-def test_the_dry_runs_duration_is_that_of_the_search(hosts, devices):
-    made = cluster(hosts, devices)
-    made.screen()
-    assert screen_seconds(hosts, devices, False, SIZE) == pytest.approx(made.seconds, rel=0.1)
-
-
-@pytest.mark.parametrize(("hosts", "for_every_peer", "found"), [(1, False, [1]), (6, False, []), (6, True, [1])])
-def test_one_link_makes_a_rank_late_only_where_it_has_no_other(hosts, for_every_peer, found):
-    class LateForItsMate(SimulatedCluster):
-        def _faulty_pair(self, a, b, inside, time):
-            return super()._faulty_pair(a, b, inside, time) if inside or for_every_peer else self._timed(time)
-
-    cluster = LateForItsMate(hosts, 2)
-    cluster.late[1] = 600
-    assert [(each.kind, *each.ranks) for each in cluster.screen().findings] == [("late", rank) for rank in found]
+@pytest.mark.parametrize(("behind", "left_out"), [((2, 3), ["h1"]), ((), ["h0", "h1", "h2", "h3"])])
+def test_after_a_hang_that_no_half_repeats_the_only_host_that_was_stuck_is_left_out(behind, left_out):
+    hang = ProbeOutcome(failure="hung", behind=behind)
+    made = overriding(Cluster(4, 2), lambda probe, group, full_wait: hang if len(group) > 4 and 2 in group else None)
+    assert not_good(made) == dict.fromkeys(left_out, "untested")
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-@pytest.mark.parametrize(("failure", "sign"), [("hung", "behind"), ("hung", "culprits"), ("wrong", "culprits")])
-@pytest.mark.parametrize(("hosts", "links"), [(2, {}), (3, {(0, 2): 2.3})])
-def test_of_the_last_two_hosts_the_one_that_only_waited_stays(hosts, links, failure, sign, victim):
-    made = cluster(hosts, links=links)
-    made._allreduce = lambda groups: [Outcome(failure=failure, **{sign: (victim,)}) for _ in groups]
-    last = made.screen().findings[-1]
+@pytest.mark.parametrize(("failure", "field"), [("hung", "behind"), ("wrong", "culprits")])
+def test_of_the_last_two_hosts_the_one_that_only_waited_stays(failure, field, victim):
+    outcome = ProbeOutcome(failure=failure, **{field: (victim,)})
+    made = overriding(Cluster(2), lambda probe, group, full_wait: outcome if probe == "allreduce" else None)
+    (last,) = made.screen().findings
     assert (last.stage, last.hosts, last.dropped) == ("together", ("h0", "h1"), (name(victim),))
 
 
-@pytest.mark.parametrize(("behind", "dropped"), [((2, 3), ["h1"]), ((), ["h0", "h1", "h2", "h3"])])
-def test_a_hang_that_no_half_repeats_is_blamed_on_the_only_host_that_was_stuck(behind, dropped):
-    made, hang = cluster(4, 2), Outcome(failure="hung", behind=behind)
-    made._allreduce = lambda groups: [hang if len(group) > 4 and 2 in group else Outcome(1500) for group in groups]
-    assert bad(made.screen()) == dropped
+def test_a_port_that_is_known_to_be_down_costs_no_wait():
+    made = Cluster(4, 2, dead_ports={3: "hung"})
+    down = Finding(kind="hardware", symptom="blocked", stage="pairs", ranks=(3,), hosts=("h1",), dropped=("h1",))
+    diagnosis = made.screen(known=[down])
+    assert diagnosis.findings == [down] and not made.waits and (2, 3) in [link.ranks for link in diagnosis.links]
+
+
+def test_a_host_whose_only_partner_is_blocked_is_untested():
+    down = Finding(kind="hardware", symptom="blocked", stage="pairs", ranks=(0,), hosts=("h0",), dropped=("h0",))
+    made = Cluster(2)
+    diagnosis = made.screen(known=[down])
+    assert diagnosis.hosts["h1"].omitted == {"pairs": "no_partner"} and made.states(diagnosis)["h1"] == "untested"
+
+
+@pytest.mark.parametrize(("how", "hint"), [("large", "mtu"), ("hung", "")])
+def test_small_messages_that_pass_hint_at_the_mtu(how, hint):
+    assert [(each.hosts, each.hint) for each in Cluster(6, dead_ports={2: how}).screen().findings] == [(("h2",), hint)]
+
+
+def test_the_ports_between_super_pods_are_used():
+    def tier(group):
+        return NamedTier(int(group[0] // 4 == group[-1] // 4), "RoCE" if group[0] // 32 != group[-1] // 32 else "")
+
+    made = overriding(Cluster(16, 4), lambda probe, group, full_wait: HUNG if 9 in group and tier(group).name else None)
+    assert found(made.screen(tier=tier)) == [("rank", "hung", (9,))]
+    made = overriding(Cluster(16, 4), lambda probe, group, full_wait: HUNG if tier(group).name else None)
+    diagnosis = made.screen(tier=tier)
+    assert not diagnosis.findings and [len(hosts) for hosts in diagnosis.fabric[0].sets] == [8, 8]
+
+
+def test_a_known_fault_stays_wherever_the_deadline_comes_and_no_other_host_is_judged():
+    whole = Cluster(12, 4, dead_cards={5: "error"}, dead_ports={22: "hung"}, slow_ports={40: 2})
+    assert not_good(whole) == dict.fromkeys(["h1", "h5", "h10"], "bad")
+    bad = set()
+    for deadline in [*range(0, 40, 3), *range(325, int(whole.seconds) - 6, 3)]:
+        made = Cluster(12, 4, dead_cards={5: "error"}, dead_ports={22: "hung"}, slow_ports={40: 2}, deadline=deadline)
+        states = made.states(diagnosis := made.screen())
+        assert diagnosis.unfinished and "good" not in states.values()
+        assert bad <= (bad := {host for host in states if states[host] == "bad"}) <= {"h1", "h5", "h10"}
+    assert len(bad) == 3
+
+
+@pytest.mark.parametrize("ending", [ProbeOutcome(failure="untried"), KeyboardInterrupt])
+def test_slow_links_are_reported_if_the_run_ends_before_they_are_tried_alone(ending):
+    made = Cluster(8, slow_ports={2: 3, 5: 3})
+
+    def after_all_pairs(probe, group, full_wait):
+        if made.steps > 10 and ending is KeyboardInterrupt:
+            raise ending
+        return ending if made.steps > 10 else None
+
+    screening = overriding(made, after_all_pairs).screening()
+    with pytest.raises(ending) if ending is KeyboardInterrupt else speaking("en"):
+        screening.run()
+    diagnosis = screening.diagnosis()
+    assert found(diagnosis) == [("host", "slow", (2,)), ("host", "slow", (5,))] and len(diagnosis.links) == 28
+    assert diagnosis.unfinished == "pairs" and set(made.states(diagnosis).values()) == {"untested"}
+
+
+@pytest.mark.parametrize(("times", "left_out"), [(2, {}), (9, dict.fromkeys(["h0", "h1", "h2", "h3"], "untested"))])
+def test_a_device_that_our_own_worker_still_holds_blames_nobody(times, left_out):
+    busy = iter([ProbeOutcome(failure="busy")] * times)
+    assert not_good(overriding(Cluster(4), lambda probe, group, _: group == (0, 2) and next(busy, None))) == left_out
+
+
+def test_without_a_matmul_on_any_device_the_rest_is_measured():
+    error = ProbeOutcome(failure="error")
+    made = overriding(Cluster(2, 2), lambda probe, group, full_wait: error if probe == "matmul" else None)
+    verdict = made.verdict(made.screen())
+    assert verdict.passed and "no device could run a matmul" in " ".join(blind_spots(verdict.examined[0]))
+
+
+@pytest.mark.parametrize(("hosts", "devices"), [(4, 8), (12, 1), (32, 4)])
+def test_mixed_faults_on_uneven_fabrics(hosts, devices):
+    for seed in range(10):
+        made = Cluster.drawn(hosts, devices, seed).plant_hosts(2)
+        diagnosis = made.screen()
+        assert not_good(made, diagnosis) == dict.fromkeys(map(name, made.bad), "bad") and made.waits["whole"] <= 4, seed
+        with speaking("zh"):
+            assert all(name(host) in said(made, diagnosis) for host in made.bad)
+
+
+@pytest.mark.parametrize(("hosts", "devices"), [(1, 8), (2, 1), (4, 8), (8, 8), (20, 1), (64, 8), (2048, 1)])
+def test_the_dry_runs_duration_is_that_of_the_search(hosts, devices):
+    made = Cluster(hosts, devices)
+    made.screen()
+    assert screen_seconds(hosts, devices, False, SIZE) == pytest.approx(made.seconds, rel=0.03)

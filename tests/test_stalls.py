@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.health.diagnosis import diagnose_stalls
-from hccl_bench.health.pages.findings import verdict
+from hccl_bench.health.pages.reasons import diagnosis_sentences
+from hccl_bench.health.search.devices import find_stalls
 from hccl_bench.health.search.pairings import machine_turns
 from hccl_bench.ranks.worker.stalls import stalled_share
 from tests.support.product import bench, fault
-from tests.support.simulated_cluster import SimulatedCluster, locations
+from tests.support.simulated_cluster import SimulatedCluster
 
 
 def test_gaps_are_added_up():
@@ -24,7 +24,7 @@ def test_gaps_are_added_up():
 def named(n, per_host, share, seed=0):
     rng = random.Random(seed)
     hosts = {rank: f"h{rank // per_host}" for rank in range(n)}
-    findings = diagnose_stalls(hosts, 1.25, lambda: {rank: share(rank) + rng.uniform(0, 0.03) for rank in hosts})
+    findings = find_stalls(hosts, 1.25, lambda: {rank: share(rank) + rng.uniform(0, 0.03) for rank in hosts})
     return [finding.ranks for finding in findings]
 
 
@@ -46,7 +46,7 @@ def test_an_overloaded_machine_is_no_stall_of_one_rank():
 
 def test_a_passing_disturbance_is_no_stall():
     probes = iter([{0: 0, 1: 1.0}, {0: 0, 1: 0.9}, {0: 0, 1: 0}])
-    assert diagnose_stalls({0: "a", 1: "a"}, 1.25, probes.__next__) == []
+    assert find_stalls({0: "a", 1: "a"}, 1.25, probes.__next__) == []
 
 
 def test_turns_do_not_grow_with_the_number_of_machines():
@@ -60,8 +60,8 @@ def test_its_delay_is_kept_off_the_others():
     made.stalling, made.slow_inside = {1: 0.75}, {1: 90}
     result = made.screen()
     assert [(each.kind, each.ranks, each.ratio) for each in result.findings] == [("stall", (1,), 3.96)]
-    assert sorted(result.ratios) == [(0, 2), (0, 3), (2, 3)]
-    assert "stalls: it stands still for 75% of the time" in verdict(result, dict(enumerate(locations(1, 4))))[0]
+    assert sorted(link.ranks for link in result.links) == [(0, 2), (0, 3), (2, 3)]
+    assert "stalls: it stands still for 75% of the time" in diagnosis_sentences(made.verdict(result))[0]
 
 
 @pytest.mark.quiet_machine

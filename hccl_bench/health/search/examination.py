@@ -1,31 +1,35 @@
 """Measures on a job's real ranks what the search for bad hosts asks for."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result, unmeasured
-from hccl_bench.faults.error_codes import is_waiting, retry_can_help
+from hccl_bench.faults.error_codes import is_waiting, retry_can_help, waited_in_call
 from hccl_bench.hardware import box16
 from hccl_bench.hardware.settings import blocks_host
 from hccl_bench.hardware.topology import NamedTier, tier_of
 from hccl_bench.hardware.traits import runs_on_cpu
-from hccl_bench.health.diagnosis import Diagnosis, Finding
-from hccl_bench.health.search.duration import FIRST_STEP_SECONDS, brief_patience
+from hccl_bench.health.search.duration import FIRST_STEP_SECONDS, brief_timeout
 from hccl_bench.health.search.probe_scripts import Script, Scripts
-from hccl_bench.health.search.probes import Cluster, Failure, Group, Outcome, Probe
+from hccl_bench.health.search.probes import Cluster, Group, Probe, ProbeOutcome, Symptom
 from hccl_bench.health.search.screening import Screening
-from hccl_bench.health.search.state import PATIENT_STAGES
+from hccl_bench.health.search.state import FULL_WAIT_STAGES
 from hccl_bench.job.start import Job
 from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.loop import wait_for_busy_device
 from hccl_bench.plan.plan import Plan
 from hccl_bench.ranks import watch
 from hccl_bench.ranks.groups import GroupProbe, GroupResult, GroupRunner
+from hccl_bench.store.diagnosis_record import Diagnosis, Finding
 from hccl_bench.timing.modes import TIMINGS
 
 _COPY_BYTES = (4 << 20, 256 << 20)  # at least and at most; the second is more than an NPU's cache
+_FIRST_910 = re.compile(r"Ascend910(Pro|Premium)?[AB]?")
+_HALF = 4  # of the first 910's eight devices, which a pair cannot leave
+_WITHOUT_NETWORK = "Ascend310P"  # a 300I Duo has no collectives between servers
 
 
 class Examination:
@@ -39,21 +43,37 @@ class Examination:
         self._slowest_step = 0.0  # of any group that worked
         self._measured: set[Group] = set()
         self._wrong: list[Result] = []
+        self._replaced: set[int] = set()  # ranks whose workers we ended, after their group failed
+        self._screening: Screening | None = None
         job.ranks.pool.end_hangs_within(self._share_of_deadline())
 
-    def run(self, threshold: float | None, known: Sequence[Finding], hosts: Sequence[str]) -> Diagnosis:
+    def run(
+        self,
+        threshold: float | None,
+        known: Sequence[Finding],
+        hosts: Sequence[str],
+        switches: Mapping[str, str] | None = None,
+    ) -> Diagnosis:
         in_order = sorted(self._plan.locations, key=lambda at: at.place)
-        cluster = Cluster(in_order, self._on_cpu, self._tier, self._can_join)
-        found = Screening(cluster, self._measure, self._template.size_bytes, threshold, known).run(hosts)
-        return replace(found, wrong=self._wrong)
+        has_network = not self._job.inventory.chip.startswith(_WITHOUT_NETWORK)
+        cluster = Cluster(in_order, self._on_cpu, self._tier, self._can_join, switches or {}, has_network)
+        self._screening = Screening(cluster, self._measure, self._template.size_bytes, threshold, known, hosts)
+        return self._with_wrong_rows(self._screening.run())
 
-    def _measure(self, probe: Probe, groups: Sequence[Group], patient: bool) -> list[Outcome]:
+    def so_far(self) -> Diagnosis:
+        """Returns what was found until `run` raised an exception."""
+        return self._with_wrong_rows(self._screening.diagnosis() if self._screening else Diagnosis())
+
+    def _with_wrong_rows(self, found: Diagnosis) -> Diagnosis:
+        return found.model_copy(update={"wrong": [row.as_data() for row in self._wrong]})
+
+    def _measure(self, probe: Probe, groups: Sequence[Group], full_wait: bool) -> list[ProbeOutcome]:
         cases = {group: self._case(probe, group) for group in groups if len(group) > 1}
         stored = cases if probe != "reach" else {}
         self._listener.added(list(stored.values()))
 
         def run(groups: Sequence[Group]) -> dict[Group, GroupResult]:
-            probes = [GroupProbe(g, self._script(probe, g, cases.get(g)), self._patience(g, patient)) for g in groups]
+            probes = [GroupProbe(g, self._script(probe, g, cases.get(g)), self._timeout(g, full_wait)) for g in groups]
             return dict(zip(groups, self._runner.run(probes), strict=True))
 
         results = run(groups)
@@ -69,7 +89,12 @@ class Examination:
         if probe == "matmul" and not worked:
             self._gated = False  # a gate is made of matmuls
         self._store([(case, results[group]) for group, case in stored.items()])
-        return [outcome_of_failure(each.failure) if each.failure else each.value.outcome for each in results.values()]
+        outcomes = [
+            outcome_of_failure(each.failure, self._replaced) if each.failure else each.value.outcome
+            for each in results.values()
+        ]
+        self._replaced.update(rank for group, result in results.items() if result.failure for rank in group)
+        return outcomes
 
     def _script(self, probe: Probe, group: Group, case: Case | None) -> Script:
         if case:
@@ -79,14 +104,14 @@ class Examination:
         copy_bytes = min(max(4 * self._template.size_bytes, _COPY_BYTES[0]), _COPY_BYTES[1])
         return self._scripts.device(group[0], probe, copy_bytes, self._gated)
 
-    def _patience(self, group: Group, patient: bool) -> float:
-        """Under a deadline, one hang may take only its share of the time that is left."""
+    def _timeout(self, group: Group, full_wait: bool) -> float:
+        """Returns how long to wait for a group. Under a deadline, one hang may take only a share of what is left."""
         hosts = len({self._plan.location_of[rank].host for rank in group})
-        brief = brief_patience(self._slowest_step or FIRST_STEP_SECONDS[self._on_cpu], hosts, self._on_cpu)
-        return min(self._plan.options.timeout, max(brief, self._share_of_deadline()) if patient else brief)
+        brief = brief_timeout(self._slowest_step or FIRST_STEP_SECONDS[self._on_cpu], hosts, self._on_cpu)
+        return min(self._plan.options.timeout, max(brief, self._share_of_deadline()) if full_wait else brief)
 
     def _share_of_deadline(self) -> float:
-        return self._job.deadline.remaining() / (len(PATIENT_STAGES) + 1)
+        return self._job.deadline.remaining() / (len(FULL_WAIT_STAGES) + 1)
 
     def _store(self, results: list[tuple[Case, GroupResult]]) -> None:
         rows: list[Result] = []
@@ -101,7 +126,7 @@ class Examination:
             self._listener.finished(rows)
 
     def _case(self, probe: Probe, ranks: Group) -> Case:
-        """A link's second row is marked as measured alone, so that it does not replace the first."""
+        """Returns a group's case. A link's later rows are marked as alone, so that they do not replace the first."""
         tier, name = self._tier(ranks)
         changes: dict[str, Any] = {"num_devices": len(ranks), "ranks": ranks, "topology_tier": tier, "tier_name": name}
         changes["groups"] = "alone" if probe == "exchange" and ranks in self._measured else "all"
@@ -119,22 +144,40 @@ class Examination:
 
     def _can_join(self, ranks: Group) -> bool:
         group = [self._plan.location_of[rank] for rank in ranks]
+        if len(group) == 2 and group[0].host == group[1].host and _FIRST_910.fullmatch(self._job.inventory.chip):
+            return len({(at.physical or 0) // _HALF for at in group}) == 1
         return not box16.is_unmatched(self._plan.topology, group, self._settings)
 
 
-def outcome_of_failure(result: watch.Failure) -> Outcome:
-    """Says who is to blame as far as one group shows it: who raised an error of its own, and never who waited."""
-    blamed = tuple(result.blamed)
-    own = [rank for rank, text in result.errors.items() if not is_waiting(text)]
+def outcome_of_failure(result: watch.Failure, replaced: Collection[int] = ()) -> ProbeOutcome:
+    """Says who is to blame as far as one group shows it: who raised an error of its own, and never who waited.
+
+    `replaced` are the ranks whose earlier workers we ended. If their device is still held, that is our own doing.
+    """
     if result.kind == "deadline":
-        return Outcome(failure="untried")
+        return ProbeOutcome(failure="untried")
+    held = {rank for rank, text in result.errors.items() if rank in replaced and retry_can_help(text)}
+    blamed = tuple(rank for rank in result.blamed if rank not in held)
+    own = [rank for rank, text in result.errors.items() if not is_waiting(text) and rank not in held]
+    if held and not own:
+        return ProbeOutcome(failure="busy", cause=result.cause or result.text)
     if result.kind in ("gone", "start"):
-        return Outcome(failure="lost", cause=result.text, culprits=blamed)
+        return ProbeOutcome(failure="lost", cause=result.text, culprits=blamed)
     if own:
         cause = result.cause or f"rank {own[0]} raised {result.errors[own[0]]}"
-        return Outcome(failure="error", cause=cause, culprits=tuple(sorted(own)))
+        return ProbeOutcome(failure="error", cause=cause, culprits=tuple(sorted(own)))
     if result.kind in ("exit", "silent"):
-        failure: Failure = "error" if result.kind == "exit" else "hung"
-        return Outcome(failure=failure, cause=result.text, culprits=blamed)
-    behind = blamed if result.kind == "stuck" else tuple(result.suspects or sorted(result.errors)) or blamed
-    return Outcome(failure="hung", cause=result.cause or result.text, behind=behind)
+        symptom: Symptom = "error" if result.kind == "exit" else "hung"
+        return ProbeOutcome(failure=symptom, cause=result.text, culprits=blamed)
+    return ProbeOutcome(failure="hung", cause=result.cause or result.text, behind=_behind(result))
+
+
+def _behind(result: watch.Failure) -> Group:
+    """Returns the ranks that a hang points at. A rank that timed out inside a call was waiting for a silent one."""
+    if result.kind == "stuck":
+        return tuple(result.blamed)
+    if result.suspects:
+        return tuple(result.suspects)
+    if result.errors and all(map(waited_in_call, result.errors.values())):
+        return tuple(rank for rank in result.ranks if rank not in result.errors)
+    return tuple(sorted(result.errors) or result.blamed)

@@ -1,289 +1,270 @@
-"""Measures pairs of ranks, tries the suspects again beside ranks that are known to be good, and lays the blame."""
+"""Measures links until it is clear which ports are to blame, and which sets of hosts are divided."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from heapq import nsmallest
-from statistics import median, median_low
+import random
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
+from math import inf
+from statistics import median
 
-from hccl_bench.hardware.topology import NamedTier
-from hccl_bench.health.diagnosis import Finding
-from hccl_bench.health.search.pairings import batches, link_of
-from hccl_bench.health.search.probes import Cluster, Lateness, Link, Outcome
-from hccl_bench.health.search.standard import FEW_TIMES, TRIES, doubtful_from, healthy_time, threshold_for
+from hccl_bench.health.search.bridges import Bridges
+from hccl_bench.health.search.fabric import Round, loss_under_load
+from hccl_bench.health.search.link_table import LinkRecord, LinkTable, Network, Port, components
+from hccl_bench.health.search.pairings import batches
+from hccl_bench.health.search.probes import Link, ProbeOutcome
+from hccl_bench.health.search.standard import PARTNERS, TRIES
 
-_MOST_OF = 0.7  # of a rank's links must be bad before it is blamed for them, and likewise of a host's ranks
-_WITNESSES = 2  # good ranks with which a rank must fail, since one bad link does not say which end is bad
-_MOST_PASSES = 12
-_MOST_ALONE = 8  # links of one machine in one pass, where they take turns
-_REFERENCES = 2  # healthy links of each tier, which are measured beside the suspects
-_OTHER_CONDITIONS = 1.15  # if the references' time changes by this factor, the suspects' times are scaled too
-_SYMPTOMS = ("wrong", "lost", "error", "hung")  # the most telling first
-
-Port = tuple[int, NamedTier]  # a rank, as the end of links of one tier
-
-
-@dataclass(slots=True)
-class LinkRecord:
-    tier: NamedTier
-    times: list[float] = field(default_factory=list)  # without a late rank's delay
-    best_us: float = float("inf")  # as it was measured
-    failure: Outcome | None = None
-    late: Lateness | None = None  # in every try
-    delayed: bool = False
-    ratio: float = 0.0  # of its time to a healthy link's, once it has worked
-    state: str = "open"  # good, bad, or open while it needs more tries
+SAMPLE_STEPS = 3  # in which some links of the busiest round are measured alone
+_HOSTS_PER_QUIET_LINK = 8  # where the switches are unknown, links that are so few rarely meet
+_MOST_PASSES = 60
+# Components that are divided only under load are joined on every rail for so many steps, then on any for as many.
+_SPARE_STEPS = 6
+_MOST_SLOW_LINKS, _COLLIDED_LINKS = 16, 2  # that are tried alone in all, and that turn out to be fast
 
 
 class LinkSearch:
-    """The links of one stage: those inside hosts, or those between them.
+    """`measure` takes links that share no rank. What it returns goes into `table`."""
 
-    `measure` takes links that share no rank. `peers` lists the ranks that a rank could be tried with in place of a
-    given peer, best first. If `take_turns`, links of one machine can slow each other, so suspects run alone.
-    """
+    def __init__(self, table: LinkTable, measure: Callable[[list[Link]], Sequence[ProbeOutcome]]) -> None:
+        self.table, self._cluster, self._measure = table, table.cluster, measure
+        self.rounds: list[Round] = []  # the first ones, in which all ports were busy
+        self.samples: dict[Link, tuple[float, float]] = {}  # microseconds under load, and alone
+        self.cut_short = False
+        self._quiet_width = max(len(self._cluster.ranks_of) // _HOSTS_PER_QUIET_LINK, 1) if table.between else inf
+        self._side_of: dict[int, int] = {}  # by rank, for those that are cut off from most others
+        self._unconnected = False  # whether a link has failed since the components were last joined
+        self._steps = 0
+        self._random = random.Random(0)
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        measure: Callable[[list[Link]], Sequence[Outcome]],
-        peers: Callable[[int, int], Iterable[int]],
-        threshold: float | None,
-        take_turns: bool,
-    ) -> None:
-        self._cluster, self._measure, self._peers, self._take_turns = cluster, measure, peers, take_turns
-        self._given_threshold = threshold
-        self.threshold = 0.0  # until the first rounds have shown the noise
-        self.links: dict[Link, LinkRecord] = {}
-        self.standards: dict[NamedTier, float] = {}
-        self.latency_us = 0.0
-        self._cut_short = False
-        self._links_of: dict[int, list[Link]] = {}
-        self._suspect: dict[Link, LinkRecord] = {}  # those that are open or bad
-        self._trusted: set[Port] = set()  # each has a good link
-        self._references: dict[NamedTier, list[Link]] = {}
+    def run_round(self, links: Iterable[Link], near: bool = True) -> None:
+        """Measures links at the same time, but not those that are known to fail, since they would cost a wait."""
+        if not (links := self.untried(links)):
+            return
+        self.add_round(links, self._measure(links), near)
 
-    def run(self, rounds: Iterable[Sequence[Link]]) -> list[Finding]:
-        """Returns findings without hosts and devices."""
-        put_off = self._first_rounds(rounds)
-        for _ in range(_MOST_PASSES):
-            explained = {rank for finding in self._culprits(final=False) for rank in finding.ranks}
-            cleared = [link for link in put_off if link not in self.links and self._both_trusted(link)]
-            if not (wanted := [*self._new_partners(explained), *self._doubted(explained), *cleared]):
+    def untried(self, links: Iterable[Link]) -> list[Link]:
+        side_of, records = self._side_of, self.table.records
+        return [link for link in links if side_of.get(link[0]) == side_of.get(link[1]) and link not in records]
+
+    def add_round(self, links: list[Link], outcomes: Sequence[ProbeOutcome], near: bool = True) -> None:
+        self._record(links, outcomes, alone=len(links) == 1, near=near)
+        self.rounds.append({link: each.value for link, each in zip(links, outcomes, strict=True) if not each.failure})
+        self._unconnected = self._unconnected or any(each.failure for each in outcomes)
+        if self._unconnected and len(self.rounds) > 1:  # after one round, no port has a second partner
+            self.connect()
+
+    def connect(self) -> None:
+        """Joins the components that only failed links divide so far."""
+        self._unconnected, only_alike = False, True
+        for turn in range(_MOST_PASSES):
+            links = Bridges(self.table.read(), self._random).across_failures(only_alike, suspects_first=turn % 2 == 0)
+            if self.cut_short or not (links or only_alike):
                 break
-            self._try_again(list(dict.fromkeys(wanted)))
-        for record in () if self._cut_short else self._suspect.values():
-            if record.state == "open" and record.ratio >= self.threshold:
-                record.state = "bad"  # there were too many to try them all again
-        culprits = self._culprits(final=True)
-        return culprits + self._bad_links({rank for finding in culprits for rank in finding.ranks}) + self._late()
+            outcomes = self._run(links, alone=False)
+            only_alike = only_alike and any(not each.failure for each in outcomes)
+        parts = (part for mesh in self.table.read().connected if sum(map(len, mesh)) > 2 for part in mesh[1:])
+        self._side_of = {rank: side for side, part in enumerate(parts) for rank, _ in part}
 
-    def rank_ratio(self, rank: int) -> float:
-        """Returns the median ratio of a rank's links, or 0 if none worked."""
-        ratios = [ratio for link in self._links_of.get(rank, ()) if (ratio := self.links[link].ratio)]
-        return median_low(ratios) if ratios else 0
+    def finish(self) -> None:
+        """Tries again whatever looks slow or late, with no other traffic on its path."""
+        if self._unconnected:
+            self.connect()
+        self._sample()
+        self._confirm_lateness()
+        self._join_fast()
+        if self._quiet_batches_collide():
+            self._quiet_width = 1
+            for record in self.table.records.values():
+                record.tries_alone *= self._cluster.share_switch(record.link)
+            self._sample()
+            self._join_fast()
+        self._confirm_slow_links()
 
-    def _first_rounds(self, rounds: Iterable[Sequence[Link]]) -> list[Link]:
-        """Returns the links that were put off, because an end had only failed so far and each try costs a wait."""
-        put_off, worked, failures = [], [], Counter[int]()
-        hopeless: set[int] = set()
-        for pairs in rounds:
-            put_off += [link for link in pairs if not hopeless.isdisjoint(link)]
-            links = [link for link in pairs if hopeless.isdisjoint(link)]
-            for link, outcome in zip(links, self._measure(links), strict=True):
-                self._record(link, outcome)
-                if outcome.failure:
-                    failures.update(link)
-                else:
-                    worked.append(outcome)
-            hopeless = {
-                rank for rank, count in failures.items() if count == len(self._links_of.get(rank, ())) >= _WITNESSES
-            }
-        self.threshold = self._given_threshold or threshold_for((each.noise for each in worked), self._cluster.on_cpu)
-        self.latency_us = median([each.latency_us for each in worked] or [0])
-        self._judge(self.links)
-        return put_off
+    def _run(self, links: list[Link], alone: bool) -> Sequence[ProbeOutcome]:
+        if not links or self.cut_short:
+            return []
+        self._steps += 1
+        self._record(links, outcomes := self._measure(links), alone, near=False)
+        return outcomes
 
-    def _record(self, link: Link, outcome: Outcome, scale: float = 1.0) -> None:
-        if outcome.failure == "untried":
-            self._cut_short = True
-            return
-        if (record := self.links.get(link)) is None:
-            record = self.links[link] = LinkRecord(self._cluster.tier(link), late=outcome.late)
-            for end in link:
-                self._links_of.setdefault(end, []).append(link)
-        if outcome.failure:
-            record.failure = outcome
-            return
-        record.times.append(max(outcome.value - outcome.delay_us, outcome.value / 1000) / scale)
-        record.best_us = min(record.best_us, outcome.value)
-        if record.late:
-            record.late = outcome.late if outcome.late and outcome.late.rank == record.late.rank else None
-        record.delayed = record.delayed or outcome.delay_us > 0
-
-    def _judge(self, links: Iterable[Link]) -> None:
-        records = {link: self.links[link] for link in links if link in self.links}
-        for tier in {record.tier for record in records.values() if record.times} - self.standards.keys():
-            self._set_standard(tier, {link: r for link, r in records.items() if r.tier == tier and r.times})
-        doubtful = doubtful_from(self.threshold)
-        for link, record in records.items():
-            if record.times:
-                ratio = median_low(record.times) / self.standards[record.tier]
-                record.ratio = max(ratio, 1.0) if record.delayed else ratio
-            if record.failure:
-                record.state = "bad"
-            elif min(record.times) < doubtful * self.standards[record.tier]:
-                record.state = "open" if record.late and len(record.times) < TRIES else "good"
-            elif len(record.times) < TRIES:
-                record.state = "open"
+    def _record(self, links: list[Link], outcomes: Sequence[ProbeOutcome], alone: bool, near: bool) -> None:
+        for link, outcome in zip(links, outcomes, strict=True):
+            if outcome.failure == "untried":
+                self.cut_short = True
+            elif self.table.between and self._cluster.share_switch(link):  # nothing else is on its path
+                self.table.add(link, outcome, alone or not self._cluster.on_cpu, near=True)
             else:
-                record.state = "bad" if record.ratio >= self.threshold else "good"
-            if record.state == "good":
-                self._suspect.pop(link, None)
-                self._trusted.update(((link[0], record.tier), (link[1], record.tier)))
-            else:
-                self._suspect[link] = record
+                self.table.add(link, outcome, alone, near)
 
-    def _set_standard(self, tier: NamedTier, records: dict[Link, LinkRecord]) -> None:
-        """A time from which a delay was subtracted is too rough to be the standard."""
-        times = {link: median(record.times) for link, record in records.items() if not record.delayed}
-        times = times or {link: record.best_us for link, record in records.items()}
-        standard = self.standards[tier] = healthy_time(times.values(), self.threshold)
-        usual = nsmallest(_REFERENCES, times, key=lambda link: abs(times[link] - standard))
-        healthy = [link for link in usual if times[link] < doubtful_from(self.threshold) * standard]
-        self._references[tier] = [link for link in healthy if not records[link].delayed]
-
-    def _both_trusted(self, link: Link) -> bool:
-        tier = self._cluster.tier(link)
-        return all((end, tier) in self._trusted for end in link)
-
-    def _new_partners(self, explained: set[int]) -> Iterator[Link]:
-        """Gives a trusted partner to each suspect that has no good link, and too few links with trusted ranks."""
-        busy: set[int] = set()
-        for link, record in self._suspect.items():
-            for rank, peer in (link, link[::-1]):
-                port = rank, record.tier
-                if port in self._trusted or rank in busy or rank in explained:
-                    continue
-                if len(self._witnessed(port)) >= _WITNESSES:
-                    continue
-                for other in self._peers(rank, peer):
-                    if (other, record.tier) not in self._trusted or other in busy or other in explained:
-                        continue
-                    if (new := link_of(rank, other)) not in self.links and self._cluster.tier(new) == record.tier:
-                        busy.update(new)
-                        yield new
-                        break
-
-    def _doubted(self, explained: set[int]) -> Iterator[Link]:
-        turns = Counter[str]()
-        for link, record in self._suspect.items():
-            if record.state == "open" and explained.isdisjoint(link):
-                turns[machine := self._cluster.machine_of[link[0]]] += 1
-                if not self._take_turns or turns[machine] <= _MOST_ALONE:
-                    yield link
-
-    def _try_again(self, links: list[Link]) -> None:
-        """Measures some healthy links too, since links that ran together may all be faster by themselves."""
-        tiers = {self._cluster.tier(link) for link in links}
-        references = [link for tier in tiers for link in self._references.get(tier, ()) if link not in self._suspect]
-        outcomes: dict[Link, Outcome] = {}
-        for batch in batches([*links, *references], self._cluster.machine_of if self._take_turns else None):
-            outcomes.update(zip(batch, self._measure(batch), strict=True))
-        scales = {}
-        for tier in tiers:
-            now = [outcomes[link] for link in references if self.links[link].tier == tier]
-            if times := [each.value for each in now if not each.failure]:
-                change = median(times) / self.standards[tier]
-                scales[tier] = change if max(change, 1 / change) >= _OTHER_CONDITIONS else 1.0
-        for link, outcome in outcomes.items():
-            self._record(link, outcome, scales.get(self._cluster.tier(link), 1.0))
-        if len(self.links) <= FEW_TIMES:
-            self.standards.clear()
-        self._judge(outcomes if self.standards else self.links)
-
-    def _witnessed(self, port: Port) -> list[Link]:
-        """Returns the port's links whose other end is trusted."""
-        rank, tier = port
-        return [
-            link
-            for link in self._links_of[rank]
-            if self.links[link].tier == tier and (link[0] + link[1] - rank, tier) in self._trusted
-        ]
-
-    def _is_guilty(self, port: Port, final: bool) -> bool:
-        rank = port[0]
-        states = [self.links[link].state for link in self._witnessed(port)]
-        bad = states.count("bad")
-        if bad >= _WITNESSES and bad >= _MOST_OF * (bad + states.count("good")):
-            return True
-        failures = [failure for link in self._links_of[rank] if (failure := self.links[link].failure)]
-        if any(each.failure == "lost" and rank in each.culprits for each in failures):
-            return True
-        if not final or port in self._trusted or not failures or any(rank not in each.culprits for each in failures):
-            return False
-        # There are too few witnesses, so the first error decides. Wrong data may be the sender's fault too.
-        return len(failures) >= _WITNESSES or (failures[0].failure != "wrong" and failures[0].culprits == (rank,))
-
-    def _culprits(self, final: bool) -> list[Finding]:
-        """Returns the ranks and the hosts to blame."""
+    def _quiet_batches(self, links: Iterable[Link]) -> list[list[Link]]:
+        """Packs links so that those of a batch cannot slow each other, as far as that is known."""
         cluster = self._cluster
-        bad = {link: record for link, record in self._suspect.items() if record.state == "bad"}
-        guilty: dict[str, set[int]] = {}
-        for port in {(end, record.tier) for link, record in bad.items() for end in link}:
-            if self._is_guilty(port, final):
-                guilty.setdefault(cluster.host_of[port[0]], set()).add(port[0])
-        inside = Counter(host for a, b in bad if (host := cluster.host_of[a]) == cluster.host_of[b])
-        findings = []
-        for host in sorted(guilty.keys() | inside.keys(), key=lambda host: cluster.ranks_of[host][0]):
-            ranks, own = cluster.ranks_of[host], guilty.get(host, set())
-            if host in inside:
-                all_bad = inside[host] > _WITNESSES and all(each.state != "good" for each in self._records(ranks))
-                whole = len(own) == len(ranks) or (all_bad and not own)
-            else:
-                whole = len(own) >= _MOST_OF * len(ranks)
-            for culprit in [ranks] if whole else [[rank] for rank in sorted(own)]:
-                links = {link for rank in culprit for link in self._links_of.get(rank, ()) if link in self._suspect}
-                findings.append(self._finding("host" if whole else "rank", culprit, sorted(links)))
-        return findings
 
-    def _records(self, ranks: Iterable[int]) -> Iterator[LinkRecord]:
-        return (self.links[link] for rank in ranks for link in self._links_of.get(rank, ()))
+        def needs(link: Link) -> Iterable[Hashable]:
+            if cluster.on_cpu:
+                return [cluster.machine_of[rank] for rank in link]
+            if not self.table.between:
+                return [cluster.host_of[link[0]]]
+            if cluster.share_switch(link):
+                return ()
+            return [cluster.switch_of.get(rank) or cluster.host_of[rank] for rank in link]
 
-    def _bad_links(self, explained: set[int]) -> list[Finding]:
-        """The links between the same two hosts are one finding."""
-        routes: dict[object, list[Link]] = {}
-        for link in sorted(self._suspect):
-            if self.links[link].state == "bad" and explained.isdisjoint(link):
-                hosts = frozenset(self._cluster.hosts_of(link))
-                routes.setdefault(hosts if len(hosts) > 1 else link, []).append(link)
-        return [self._finding("link", {end for link in links for end in link}, links) for links in routes.values()]
+        known = len(cluster.switch_of) == len(cluster.host_of) and not cluster.on_cpu and self._quiet_width > 1
+        return batches(links, needs, inf if known else self._quiet_width)
 
-    def _finding(self, kind: str, ranks: Iterable[int], links: list[Link]) -> Finding:
-        ranks = tuple(sorted(ranks))
-        failures = [failure for link in links if (failure := self.links[link].failure)]
-        if kind != "link":  # a partner may have been bad too, and its error is not this finding's
-            failures = [each for each in failures if not each.culprits or set(each.culprits) & set(ranks)] or failures
-        slow = [link for link in links if not self.links[link].failure and self.links[link].state == "bad"]
-        if len(slow) > len(failures) or (len(slow) >= _WITNESSES and kind != "link"):
-            return Finding(kind, ranks, round(median(self.links[link].ratio for link in slow), 2), tuple(links))
-        counts = Counter(each.failure for each in failures)
-        worst = min(failures, key=lambda each: (-counts[each.failure], _SYMPTOMS.index(each.failure)))
-        return Finding(kind, ranks, None, tuple(links), cause=worst.cause, symptom=worst.failure)
+    def _run_alone(self, links: Iterable[Link]) -> None:
+        for batch in self._quiet_batches(links):
+            self._run(batch, alone=True)
 
-    def _late(self) -> list[Finding]:
-        """Returns the ranks that were late in every try, on most of their links."""
-        seen: dict[int, list[Lateness]] = {}
-        for record in self.links.values():
-            if record.late and len(record.times) >= TRIES:
-                seen.setdefault(record.late.rank, []).append(record.late)
-        return [
-            Finding(
-                "late",
-                (rank,),
-                round(median(each.ratio for each in own), 2),
-                late_us=round(median(each.late_us for each in own)),
-                symptom="late",
-            )
-            for rank, own in sorted(seen.items())
-            if 2 * len(own) > sum(each.state != "open" and not each.failure for each in self._records([rank]))
-        ]
+    def _sample(self) -> None:
+        """Measures some usual links alone, since all may have been slowed by each other."""
+        table, times, self.samples = self.table, defaultdict(list), {}
+        under_load = self._busiest_round() if table.between else self._usual_links()
+        for batch in self._quiet_batches(under_load)[:SAMPLE_STEPS]:
+            for link, outcome in zip(batch, self._run(batch, alone=True), strict=False):
+                if not outcome.failure and not outcome.delay_us:
+                    self.samples[link] = under_load[link], outcome.value
+                    times[table.family(table.records[link])].append(outcome.value)
+        harmless = all(loaded < table.read().doubtful * us for loaded, us in self.samples.values())
+        table.set_times_alone({family: median(own) for family, own in times.items()}, bool(times) and harmless)
+
+    def busiest_rounds(self) -> list[Round]:
+        """Returns the rounds between equal devices, without links inside a switch. The slowest comes first."""
+        standards, records = self.table.read().standards, self.table.records
+        rail_of, rounds = self._cluster.rail_of, []
+        for times in self.rounds:
+            own = [link for link in times if rail_of[link[0]] == rail_of[link[1]] and not records[link].failure]
+            rounds += [{link: times[link] for link in own}] if len(own) > 1 else []
+        uplinks = [{link: us for link, us in own.items() if not self._cluster.share_switch(link)} for own in rounds]
+        rounds = list(filter(None, uplinks)) or rounds
+
+        def weight(times: Round) -> tuple[bool, float]:
+            ratio = median(time / standards[records[link].kind] for link, time in times.items())
+            return 2 * len(times) > max(map(len, rounds)), ratio
+
+        return sorted(rounds, key=weight, reverse=True)
+
+    def _busiest_round(self) -> Round:
+        """Returns links of that round, spread evenly from the fast to the slow ones."""
+        times = next(iter(self.busiest_rounds()), {})
+        ordered = sorted(times, key=times.__getitem__)
+        count = min(int(SAMPLE_STEPS * self._quiet_width), len(ordered))
+        chosen = [ordered[(2 * k + 1) * len(ordered) // (2 * count)] for k in range(count)]
+        return {link: times[link] for link in self._random.sample(chosen, count)}
+
+    def _usual_links(self) -> Round:
+        """Returns a few usual links of each kind that has a slow one."""
+        reading = self.table.read()
+        of_kind: dict[Hashable, list[LinkRecord]] = {r.kind: [] for r in reading.working if not reading.is_fast(r)}
+        for record in reading.working:
+            if record.kind in of_kind and record.ratio < reading.doubtful:
+                of_kind[record.kind].append(record)
+        usual = (sorted(own, key=lambda each: abs(each.ratio - 1))[:TRIES] for own in of_kind.values())
+        return {record.link: record.best_us for record in chain.from_iterable(usual)}
+
+    def _confirm_lateness(self) -> None:
+        for _ in range(TRIES - 1):
+            late = [record for record in self.table.read().working if record.late and record.tries < TRIES]
+            if self._cluster.on_cpu:
+                self._run_alone(record.link for record in late)
+                continue
+            for batch in batches((record.link for record in late), lambda link: ()):
+                self._run(batch, alone=False)
+
+    def _join_fast(self) -> None:
+        """Joins the components that only slow links divide so far.
+
+        A fast link counts whatever else ran, so many links run at once while that joins enough. A slow link counts
+        only if it ran alone.
+        """
+        width, began = len(self._cluster.host_of) / 2 / loss_under_load(self.samples) ** 1.5, self._steps
+        for turn in range(_MOST_PASSES):
+            reading, settled = self.table.read(), self._settled(self._steps - began)
+            if self.cut_short or not (links := Bridges(reading, self._random).across_slowness(settled, True)):
+                return
+            quiet = self._quiet_batches(links)
+            if len(quiet) <= 2 or width <= 2 * len(quiet[0]) or not self.table.between or self._cluster.on_cpu:
+                if turn % 2 == 0:  # every other pass tries the suspects with healthy ports first
+                    quiet = self._quiet_batches(Bridges(reading, self._random).across_slowness(settled, False))
+                for batch in quiet[: max(len(quiet) // 2, 2)]:  # what these show may settle the rest
+                    self._run(batch, alone=True)
+                continue
+            self._random.shuffle(links)
+            steps = round(len(links) / width) or 1
+            for step in range(steps):
+                self._run(links[step::steps], alone=False)
+            reading, records = self.table.read(), self.table.records
+            joined = sum(link in records and reading.is_fast(records[link]) for link in links)
+            if joined < 0.4 * len(links):
+                width = min(width, len(links)) / 2
+
+    def _settled(self, steps: int) -> Callable[[list[Port]], bool]:
+        """Returns a test for the components that need no further link, after so many steps of trying."""
+        reading, host_of = self.table.read(), self._cluster.host_of
+        joined: set[str] = set()
+        if steps >= 2 * _SPARE_STEPS:
+            joined = set(self._cluster.ranks_of)
+        elif steps >= _SPARE_STEPS:
+            fast = ((host_of[r.link[0]], host_of[r.link[1]]) for r in reading.working if reading.is_fast(r))
+            joined = set(components(self._cluster.ranks_of, fast)[0])
+
+        def settled(part: list[Port]) -> bool:
+            links = [record for record, _ in reading.leaving(part) if not record.failure]
+            if part[0].network.crossed:  # its ports are judged by their own rails
+                return True
+            if len(part) == 1:
+                return len(links) > PARTNERS and all(r.ratio < reading.threshold * reading.distant for r in links)
+            return not self.table.between or (host_of[part[0].rank] in joined and not any(r.tries_alone for r in links))
+
+        return settled
+
+    def _quiet_batches_collide(self) -> bool:
+        """Checks on a few slow links that they are as slow when nothing else runs at all."""
+        reading = self.table.read()
+        if not self.table.between or self._quiet_width == 1 or self._cluster.on_cpu:
+            return False
+        parts = [part for mesh in reading.fast for part in mesh[1:]]
+        slow = [record for part in parts for record, _ in reading.leaving(part) if record.tries_alone]
+        samples = [self.table.records[link] for link in self.samples]
+        slow += samples if samples and median(each.ratio for each in samples) >= reading.fabric_threshold else []
+        slow = [record for record in slow if not record.failure and not self._cluster.share_switch(record.link)]
+        faster = 0
+        for record in self._random.sample(slow, min(len(slow), TRIES)):
+            before = record.net_us
+            self._run([record.link], alone=True)
+            faster += before > reading.fabric_threshold**0.5 * record.net_us
+        return faster > 1
+
+    def _confirm_slow_links(self) -> None:
+        """Tries the slowest links alone. Once a few of those are fast, the others are taken to have collided too."""
+        fast = 0
+        for _ in range(_MOST_SLOW_LINKS):
+            doubted = self._unexplained_slow_links()
+            if not doubted or fast == _COLLIDED_LINKS or self.cut_short:
+                return
+            limit = self.table.read().slow_link_ratio
+            doubted.sort(key=lambda record: record.ratio, reverse=True)
+            links = [doubted[0].link] if self.table.between else self._quiet_batches(r.link for r in doubted)[0]
+            limits = {
+                record: record.net_us * limit / record.ratio for record in map(self.table.records.__getitem__, links)
+            }
+            for _ in range(TRIES):
+                self._run([record.link for record in limits if record.tries_alone < TRIES], alone=True)
+                limits = {record: us for record, us in limits.items() if record.net_us >= us and not record.failure}
+            fast += not limits
+
+    def _unexplained_slow_links(self) -> list[LinkRecord]:
+        """Returns the slow links that still lack tries, and that neither of their ends nor an uplink explains."""
+        reading, part_of = self.table.read(), dict[Port, int]()
+        slow = [r for r in reading.working if r.ratio >= reading.slow_link_ratio and r.tries_alone < TRIES]
+        for mesh in reading.fast if slow else ():
+            if sum(map(len, mesh)) > 2 and not mesh[0][0].network.crossed:
+                parts = (part for part in mesh if self.table.between or len(part) == 1)
+                part_of |= {port: id(part) for part in parts for port in part}
+
+        def unexplained(record: LinkRecord) -> bool:
+            if record.network.crossed:  # its ports are judged on their own rails
+                return all(Port(rank, Network(record.network.tier, False)) in reading.trusted for rank in record.link)
+            return part_of.get(record.ports[0]) == part_of.get(record.ports[1])
+
+        return list(filter(unexplained, slow))

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hccl_bench.health.search.probes import Outcome
+from hccl_bench.health.search.probes import ProbeOutcome
+from hccl_bench.store.diagnosis_record import Hosts
 
-Hosts = tuple[str, ...]
 _SMALL = 4  # hosts, up to which each is replaced in turn
 
 
@@ -14,7 +14,7 @@ class Trouble(NamedTuple):
     """A group of hosts that failed or, with a ratio, was slower than its links allow."""
 
     hosts: Hosts
-    outcome: Outcome
+    outcome: ProbeOutcome
     ratio: float | None = None
 
 

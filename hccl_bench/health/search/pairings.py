@@ -1,9 +1,10 @@
-"""Which ranks a diagnosis measures together: rounds of disjoint pairs, and turns on a machine."""
+"""Chooses the ranks that a diagnosis measures together: rounds of disjoint pairs, and turns on a machine."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
+from math import inf
 from typing import TypeVar
 
 from hccl_bench.health.search.probes import Link
@@ -35,23 +36,20 @@ def neighbour_rounds(ranks: Sequence[int]) -> list[list[Link]]:
     return [list(map(link_of, ranks[first::2], ranks[first + 1 :: 2])) for first in (0, 1)]
 
 
-def opposite_round(ranks: Sequence[int]) -> list[Link]:
-    """Pairs each rank with the one that is half the job away."""
-    return list(map(link_of, ranks[: len(ranks) // 2], ranks[len(ranks) // 2 :]))
+def distant_rounds(ranks: Sequence[int]) -> list[list[Link]]:
+    """Returns two rounds that pair the first half with the second, and so load every uplink at once."""
+    half = len(ranks) // 2
+    first, second = ranks[:half], ranks[half:]
+    return [list(map(link_of, first, [*second[shift:], *second[:shift]])) for shift in (0, half // 2 | 1)]
 
 
-def crossed_rounds(hosts: Sequence[Sequence[int]]) -> list[list[Link]]:
-    """Returns every pair of ranks on two different hosts. The first rounds pair equal devices."""
-    most = max(map(len, hosts))
+def crossed_round(pairs: Iterable[tuple[Sequence[int], Sequence[int]]], shift: int) -> list[Link]:
+    """Pairs the ranks of each two hosts so that their positions differ by `shift`."""
     return [
-        [
-            link_of(rank, hosts[b][seat])
-            for a, b in pairs
-            for index, rank in enumerate(hosts[a])
-            if (seat := (index + shift) % most) < len(hosts[b])
-        ]
-        for shift in range(most)
-        for pairs in tournament(len(hosts))
+        link_of(rank, other[position])
+        for one, other in pairs
+        for index, rank in enumerate(one)
+        if index != (position := (index + shift) % max(len(one), len(other))) and position < len(other)
     ]
 
 
@@ -60,16 +58,22 @@ def side_by_side(schedules: Iterable[Sequence[Sequence[Link]]]) -> list[list[Lin
     return [[link for pairs in turn for link in pairs] for turn in zip_longest(*schedules, fillvalue=())]
 
 
-def batches(groups: Iterable[AnyGroup], machines: Mapping[int, str] | None = None) -> list[list[AnyGroup]]:
-    """Packs groups into few batches in which no two share a rank or, if `machines` are given by rank, a machine."""
-    packed: list[tuple[set[object], list[AnyGroup]]] = []
+def batches(
+    groups: Iterable[AnyGroup], needs: Callable[[AnyGroup], Iterable[Hashable]], width: float = inf
+) -> list[list[AnyGroup]]:
+    """Packs groups into few batches of at most `width`, in which no two groups need the same thing."""
+    packed: list[list[AnyGroup]] = []
+    unfilled: list[tuple[set[Hashable], list[AnyGroup]]] = []
     for group in groups:
-        needs: set[object] = {machines[rank] for rank in group} if machines else set(group)
-        if (batch := next((each for each in packed if needs.isdisjoint(each[0])), None)) is None:
-            packed.append(batch := (set(), []))
-        batch[0].update(needs)
+        own = {*group, *needs(group)}
+        if (batch := next((each for each in unfilled if own.isdisjoint(each[0])), None)) is None:
+            unfilled.append(batch := (set(), []))
+            packed.append(batch[1])
+        batch[0].update(own)
         batch[1].append(group)
-    return [members for _, members in packed]
+        if len(batch[1]) >= width:
+            unfilled.remove(batch)
+    return packed
 
 
 def machine_turns(machines: Mapping[int, str]) -> list[list[int]]:
@@ -83,19 +87,19 @@ def machine_turns(machines: Mapping[int, str]) -> list[list[int]]:
 @cache
 def tournament(count: int) -> list[list[Link]]:
     """Returns a round robin of `count` players, by the circle method."""
-    seats = count + count % 2
+    even = count + count % 2
     rounds = []
-    for turn in range(seats - 1):
+    for turn in range(even - 1):
         pairs = [
-            (turn, seats - 1),
-            *(((turn + k) % (seats - 1), (turn - k) % (seats - 1)) for k in range(1, seats // 2)),
+            (turn, even - 1),
+            *(((turn + k) % (even - 1), (turn - k) % (even - 1)) for k in range(1, even // 2)),
         ]
         rounds.append([(a, b) for a, b in pairs if max(a, b) < count])
     return rounds
 
 
 def _sample(count: int) -> list[list[Link]]:
-    """A hypercube's edges reach every tier, and random rounds give each rank further peers."""
+    """Returns a hypercube's edges, which reach every tier, and random rounds that give each rank more peers."""
     rounds = [
         [(a, a ^ 1 << bit) for a in range(count) if a < a ^ 1 << bit < count] for bit in range((count - 1).bit_length())
     ]
