@@ -2,6 +2,8 @@
 
 With gloo each host has one rank, on links shaped to 100 Mbit/s. With the emulator each has two devices. To save time,
 the workers are forked from a process that has imported torch. The faults move to other hosts with each run.
+
+The settings that begin with `uplink` put the hosts on two leaves, with gloo. The search does not know the leaves.
 """
 
 import argparse
@@ -22,13 +24,14 @@ from statistics import median
 from common import PRODUCT, state
 
 from tests.support import preloading, rig
-from tests.support.network import Hosts
+from tests.support.network import Hosts, TwoLeaves
 from tests.support.product import fault
 
 HOSTS, MBIT, LOSS = 6, 100, 0.15
 FAULTS = ("absent", "dead-card", "dead-port", "dead-link", "slow", "corrupting")
 SETTINGS = (*FAULTS, "three", "clean", "busy")
 MORE_FAULTS = ("late", "stall")
+UPLINKS = tuple(f"uplink-{state}" for state in TwoLeaves.UPLINK_MBIT)
 DEADLINE_SECONDS = 10
 
 
@@ -149,6 +152,24 @@ def score(site: Site, setting: str, runs: int, timeout: float, rng: random.Rando
     state(what, right, at_least=share * runs)
 
 
+def score_uplinks(settings: list[str], environment: dict[str, str], runs: int, timeout: float) -> None:
+    with TwoLeaves(HOSTS) as leaves:
+        site = Site(leaves, "gloo", environment | leaves.ENVIRONMENT)
+        for setting in settings:
+            leaves.set_uplink(uplink := setting.removeprefix("uplink-"))
+            right, started = 0, time.perf_counter()
+            for _ in range(runs):
+                with site.job(Planted(), f"--timeout {timeout}") as processes:
+                    (output, errors), *_ = [process.communicate() for process in processes]
+                verdict = json.loads(output or "{}")
+                wrong = leaves.mistakes(uplink, processes[0].returncode, verdict, leaves.address) if output else errors
+                if wrong:
+                    print(f"  {wrong[-600:]}: {verdict.get('verdict')}, {verdict.get('fabric')}", flush=True)
+                right += not wrong
+            what = f"gloo, {setting}, {(time.perf_counter() - started) / runs:.0f} s a run: right verdicts of {runs}"
+            state(what, right, at_least=0.95 * runs)
+
+
 def keep_deadline(site: Site, rng: random.Random) -> None:
     """The time-out is far beyond the deadline. The time counts until the last host has ended."""
     for hang in ("every call hangs", "a host is absent", "a host freezes"):
@@ -174,7 +195,9 @@ def main() -> None:
     parser.add_argument("--backend", choices=["gloo", "hccl"], action="append", help="hccl is the emulator.")
     parser.add_argument("--timeout", type=float, default=5)
     parser.add_argument("--seed", type=int)
-    parser.add_argument("settings", nargs="*", help=f"Some of {', '.join([*SETTINGS, *MORE_FAULTS])} and deadline.")
+    parser.add_argument(
+        "settings", nargs="*", help=f"Some of {', '.join([*SETTINGS, *MORE_FAULTS, *UPLINKS])} and deadline."
+    )
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the namespaces are removed
     rng = random.Random(arguments.seed)
@@ -184,11 +207,14 @@ def main() -> None:
         del faults["FAULT"]
         with Hosts(HOSTS) as hosts, preloading.preloading(backend, modules, libraries) as server:
             site = Site(hosts, backend, faults | server)
-            for setting in arguments.settings or [*SETTINGS, "deadline"]:
+            settings = arguments.settings or [*SETTINGS, "deadline", *UPLINKS]
+            for setting in settings:
                 if setting == "deadline":
                     keep_deadline(site, rng)
-                else:
+                elif setting not in UPLINKS:
                     score(site, setting, arguments.runs, arguments.timeout, rng)
+            if backend == "gloo" and (uplinks := [each for each in settings if each in UPLINKS]):
+                score_uplinks(uplinks, faults | server, arguments.runs, arguments.timeout)
 
 
 if __name__ == "__main__":

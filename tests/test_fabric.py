@@ -1,6 +1,7 @@
 """What lies between the hosts is blamed on the fabric: on simulated clusters, in stored tables, and for real."""
 
 import csv
+import json
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 from hccl_bench.health.pages.reasons import diagnosis_sentences
 from hccl_bench.health.search.screening import judge_pairs
 from hccl_bench.health.verdict import host_states
+from tests.support.network import TwoLeaves
+from tests.support.product import command_for
 from tests.support.simulated_cluster import SIZE, name
 from tests.support.simulated_cluster import SimulatedCluster as Cluster
 
@@ -206,3 +209,14 @@ def test_missing_pairs_are_no_fault():
     one_partner = judge_pairs(apart | {("a", "e"): [300]}, SIZE)
     assert left_out(one_partner) == {"e": "untested"}
     assert left_out(judge_pairs(apart | {("a", "e"): [300], ("e", "c"): [300]}, SIZE)) == {"e": "bad"}
+
+
+@pytest.mark.quiet_machine
+@pytest.mark.parametrize("uplink", ["healthy", "congested", "slow", "cut"])
+def test_two_real_leaves(hosts, uplink):
+    with TwoLeaves(4 if uplink in ("healthy", "cut") else 6) as leaves:
+        leaves.set_uplink(uplink)
+        command = command_for("diagnose --size 256K --timeout 3 --format json")
+        lead = leaves.launch(command, ".", env=leaves.ENVIRONMENT)[0]
+    output = json.loads(lead.stdout)
+    assert not leaves.mistakes(uplink, lead.returncode, output, "host{}".format), (output["verdict"], output["fabric"])

@@ -14,6 +14,10 @@ def _run(command):
     subprocess.run(command.split(), check=True, capture_output=True)
 
 
+def _limit(namespace, device, mbit):
+    _run(f"tc -n {namespace} qdisc replace dev {device} root tbf rate {mbit}mbit burst 32kb latency 100ms")
+
+
 def available():
     if not (shutil.which("ip") and shutil.which("tc") and shutil.which("unshare")):
         return False
@@ -50,8 +54,7 @@ class Hosts:
     def shape(self, mbit, only=lambda link: True):
         for link in filter(only, combinations(range(len(self.names)), 2)):
             for here, there in (link, link[::-1]):
-                queue = f"root tbf rate {mbit}mbit burst 32kb latency 100ms"
-                _run(f"tc -n {self.names[here]} qdisc replace dev to{there} {queue}")
+                _limit(self.names[here], f"to{there}", mbit)
 
     def cut(self, a, b):
         """Loses every packet between two hosts without an error, by sending it to a card that does not exist."""
@@ -98,3 +101,53 @@ class Hosts:
             subprocess.CompletedProcess(command, rank.returncode, *output)
             for rank, output in zip(ranks, outputs, strict=True)
         ]
+
+
+class TwoLeaves(Hosts):
+    """Hosts with a second network for gloo's data: half of them on each of two bridges, which one uplink joins.
+
+    As in a real cluster, the commands go over the first network, so they arrive whatever becomes of the uplink.
+    """
+
+    PORT_MBIT = 100
+    ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "data"}
+    UPLINK_MBIT = {"healthy": 1000, "congested": PORT_MBIT, "slow": PORT_MBIT // 4, "cut": 1000}
+
+    def __enter__(self):
+        super().__enter__()
+        self._switches = switches = f"{self.names[0]}-switches"
+        with self._undo as undo:
+            _run(f"ip netns add {switches}")
+            undo.callback(_run, f"ip netns del {switches}")
+            _run(f"ip -n {switches} link add up0 type veth peer name up1")
+            for leaf in (0, 1):
+                _run(f"ip -n {switches} link add leaf{leaf} up type bridge")
+                _run(f"ip -n {switches} link set up{leaf} master leaf{leaf} up")
+            for host, name in enumerate(self.names):
+                _run(f"ip -n {name} link add data up type veth peer name port{host} netns {switches}")
+                _run(f"ip -n {name} addr add 198.51.100.{host + 1}/24 dev data")
+                _run(f"ip -n {switches} link set port{host} master leaf{2 * host // len(self.names)} up")
+                _limit(name, "data", self.PORT_MBIT)
+            self._undo = undo.pop_all()
+        return self
+
+    def set_uplink(self, state):
+        for leaf in (0, 1):
+            _limit(self._switches, f"up{leaf}", self.UPLINK_MBIT[state])
+            _run(f"ip -n {self._switches} link set up{leaf} {'down' if state == 'cut' else 'up'}")
+
+    def mistakes(self, state, exit_code, output, host_name):
+        """Lists what is wrong with the exit code and the JSON of a diagnosis. `host_name` takes a host's index."""
+        half = len(self.names) // 2
+        leaves = [sorted(map(host_name, hosts)) for hosts in (range(half), range(half, 2 * half))]
+        symptom, ratios = {"healthy": (None, ()), "cut": ("split", ())}.get(state, (state, (2, 6)))
+        fabric = output["fabric"]
+        checks = {
+            "exit code": exit_code == (state in ("slow", "cut")),
+            "findings": [each["kind"] for each in output["findings"]] == ["fabric"] * (state in ("slow", "cut")),
+            "dropped": [h for each in output["findings"] for h in each["dropped"]] == leaves[1] * (state == "cut"),
+            "symptom": [each["symptom"] for each in fabric] == [symptom] * bool(symptom),
+            "sets": all(sorted(map(sorted, each["sets"])) == leaves for each in fabric),
+            "ratio": all(ratios[0] <= each["ratio"] <= ratios[1] for each in fabric if ratios),
+        }
+        return [what for what, right in checks.items() if not right]
