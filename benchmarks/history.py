@@ -25,7 +25,7 @@ import numpy as np
 from common import PRODUCT, peak_memory, state
 
 from hccl_bench.cases.case import Curve
-from hccl_bench.regression.history.judge import History, follow
+from hccl_bench.regression.history.workflow import History, follow
 from hccl_bench.store.past_runs import PastRun, Rows
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.run_folder import Dataset

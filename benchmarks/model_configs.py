@@ -14,9 +14,9 @@ import transformers
 from common import state
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.models.cluster import Cluster
 from hccl_bench.models.decoder import parse_decoder
-from hccl_bench.models.workflow import Serving, survey_model
+from hccl_bench.models.machines import MachineOptions
+from hccl_bench.models.workflow import StepOptions, survey_model
 
 # The folder has no config of these types, so they are counted with the default sizes that transformers gives them.
 AT_DEFAULT_SIZES = ("mistral", "qwen2", "qwen2_moe", "qwen3_next", "glm4_moe", "glm5_next", "bailing_hybrid")
@@ -27,7 +27,7 @@ def read_all(paths: list[Path]) -> list[Path]:
     for path in paths:
         try:
             for engine in ("msmodeling", "vllm-ascend"):
-                survey_model(path, Serving(tp=(2,), tokens=(8,), engine=engine), Cluster())
+                survey_model(path, StepOptions(tp=(2,), tokens=(8,), engine=engine), MachineOptions())
             read.append(path)
         except UserError as error:
             causes[str(error).removeprefix(f"{path}: ").partition(";")[0]] += 1

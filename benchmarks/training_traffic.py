@@ -17,11 +17,11 @@ from pathlib import Path
 from common import state
 
 from hccl_bench.models.decoder import parse_decoder
+from hccl_bench.models.engines.engine import Traffic
 from hccl_bench.models.engines.megatron import stage_messages
 from hccl_bench.models.engines.megatron_stage import Stage
 from hccl_bench.models.engines.registry import ENGINES
 from hccl_bench.models.layout import SIZES, Layout
-from hccl_bench.models.traffic import Traffic
 from tests.support.trained import DEEPSEEK, LLAMA, QWEN3_06B, QWEN3_MOE
 
 TOKENS = 48

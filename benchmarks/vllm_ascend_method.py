@@ -16,9 +16,9 @@ from unittest.mock import MagicMock
 from common import state
 
 from hccl_bench.models.decoder import parse_decoder
+from hccl_bench.models.engines.engine import Traffic
 from hccl_bench.models.engines.vllm_ascend import DEFAULT_MC2_TOKENS, expert_method
 from hccl_bench.models.layout import Layout
-from hccl_bench.models.traffic import Traffic
 from tests.support.decoders import DECODERS
 
 Chip = Enum("Chip", "A2 A3 A5 _310P")

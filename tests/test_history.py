@@ -16,11 +16,10 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Curve
 from hccl_bench.cases.result import STATUSES, unmeasured
 from hccl_bench.regression.history.change_points import find_change_points
-from hccl_bench.regression.history.judge import follow
 from hccl_bench.regression.history.level_tests import judge_bands
 from hccl_bench.regression.history.page import history_document
 from hccl_bench.regression.history.plot import HEIGHT, WIDTH, trend_svg
-from hccl_bench.regression.history.workflow import history_of
+from hccl_bench.regression.history.workflow import follow, history_of
 from hccl_bench.store import past_runs
 from hccl_bench.store.past_runs import DamagedRun, PastRun, Rows, read_past_runs
 from hccl_bench.store.run_folder import Dataset, read_run

@@ -11,7 +11,7 @@ import pytest
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import unmeasured
 from hccl_bench.cli.sweep_output import print_sweep
-from hccl_bench.models.measured import measured_steps
+from hccl_bench.models.pages.measured_cost import measured_steps
 from hccl_bench.models.scenario import model_scenario
 from hccl_bench.plan.scenario import load_scenario
 from hccl_bench.plan.scenario_writer import Wanted, scenario_text

@@ -10,8 +10,7 @@ import pytest
 from hccl_bench.cases.result import unmeasured
 from hccl_bench.documents.formats import as_text
 from hccl_bench.hardware.inventory import Inventory
-from hccl_bench.models.measured import measured_steps
-from hccl_bench.models.pages.measured_cost import measured_document
+from hccl_bench.models.pages.measured_cost import measured_document, measured_steps
 from hccl_bench.models.step_cost import median_times, priced
 from hccl_bench.models.step_messages import counted_steps
 from tests.support.made_up import CPU, plan_for, timed_rows, write_run

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.models.cluster import Cluster
 from hccl_bench.models.engines.megatron import stage_messages
 from hccl_bench.models.engines.megatron_stage import Stage
-from hccl_bench.models.workflow import Serving, survey_model
+from hccl_bench.models.machines import MachineOptions
+from hccl_bench.models.workflow import StepOptions, survey_model
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.scenario import resolve_request
 from tests.support.decoders import DECODERS
@@ -29,7 +29,7 @@ LISTS = ("tp", "dp", "ep", "pp", "cp", "tokens")
 def survey(config, engine="megatron", tokens=48, **flags):
     Path("config.json").write_text(json.dumps(config))
     given = {name: (value,) if name in LISTS else value for name, value in (flags | {"tokens": tokens}).items()}
-    return survey_model(Path("config.json"), Serving(engine=engine, **given), Cluster())
+    return survey_model(Path("config.json"), StepOptions(engine=engine, **given), MachineOptions())
 
 
 def step_of(config, engine="megatron", **flags):

@@ -89,11 +89,11 @@ def model(
     """
     from hccl_bench.documents.formats import as_text
     from hccl_bench.job.outputs import Outputs
-    from hccl_bench.models.cluster import Cluster
+    from hccl_bench.models.machines import MachineOptions
     from hccl_bench.models.pages.notes import remarks
     from hccl_bench.models.pages.page import model_document
     from hccl_bench.models.pages.records import line_records
-    from hccl_bench.models.workflow import Serving, survey_model
+    from hccl_bench.models.workflow import StepOptions, survey_model
     from hccl_bench.operations.dtypes import find_dtype
     from hccl_bench.plan.options import MAX_RANKS, parse_grid
 
@@ -106,7 +106,7 @@ def model(
         name: parsed(f"--{name}", typed[name], listed(whole(1, MAX_RANKS))) or ()
         for name in ("tp", "dp", "ep", "pp", "cp", "devices")
     }
-    serving = Serving(
+    serving = StepOptions(
         tokens=parsed("--tokens", typed["tokens"], listed(whole(1, MAX_TOKENS))) or (),
         sequences=parsed("--sequences", typed["sequences"], whole(1, MAX_TOKENS)),
         dispatch_dtype=parsed("--dispatch-dtype", typed["dispatch_dtype"], lambda name: find_dtype(name).name),
@@ -120,7 +120,7 @@ def model(
     )
     grid = parsed("--grid", typed["grid"], parse_grid) or ()
     memory = parsed("--device-memory", typed["device_memory"], size)
-    survey = survey_model(source, serving, Cluster(db, device_name, grid, memory))
+    survey = survey_model(source, serving, MachineOptions(db, device_name, grid, memory))
     contents = document_files(lambda: model_document(survey), outputs, lang)
     contents += _plot_files(survey, plot) if plot else []
     contents += [_scenario_file(survey, fused, scenario)] if scenario else []

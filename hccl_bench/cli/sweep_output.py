@@ -5,8 +5,7 @@ import shlex
 from hccl_bench.cli.common import emit, show_error, tell
 from hccl_bench.cli.printing import print_rows
 from hccl_bench.documents.formats import as_text
-from hccl_bench.models.measured import measured_steps
-from hccl_bench.models.pages.measured_cost import measured_document
+from hccl_bench.models.pages.measured_cost import measured_document, measured_steps
 from hccl_bench.sweep.run import SweepOutcome
 
 

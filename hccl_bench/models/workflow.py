@@ -11,17 +11,15 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
 from hccl_bench.hardware.topology import format_grid
 from hccl_bench.models.architectures import USE_A_TRACE
-from hccl_bench.models.cluster import Cluster, Machines, find_machines
 from hccl_bench.models.cost import Cost, Pricer
 from hccl_bench.models.decoder import Decoder, parse_decoder
-from hccl_bench.models.engines.engine import Engine
+from hccl_bench.models.engines.engine import Engine, Traffic
 from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 from hccl_bench.models.layout import Layout
-from hccl_bench.models.ranking import Ranking, at_load_of
+from hccl_bench.models.machines import MachineOptions, Machines, find_machines
 from hccl_bench.models.scenario_step import read_scenario_step
 from hccl_bench.models.simulator_trace import is_trace, read_trace
-from hccl_bench.models.survey import Survey
-from hccl_bench.models.traffic import Traffic
+from hccl_bench.models.survey import Ranking, Survey, at_load_of
 from hccl_bench.plan.options import MAX_RANKS
 from hccl_bench.plan.scenario import bundled_scenarios
 
@@ -33,7 +31,7 @@ _OF_EVERY_ENGINE = {"engine", "dp", "devices", "tokens"}
 
 
 @dataclass(frozen=True)
-class Serving:
+class StepOptions:
     """How a config's model is served or trained. An empty list or None means that the flag was not given."""
 
     tp: tuple[int, ...] = ()
@@ -57,16 +55,16 @@ class Serving:
         return [name for name, value in vars(self).items() if value not in ((), None)]
 
 
-def survey_model(source: Path, serving: Serving, cluster: Cluster) -> Survey:
+def survey_model(source: Path, options: StepOptions, hardware: MachineOptions) -> Survey:
     path = source / "config.json" if source.is_dir() else source
     if path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and str(path) in bundled_scenarios()):
-        return _survey_scenario(path, serving, cluster)
-    machines = find_machines(cluster)
+        return _survey_scenario(path, options, hardware)
+    machines = find_machines(hardware)
     pricer = Pricer(machines.grid, machines.price_lists)
     name = path.resolve().parent.name if path.name == "config.json" else path.name
     try:
         if is_trace(path):
-            _refuse_flags(f"{path} is a trace", serving.given())
+            _refuse_flags(f"{path} is a trace", options.given())
             return Survey(name, machines, DEFAULT_ENGINE, [pricer.cost(read_trace(path))])
         decoder = parse_decoder(str(path), read_json_object(path, MAX_CONFIG_BYTES))
     except FileNotFoundError:
@@ -75,21 +73,21 @@ def survey_model(source: Path, serving: Serving, cluster: Cluster) -> Survey:
         ) from None
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise UserError(f"{path}: a damaged or cut-off .gz file; copy it again") from None
-    engine = ENGINES[serving.engine or DEFAULT_ENGINE.name]
-    _check(serving, engine)
-    traffics, refused = _traffics(decoder, serving, engine, machines)
+    engine = ENGINES[options.engine or DEFAULT_ENGINE.name]
+    _check(options, engine)
+    traffics, refused = _traffics(decoder, options, engine, machines)
     costs = [pricer.cost(engine.step(traffic)) for traffic in traffics]
     rankings = _rankings(traffics, costs, engine, pricer, machines.memory)
     return Survey(name, machines, engine, costs, traffics, refused, rankings)
 
 
-def _survey_scenario(path: Path, serving: Serving, cluster: Cluster) -> Survey:
-    _refuse_flags(f"{path} is a scenario", [name for name in serving.given() if name != "devices"])
-    if len(serving.devices) > 1:
+def _survey_scenario(path: Path, options: StepOptions, hardware: MachineOptions) -> Survey:
+    _refuse_flags(f"{path} is a scenario", [name for name in options.given() if name != "devices"])
+    if len(options.devices) > 1:
         raise UserError("a scenario is priced at one device count; give --devices one value")
-    step, grid = read_scenario_step(path, serving.devices[0] if serving.devices else None)
+    step, grid = read_scenario_step(path, options.devices[0] if options.devices else None)
     machines = find_machines(
-        cluster if cluster.db or cluster.device_name or cluster.grid else replace(cluster, grid=grid)
+        hardware if hardware.db or hardware.device_name or hardware.grid else replace(hardware, grid=grid)
     )
     if grid and len(grid) != len(machines.grid) and any(message.tier is not None for message in step.messages):
         raise UserError(
@@ -108,18 +106,18 @@ def _refuse_flags(source: str, given: list[str]) -> None:
         raise UserError(f"{source}, which has its own layout and tokens; leave out {_flag(given[0])}")
 
 
-def _size_lists(serving: Serving) -> list[tuple[int, ...]]:
-    return [sizes or (1,) for sizes in (serving.tp, serving.dp or serving.devices, serving.ep, serving.cp, serving.pp)]
+def _size_lists(options: StepOptions) -> list[tuple[int, ...]]:
+    return [sizes or (1,) for sizes in (options.tp, options.dp or options.devices, options.ep, options.cp, options.pp)]
 
 
-def _check(serving: Serving, engine: Engine) -> None:
-    for field in serving.given():
-        if field not in engine.options | _OF_EVERY_ENGINE and getattr(serving, field) != (1,):
+def _check(options: StepOptions, engine: Engine) -> None:
+    for field in options.given():
+        if field not in engine.options | _OF_EVERY_ENGINE and getattr(options, field) != (1,):
             others = " or ".join(name for name, other in ENGINES.items() if field in other.options)
             raise UserError(f"the engine {engine.name} has no {_flag(field)}; leave it out, or pass --engine {others}")
-    if serving.dp and serving.devices:
+    if options.dp and options.devices:
         raise UserError("--dp and --devices both set the number of replicas; give one")
-    lists, tokens = _size_lists(serving), serving.tokens or (1,)
+    lists, tokens = _size_lists(options), options.tokens or (1,)
     if (count := prod(map(len, lists)) * len(tokens)) > MAX_STEPS:
         raise UserError(f"the lists give {count:,} steps, which is over the limit of {MAX_STEPS:,}; shorten them")
     if (stages := count // len(lists[-1]) * sum(lists[-1])) > MAX_STAGES:
@@ -127,34 +125,34 @@ def _check(serving: Serving, engine: Engine) -> None:
             f"the steps have {stages:,} pipeline stages in all, which is over the limit of {MAX_STAGES:,}; "
             "lower --pp, or shorten the lists"
         )
-    if serving.sequences and serving.sequences > min(tokens):
-        raise UserError(f"--sequences {serving.sequences} is more than --tokens {min(tokens)}; each needs a token")
+    if options.sequences and options.sequences > min(tokens):
+        raise UserError(f"--sequences {options.sequences} is more than --tokens {min(tokens)}; each needs a token")
 
 
 def _traffics(
-    decoder: Decoder, serving: Serving, engine: Engine, machines: Machines
+    decoder: Decoder, options: StepOptions, engine: Engine, machines: Machines
 ) -> tuple[list[Traffic], dict[Layout, str]]:
     # A server sends its experts int8 tokens only if their weights are quantised too.
-    bits = min(decoder.weight_bits, 8) if serving.dispatch_dtype == "int8" else decoder.weight_bits
+    bits = min(decoder.weight_bits, 8) if options.dispatch_dtype == "int8" else decoder.weight_bits
     any_step = Traffic(
-        replace(decoder, weight_bits=serving.weight_bits or bits),
+        replace(decoder, weight_bits=options.weight_bits or bits),
         Layout(),
         tokens=1,
         family=machines.family,
-        sequences=serving.sequences,
-        dispatch_dtype=serving.dispatch_dtype,
-        sequence_parallel=bool(serving.sequence_parallel),
-        micro_batches=serving.micro_batches or 1,
-        zero=serving.zero,
-        mc2_tokens=serving.mc2_tokens,
+        sequences=options.sequences,
+        dispatch_dtype=options.dispatch_dtype,
+        sequence_parallel=bool(options.sequence_parallel),
+        micro_batches=options.micro_batches or 1,
+        zero=options.zero,
+        mc2_tokens=options.mc2_tokens,
     )
     accepted: dict[Layout, list[Traffic]] = {}
     refused: dict[Layout, str] = {}
-    for tp, size, ep, cp, pp in product(*_size_lists(serving)):
-        replicas = size if serving.dp else size // (tp * cp * pp) if serving.devices else ep // (tp * cp)
+    for tp, size, ep, cp, pp in product(*_size_lists(options)):
+        replicas = size if options.dp else size // (tp * cp * pp) if options.devices else ep // (tp * cp)
         layout = engine.arrange(Layout(tp, max(replicas, 1), ep, pp, cp), decoder)
-        steps = [replace(any_step, layout=layout, tokens=count) for count in sorted(serving.tokens or (1,))]
-        if serving.devices and layout.devices != size:
+        steps = [replace(any_step, layout=layout, tokens=count) for count in sorted(options.tokens or (1,))]
+        if options.devices and layout.devices != size:
             refused[layout] = f"--tp {tp}{f', --cp {cp}' * (cp > 1)} and --pp {pp} do not divide --devices {size}"
         elif layout.devices > MAX_RANKS:
             refused[layout] = f"{layout.devices:,} devices are more than the limit of {MAX_RANKS:,}"
@@ -169,7 +167,7 @@ def _traffics(
         raise UserError(
             f"the layouts have {devices:,} devices in all, over the limit of {MAX_DEVICES:,}; shorten the lists"
         )
-    if serving.dispatch_dtype and all(layout.ep == 1 for layout in accepted):
+    if options.dispatch_dtype and all(layout.ep == 1 for layout in accepted):
         raise UserError("--dispatch-dtype needs --ep above 1, since nothing is dispatched without it")
     return [traffic for steps in accepted.values() for traffic in steps], refused
 

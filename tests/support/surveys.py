@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from hccl_bench.models.cluster import Cluster
-from hccl_bench.models.workflow import Serving, survey_model
+from hccl_bench.models.machines import MachineOptions
+from hccl_bench.models.workflow import StepOptions, survey_model
 from tests.support.decoders import DECODERS, write_config
 from tests.support.made_up import A3, write_run
 from tests.support.product import bench
@@ -15,7 +15,9 @@ _LISTS = ("tp", "dp", "ep", "pp", "cp", "devices", "tokens")
 def survey(source, db=None, device_name=None, **flags):
     lists = {name: (size,) for name, size in flags.items() if name in _LISTS and not isinstance(size, tuple)}
     path = write_config(source) if source in DECODERS else Path(source)
-    return survey_model(path, Serving(**flags | lists), Cluster([*map(Path, (db or "").split())], device_name))
+    return survey_model(
+        path, StepOptions(**flags | lists), MachineOptions([*map(Path, (db or "").split())], device_name)
+    )
 
 
 def listed(source, **how):

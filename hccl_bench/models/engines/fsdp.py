@@ -9,10 +9,9 @@ from functools import partial
 
 from hccl_bench.models.decoder import Decoder
 from hccl_bench.models.engines import training
-from hccl_bench.models.engines.engine import Engine
-from hccl_bench.models.engines.tensors import LayerParts, Tensor
+from hccl_bench.models.engines.engine import Engine, Traffic
+from hccl_bench.models.engines.training import LayerParts, Tensor
 from hccl_bench.models.step import Message
-from hccl_bench.models.traffic import Traffic
 
 _FIRST_BUCKET, _BUCKET = (1 << 20) // 4, (25 << 20) // 4  # DDP's defaults, in fp32 elements
 _BYTES_PER_PARAMETER = 16  # the weight, its gradient and Adam's two moments, all in fp32

@@ -6,11 +6,10 @@ from functools import partial
 
 from hccl_bench.models.decoder import Experts
 from hccl_bench.models.engines import training
-from hccl_bench.models.engines.engine import Engine
+from hccl_bench.models.engines.engine import Engine, Traffic
 from hccl_bench.models.engines.megatron_stage import Stage, distinct_stages
-from hccl_bench.models.engines.tensors import LayerParts
+from hccl_bench.models.engines.training import LayerParts
 from hccl_bench.models.step import Message
-from hccl_bench.models.traffic import Traffic
 from hccl_bench.operations.collectives import COLLECTIVES
 
 # For each parameter: a 16-bit weight with an fp32 gradient, and the fp32 copy and two moments that Adam keeps.

@@ -6,8 +6,8 @@ from functools import cached_property
 from math import inf, lcm
 
 from hccl_bench.models.decoder import Layer
-from hccl_bench.models.engines.tensors import LayerParts
-from hccl_bench.models.traffic import Traffic
+from hccl_bench.models.engines.engine import Traffic
+from hccl_bench.models.engines.training import LayerParts
 
 _BUCKET, _BUCKET_PER_REPLICA = 40_000_000, 1_000_000  # parameters
 _TENSOR_ALIGNMENT, _BUCKET_ALIGNMENT = 64, 128  # of the distributed optimizer

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from hccl_bench.models.decoder import Experts
-from hccl_bench.models.engines.engine import Engine
+from hccl_bench.models.engines.engine import Engine, Traffic
 from hccl_bench.models.step import Message
-from hccl_bench.models.traffic import Traffic
 
 
 def routed_tokens(traffic: Traffic) -> int:

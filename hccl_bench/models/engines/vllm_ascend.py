@@ -9,9 +9,8 @@ from functools import partial
 from typing import Literal
 
 from hccl_bench.models.decoder import Experts
-from hccl_bench.models.engines.engine import Engine
+from hccl_bench.models.engines.engine import Engine, Traffic
 from hccl_bench.models.step import Message
-from hccl_bench.models.traffic import Traffic
 from hccl_bench.operations.experts.operation import DISPATCH_COMBINE
 
 Method = Literal["all-gather", "MC2", "all-to-all"]

@@ -5,8 +5,7 @@ from typing import Any
 from hccl_bench.cases.result import significant
 from hccl_bench.models.cost import Cost, Line
 from hccl_bench.models.layout import Layout
-from hccl_bench.models.ranking import Ranking
-from hccl_bench.models.survey import Survey
+from hccl_bench.models.survey import Ranking, Survey
 
 
 def line_records(survey: Survey) -> list[dict[str, Any]]:

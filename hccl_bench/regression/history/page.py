@@ -41,12 +41,12 @@ from hccl_bench.hardware.devices import is_cpu_name
 from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.compare.records import format_change
 from hccl_bench.regression.history.change_points import LEAST_RUNS_FOR_A_CHANGE, ChangePoint
-from hccl_bench.regression.history.judge import History
 from hccl_bench.regression.history.level_tests import LEAST_EARLIER_RUNS
 from hccl_bench.regression.history.newest_run import REGRESSIONS, Newest, NewestCurve
 from hccl_bench.regression.history.plot import trend_svg
 from hccl_bench.regression.history.records import history_data, largest_change, sizes_of
 from hccl_bench.regression.history.trends import Differences, Trend
+from hccl_bench.regression.history.workflow import History
 from hccl_bench.store.kinds import RUN
 from hccl_bench.store.past_runs import PastRun
 

@@ -8,9 +8,9 @@ from hccl_bench.cases.result import STATUSES
 from hccl_bench.documents.coverage_blocks import coverage_data, set_aside_data
 from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.history.change_points import ChangePoint
-from hccl_bench.regression.history.judge import History
 from hccl_bench.regression.history.newest_run import NewestCurve
 from hccl_bench.regression.history.trends import Trend
+from hccl_bench.regression.history.workflow import History
 from hccl_bench.store.past_runs import PastRun
 
 

@@ -1,14 +1,88 @@
-"""Reads the runs under a folder, and follows them."""
+"""Reads the runs under a folder, finds the trend of each curve, and judges the newest run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.regression.history.judge import History, follow
-from hccl_bench.store.evidence import measured_coverage
-from hccl_bench.store.past_runs import PastRun, read_past_runs
+from hccl_bench.models.step_cost import StepHistory, step_histories
+from hccl_bench.regression.history.newest_run import Newest, judge_newest
+from hccl_bench.regression.history.trends import Trend, find_trends
+from hccl_bench.store.clusters import CLUSTER_TAG, Cluster, by_cluster
+from hccl_bench.store.evidence import Coverage, SetAside, measured_coverage, unfit
+from hccl_bench.store.past_runs import DamagedRun, PastRun, read_past_runs
 from hccl_bench.store.run_folder import read_run
+
+
+@dataclass(frozen=True)
+class History:
+    runs: list[PastRun]  # all that could be read, oldest first
+    followed: list[PastRun]  # those of them that hold measurements
+    damaged: list[DamagedRun]
+    set_aside: list[SetAside]
+    trends: list[Trend]
+    threshold: float
+    newest: Newest | None = None
+    coverage: Coverage | None = None  # of the last followed run
+    step_costs: Sequence[StepHistory] = ()
+
+
+def follow(
+    runs: Sequence[PastRun],
+    damaged: list[DamagedRun],
+    threshold: float,
+    check: bool = False,
+    baseline: PastRun | None = None,
+) -> History:
+    """Follows the runs, and with `check` judges the newest. `threshold` is a fraction.
+
+    The level is accepted from the run `baseline` on, or else from the first run.
+    """
+    runs = sorted(runs, key=attrgetter("started", "name"))
+    followed, set_aside = [], [SetAside(each.name, "unreadable", each.problem) for each in damaged]
+    for run in runs:
+        if run.about.traits.in_history:
+            followed.append(run)
+        else:
+            set_aside.append(unfit(run.about) or SetAside(run.name, "other", f"it is {run.about.traits.what}"))
+    clusters = by_cluster(followed)
+    trends, newest = find_trends(clusters, threshold), None
+    if check:
+        last = _newest_run(followed, damaged)
+        own = next(cluster for cluster, members in clusters.items() if members[-1] is last)
+        since = (baseline or followed[0]).started
+        if since > last.started:
+            raise UserError(f"--baseline is later than the newest run, {last.name}; name that run or an earlier one")
+        newest = judge_newest(clusters[own], [trend for trend in trends if trend.cluster == own], threshold, since)
+        set_aside += [_elsewhere(run, each, own) for each, others in clusters.items() if each != own for run in others]
+    return History(runs, followed, damaged, set_aside, trends, threshold, newest, step_costs=step_histories(clusters))
+
+
+def _newest_run(runs: Sequence[PastRun], damaged: Sequence[DamagedRun]) -> PastRun:
+    """Returns the newest run. Where that is in doubt it refuses, since a verdict on another run could pass."""
+    if not runs:
+        raise UserError("--check needs a run of collectives, and these are only diagnoses or trials")
+    run = runs[-1]
+    if later := [each for each in damaged if each.started >= run.started]:
+        raise UserError(
+            f"--check cannot judge what may be the newest run: {later[-1].problem}. "
+            "If it is no longer needed, move its folder elsewhere"
+        )
+    if len(runs) > 1 and runs[-2].started == run.started:
+        raise UserError(
+            f"--check cannot tell which run is the newest: {runs[-2].name} and {run.name} both started at "
+            f"{run.started.isoformat()}; choose one with --tag, or move the other elsewhere"
+        )
+    return run
+
+
+def _elsewhere(run: PastRun, cluster: Cluster, own: Cluster) -> SetAside:
+    if cluster.hardware != own.hardware:
+        return SetAside(run.name, "other_hardware", cluster.hardware)
+    if tag := run.about.record.tags.get(CLUSTER_TAG):
+        return SetAside(run.name, "other_hosts", f"{CLUSTER_TAG}={tag}")
+    return SetAside(run.name, "other_hosts")
 
 
 def history_of(

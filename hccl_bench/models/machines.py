@@ -15,7 +15,7 @@ _MOST_MEMORY = max(device.memory_gib for device in DEVICES.values()) << 30
 
 
 @dataclass(frozen=True)
-class Cluster:
+class MachineOptions:
     """What the user said about the machines."""
 
     db: Sequence[Path] = ()
@@ -46,14 +46,14 @@ class Machines:
         return DEVICES[self.grid_device].topology if self.grid_device in DEVICES else Topology(self.grid)
 
 
-def find_machines(cluster: Cluster) -> Machines:
-    price_lists = [open_price_list(path) for path in cluster.db]
+def find_machines(options: MachineOptions) -> Machines:
+    price_lists = [open_price_list(path) for path in options.db]
     _require_alike(price_lists)
-    name = cluster.device_name or (price_lists[0].device if price_lists else "")
-    if cluster.grid:
-        grid, owner = cluster.grid, ""
-    elif cluster.device_name or not price_lists:
-        owner = cluster.device_name or ASSUMED_DEVICE.name
+    name = options.device_name or (price_lists[0].device if price_lists else "")
+    if options.grid:
+        grid, owner = options.grid, ""
+    elif options.device_name or not price_lists:
+        owner = options.device_name or ASSUMED_DEVICE.name
         grid = SIMULATED_GRIDS[owner]
     elif topology := next(filter(None, (each.topology for each in price_lists)), None):
         grid, owner = topology.grid, name
@@ -66,11 +66,11 @@ def find_machines(cluster: Cluster) -> Machines:
         price_lists=price_lists,
         grid=grid,
         grid_device=owner,
-        grid_assumed=not (name or cluster.grid),
+        grid_assumed=not (name or options.grid),
         family=ASSUMED_DEVICE.family if family == "Ascend" else family,
         family_assumed=family == "Ascend",
-        memory=cluster.memory or (device.memory_gib << 30 if device else _MOST_MEMORY),
-        memory_assumed=not (cluster.memory or device),
+        memory=options.memory or (device.memory_gib << 30 if device else _MOST_MEMORY),
+        memory_assumed=not (options.memory or device),
     )
 
 
