@@ -1,4 +1,4 @@
-"""The Python interface. Everything here raises exceptions, prints nothing, and works from any thread."""
+"""This is the Python interface. Everything here raises exceptions, prints nothing, and works from any thread."""
 
 import logging
 import os
@@ -120,7 +120,7 @@ def _paths(folders: Iterable[Folder]) -> list[Path]:
 
 
 def _as_text(value: Any) -> Any:
-    """A Python value as it would arrive from a scenario file, where everything is text, a list or a mapping."""
+    """Returns a Python value as it would arrive from a scenario file, where everything is text, a list or a mapping."""
     if isinstance(value, Mapping):
         return {str(key): _as_text(each) for key, each in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str):

@@ -1,4 +1,4 @@
-"""The model types that a config may name. Adding one means adding a record here."""
+"""Lists the model types that a config may name. A new one is a record in ARCHITECTURES."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

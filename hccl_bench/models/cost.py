@@ -1,4 +1,4 @@
-"""What a step's messages cost. A miss has no price, and never a price of zero."""
+"""Adds up what a step's messages cost. A message without a price never counts as free."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -55,7 +55,7 @@ class Cost:
 
     @property
     def hidden(self) -> Total | None:
-        """The part of the total that usually runs behind compute, if there is one."""
+        """Returns the part of the total that usually runs behind compute, if there is one."""
         times_us = [line.step_us for line in self.lines if line.message.hidden]
         return total_of(times_us) if times_us else None
 
@@ -85,7 +85,7 @@ class Pricer:
     _tiers: dict[Iterable[Sequence[int]], dict[int, Sequence[int]]] = field(default_factory=dict)
 
     def cost(self, step: Step) -> Cost:
-        """Messages that differ only in their ranks, and not in their tiers, become one line."""
+        """Prices a step. Messages that differ in their ranks but not in their tiers become one line."""
         merged: dict[tuple[Message, int, frozenset[int]], Message] = {}
         for message in step.messages:
             unplaced = replace(message, ranks=(), groups=(), calls_per_step=0)
@@ -107,7 +107,7 @@ class Pricer:
         return self._tiers[groups]
 
     def _line(self, message: Message) -> Line:
-        """A step waits for its slowest group. Without prices, the group at the outermost tier stands for it."""
+        """Prices a message by its slowest group. Without prices, it takes the group at the outermost tier."""
         placed = {tier: replace(message, ranks=ranks) for tier, ranks in self._group_at_each_tier(message).items()}
         if not self.price_lists:
             return Line(placed[min(placed)], min(placed))

@@ -1,4 +1,4 @@
-"""The figures of a decoder that decide its communication and its size, read from its config.json."""
+"""Reads the figures that decide a decoder's communication and its size from its config.json."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -83,7 +83,7 @@ class Decoder:
 
     @property
     def embedding_parameters(self) -> int:
-        """The output layer has as many."""
+        """Counts the embedding's parameters. The output layer has as many."""
         return self.vocabulary * self.hidden_size
 
     @cached_property
@@ -93,7 +93,7 @@ class Decoder:
 
     @cached_property
     def all_layers(self) -> Layer:
-        """The sum over the layers."""
+        """Adds up the parameters of all layers."""
         return Layer(*map(sum, zip(*(vars(layer).values() for layer in self.stack), strict=True)))
 
 

@@ -1,4 +1,4 @@
-"""How a model is spread over devices, and which ranks form each group."""
+"""Says how a model is spread over devices, and which ranks form each group."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Layout:
 
     @property
     def expert_tp(self) -> int:
-        """How many devices share one expert."""
+        """Returns how many devices share one expert."""
         return self.stage_devices // (self.ep * self.expert_dp)
 
     def sizes(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The machines on which a step is priced."""
+"""Finds the grid, chip, memory and prices of the machines on which a step is priced."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _MOST_MEMORY = max(device.memory_gib for device in DEVICES.values()) << 30
 
 @dataclass(frozen=True)
 class MachineOptions:
-    """What the user said about the machines."""
+    """Holds what the user said about the machines."""
 
     db: Sequence[Path] = ()
     device_name: str | None = None
@@ -26,7 +26,7 @@ class MachineOptions:
 
 @dataclass(frozen=True)
 class Machines:
-    """What follows from that."""
+    """Holds the facts that follow from the options, and says which of them are only assumed."""
 
     price_lists: Sequence[PriceList]
     grid: Grid
@@ -39,7 +39,7 @@ class Machines:
 
     @property
     def topology(self) -> Topology:
-        """The grid, with the names of its tiers where they are known."""
+        """Returns the grid, with the names of its tiers where they are known."""
         for known in (each.topology for each in self.price_lists):
             if known and known.grid == self.grid:
                 return known
@@ -75,7 +75,7 @@ def find_machines(options: MachineOptions) -> Machines:
 
 
 def _require_alike(price_lists: Sequence[PriceList]) -> None:
-    """A tier's number means the same in two folders only if their grids have as many tiers."""
+    """Refuses folders of different devices, or whose grids would number their tiers differently."""
     for other in price_lists[1:]:
         first = price_lists[0]
         if other.device != first.device:

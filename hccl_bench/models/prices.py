@@ -42,7 +42,7 @@ class PriceList(Protocol):
 
     @property
     def conditions(self) -> dict[str, None]:
-        """How the rows that gave a price so far were measured, where that is not what their message asked for."""
+        """Names the ways in which the rows that were used so far differ from what their messages asked for."""
 
     def price(self, message: Message, tier: int) -> Price: ...
 
@@ -132,7 +132,7 @@ class RunPrices:
         quantize = dict(message.axes).get("quantize", "none")
         curves = {curve: times for curve, times in self._curves.get(key, {}).items() if curve.quantize == quantize}
         misses = []
-        for curve in sorted(curves, key=lambda curve: _unlikeness(curve, message)):
+        for curve in sorted(curves, key=lambda curve: _distance(curve, message)):
             if curve not in self._tables:
                 self._tables[curve] = LookupTable(list(curves[curve].items()))
             price = _from_curve(self._tables[curve], _as_measured(message), between=True)
@@ -153,7 +153,7 @@ def _times(rows: Sequence[Result]) -> dict[tuple[Curve, int], float]:
 
 
 def _is_a_price(row: Result) -> bool:
-    """A stand-in says nothing about the vendor's operator, and a time beside a matmul includes that matmul."""
+    """Leaves out trees, composed forms of the vendor's operators, and times that include an overlapped matmul."""
     stands_in = row.algorithm == "composed" and is_ascend_name(row.device)
     return row.algorithm in NOT_TREES and not stands_in and not row.overlap
 
@@ -166,14 +166,14 @@ def _differences(curve: Curve, message: Message) -> list[str]:
     return [value if name == "env" else f"{name} {value}" for name, value in values.items() if value not in asked[name]]
 
 
-def _unlikeness(curve: Curve, message: Message) -> tuple[int, bool, bool]:
+def _distance(curve: Curve, message: Message) -> tuple[int, bool, bool]:
     """Orders curves from the most like the message to the least. Its own stride counts for more than its dtype."""
     own_stride = curve.stride == str(message.ranks[1] - message.ranks[0])
     return len(_differences(curve, message)), not own_stride, curve.dtype != message.dtype
 
 
 def _as_measured(message: Message) -> int:
-    """A run rounds a size up to whole elements for every rank."""
+    """Returns the size as a run measures it, which is rounded up to whole elements for every rank."""
     if not (collective := COLLECTIVES.get(message.collective)):
         return message.message_bytes
     devices = len(message.ranks)

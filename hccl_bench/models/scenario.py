@@ -1,4 +1,4 @@
-"""model --scenario: the scenario that measures a model's messages."""
+"""Writes the scenario that measures a model's messages."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -50,15 +50,15 @@ def model_scenario(survey: Survey, fused: bool) -> ModelScenario:
         options = {}
 
     def tier_for(line: Line) -> int | None:
-        """The grid by host is made anew for each run, so consecutive ranks say more there than a tier does."""
+        """Returns the tier to ask for, or None for consecutive ranks, which suit a grid by host of any size."""
         by_host = topology is not None and topology.by_host and len(line.missing_tiers) < 2
         return line.message.tier if machines.grid_assumed or (by_host and line.message.consecutive) else line.tier
 
-    sweeper = Sweeper(survey.engine, tier_for)
+    maker = SweepMaker(survey.engine, tier_for)
     # What no table can hold is left to a run of the whole step, unless runs already give prices.
     only_tables = all(isinstance(each, DatabasePrices) for each in machines.price_lists)
     misses = [line for line in survey.misses if fits_a_table(line.message) or not only_tables]
-    wanted = list(sweeper.misses(misses)) if misses else sweeper.whole_steps(costs)
+    wanted = list(maker.misses(misses)) if misses else maker.whole_steps(costs)
     only_misses = bool(misses)
     if all("stride" in dict(case.keys) for case in wanted):
         options.pop("grid", None)  # strides place the ranks, and 'groups: all' would fill the whole grid
@@ -68,7 +68,7 @@ def model_scenario(survey: Survey, fused: bool) -> ModelScenario:
     if options.get("timing") == "kernel" and (fused or not single_kernels):
         del options["timing"]  # it would skip the sends and the fused operators
     further = _fused(survey, warnings) if fused else []
-    if machines.grid_assumed and not all(sweeper.keeps_ranks(line.message) for line in lines):
+    if machines.grid_assumed and not all(maker.keeps_ranks(line.message) for line in lines):
         warnings.append(
             "some groups are not consecutive ranks, but without a grid the scenario can only measure such ranks; "
             "pass --device-name, --grid or --db"
@@ -104,7 +104,9 @@ def _description(survey: Survey, only_misses: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Sweeper:
+class SweepMaker:
+    """Turns the lines of a step into the cases of a scenario."""
+
     engine: Engine | None
     tier_for: Callable[[Line], int | None]  # the tier to ask for; None gives consecutive ranks
 
@@ -135,7 +137,7 @@ class Sweeper:
         return message.consecutive or message.tier is not None or "stride" in keys
 
     def _wanted(self, line: Line, for_tables: bool = False) -> Wanted:
-        """A table takes only rows whose axes are at their defaults."""
+        """Returns the case that measures a line. For a database's table, its axes must stay at their defaults."""
         message = line.message
         keys: dict[str, object] = {}
         if message.collective == DISPATCH_COMBINE.name:

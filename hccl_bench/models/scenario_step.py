@@ -1,4 +1,4 @@
-"""The messages of a scenario, as one step."""
+"""Reads the messages of a scenario as one step."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The collectives in the file that msmodeling's --chrome-trace writes.
+"""Reads the collectives in the file that msmodeling's --chrome-trace writes.
 
 The trace gives an operator's arguments only as Python printed them. They are matched as text, and never evaluated.
 """

@@ -1,4 +1,4 @@
-"""One step of a model, as the messages that a rank sends in it."""
+"""Describes one step of a model by the messages that a rank sends in it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Message:
 
     @property
     def consecutive(self) -> bool:
-        """Whether its group is the first ranks, which is what a sweep without tiers measures."""
+        """Says whether its group is the first ranks, which is what a sweep without tiers measures."""
         return self.tier is None and self.ranks[-1] == len(self.ranks) - 1
 
 

@@ -1,4 +1,4 @@
-"""The cost of a model's step in stored runs. One run defines the step, and each run's own times price it."""
+"""Finds the cost of a model's step in stored runs. One run defines the step, and each run's own times price it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -34,7 +34,7 @@ class StepCost:
 
     @property
     def time_us(self) -> float | None:
-        """The whole step, or None if it is partial."""
+        """Returns the time of the whole step, or None if it is partial."""
         return None if self.missing else self.known_us
 
 
@@ -46,7 +46,7 @@ class StepChange:
 
     @property
     def ratio(self) -> float | None:
-        """New over base, or None if either is partial."""
+        """Returns the new time divided by the base time, or None if either is partial."""
         return self.new.time_us / self.base.time_us if self.base.time_us and self.new.time_us else None
 
 
@@ -60,7 +60,7 @@ class StepHistory:
 
     @property
     def earlier(self) -> list[int]:
-        """The places of the runs before the newest in which the step is whole."""
+        """Lists the places of the earlier runs that have a time for every message."""
         return [place for place, cost in enumerate(self.costs[:-1]) if not cost.missing]
 
     def since(self, place: int) -> StepChange:
@@ -68,7 +68,7 @@ class StepHistory:
 
 
 def priced(step: CountedStep, times: Mapping[CaseKey, float], key: Key = case_identity) -> StepCost:
-    """A message costs what the slowest of its groups costs."""
+    """Prices a step from these times. A message costs what the slowest of its groups costs."""
 
     def slowest(rows: Sequence[Result]) -> float | None:
         found = [times[own] for row in rows if (own := key(row)) in times]

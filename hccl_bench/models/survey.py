@@ -17,7 +17,7 @@ class Ranking:
 
     @property
     def cheapest(self) -> Cost | None:
-        """The step with the least communication. One with a miss cannot win."""
+        """Returns the step with the least communication. One with a miss cannot win."""
         complete = [cost for cost in self.costs if cost.total.complete]
         return min(complete, key=lambda cost: cost.total.known_us, default=None)
 
@@ -50,7 +50,7 @@ class Survey:
 
     @property
     def all_costs(self) -> list[Cost]:
-        """The steps that were asked for, and then the further ones that the rankings need."""
+        """Lists the steps that were asked for, and then the further ones that the rankings need."""
         ranked = (cost for ranking in self.rankings for cost in ranking.costs)
         return list({id(cost): cost for cost in (*self.costs, *ranked)}.values())
 
@@ -60,7 +60,7 @@ class Survey:
 
     @property
     def too_large(self) -> dict[Layout, int]:
-        """The layouts whose weights do not fit, with the bytes that a device would hold."""
+        """Lists the layouts whose weights do not fit, with the bytes that a device would hold."""
         steps = (cost.step for cost in self.costs)
         return {
             step.layout: step.weight_bytes for step in steps if step.layout and step.weight_bytes > self.machines.memory

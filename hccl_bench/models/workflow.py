@@ -1,4 +1,4 @@
-"""model: the messages of a model's step under each layout, and their cost."""
+"""Lists the messages of a model's step under each layout, and prices them."""
 
 import gzip
 import zlib
@@ -173,7 +173,7 @@ def _traffics(
 
 
 def _rankings(traffics: list[Traffic], costs: list[Cost], engine: Engine, pricer: Pricer, memory: int) -> list[Ranking]:
-    """The layout with the most replicas sets the load. The others take more in each replica, to do the same work."""
+    """Ranks the layouts at the load of the one with the most replicas. The others take more in each replica."""
 
     def key(traffic: Traffic) -> tuple[object, ...]:
         return traffic.layout, traffic.tokens, traffic.sequences, traffic.micro_batches

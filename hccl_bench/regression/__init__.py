@@ -1,1 +1,1 @@
-"""Finding changes between runs: `compare` and `history`."""
+"""`compare` and `history` find changes between runs."""

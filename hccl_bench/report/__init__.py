@@ -1,1 +1,1 @@
-"""What `report` makes of stored results: pages, plots, workbooks and gauges."""
+"""`report` makes pages, plots, workbooks and gauges from stored results."""

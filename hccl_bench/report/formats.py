@@ -1,4 +1,4 @@
-"""The output formats of `report`. Adding one means adding an entry to FORMATS."""
+"""Lists the output formats of `report`. A new one is an entry in FORMATS."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

@@ -28,7 +28,7 @@ def results_prometheus(runs: list[Dataset]) -> str:
 
 
 def _tag_labels(names: set[str]) -> dict[str, str]:
-    """A label has only ASCII letters, digits and _. Where _ would not tell two tags apart, a character's code does."""
+    """Gives each tag a valid label. Other characters become _, or their code where two tags would then be equal."""
     plain = {name: re.sub(r"[^a-zA-Z0-9]", "_", name) for name in names}
     uses = Counter(plain.values())
     labels: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""The plots of a report: time and bandwidth, against size or devices."""
+"""Draws a report's plots of time and bandwidth, against the size or the number of devices."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def _x(rows: Sequence[Result], over_devices: bool) -> list[int]:
 
 
 def _times(rows: Sequence[Result]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The times, and the two ends of their intervals."""
+    """Returns the times, and the two ends of their intervals."""
     middle = np.array([row.time_us for row in rows], float)
     low = np.array([row.ci_low_us or row.time_us for row in rows], float)
     high = np.array([row.ci_high_us or row.time_us for row in rows], float)
@@ -34,7 +34,7 @@ def _times(rows: Sequence[Result]) -> tuple[NDArray[np.float64], NDArray[np.floa
 
 
 def _line(axes: Axes, across: list[int], y: NDArray[np.float64], band: NDArray[np.float64] | None, colour: str) -> None:
-    """Logarithms are drawn on linear scales, which matplotlib does several times faster."""
+    """Draws one curve. Its logarithms go on linear scales, which matplotlib draws several times faster."""
     x = np.log2(np.array(across, float))
     axes.plot(x, y, color=colour, marker="o", markersize=2.5, linewidth=1.3)
     if band is not None and (band[0] != band[1]).any():
@@ -83,7 +83,7 @@ def _draw_second(axes: Axes, panel: Panel, over_devices: bool) -> None:
 
 @cache
 def _canvas(role: str, language: str) -> Figure:
-    """Making a figure and its ticks takes as long as drawing it, so a page's panels share one."""
+    """Returns a figure that a page's panels share, because making one takes as long as drawing it."""
     figure = Figure((4.8, 2.9))
     figure.add_subplot()
     return figure
@@ -98,7 +98,7 @@ def _emptied(axes: Axes) -> Axes:
 
 
 def panel_svg(panel: Panel, over_devices: bool = False) -> str:
-    """Two images, which a phone shows one under the other. The page adds the title and legend."""
+    """Draws two images, which a phone shows one under the other. The page adds the title and legend."""
     images = []
     with styled():
         for draw in (_draw_times, _draw_second):

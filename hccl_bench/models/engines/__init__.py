@@ -1,1 +1,1 @@
-"""The programs whose traffic `model` can list."""
+"""An engine is a program whose traffic `model` can list."""

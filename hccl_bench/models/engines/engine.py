@@ -30,7 +30,7 @@ class Traffic:
 
     @property
     def token_share(self) -> int:
-        """One tensor-parallel rank's share of the tokens, rounded up."""
+        """Returns one tensor-parallel rank's share of the tokens, rounded up."""
         return -(-self.tokens // self.layout.tp)
 
     def message(

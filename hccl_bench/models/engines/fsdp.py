@@ -1,4 +1,4 @@
-"""The messages of one training step under torch's FSDP2, or under its DDP with `--zero 0`.
+"""Lists the messages of one training step under torch's FSDP2, or under its DDP with `--zero 0`.
 
 torch leaves context and expert parallelism to the trainer. Those rules follow the FSDP2 trainer of MindSpeed-LLM.
 """

@@ -1,4 +1,4 @@
-"""The messages of one training step in Megatron-Core, with the ring attention and latent attention of MindSpeed."""
+"""Lists the messages of a training step in Megatron-Core, with the ring attention and latent attention of MindSpeed."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def stage_messages(stage: Stage) -> list[Message]:
 
 
 def _busiest_stage(traffic: Traffic) -> Stage:
-    """The stages work side by side, so their traffic does not add up. The one with the most bytes stands for all."""
+    """Returns the stage that sends most. Stages work side by side, so their traffic does not add up."""
 
     def sent(stage: Stage) -> float:
         return sum(
@@ -38,17 +38,17 @@ def _busiest_stage(traffic: Traffic) -> Stage:
 
 
 def _attended_tokens(traffic: Traffic) -> int:
-    """The tokens of a micro-batch that go through one rank's attention."""
+    """Returns the tokens of a micro-batch that go through one rank's attention."""
     return traffic.tokens // traffic.layout.cp
 
 
 def _held_tokens(traffic: Traffic) -> int:
-    """The tokens of a micro-batch that one rank holds between two layers."""
+    """Returns the tokens of a micro-batch that one rank holds between two layers."""
     return _attended_tokens(traffic) // (traffic.layout.tp if traffic.sequence_parallel else 1)
 
 
 def _column_parallel(traffic: Traffic, purpose: str, kind: str, passes: int, width: int) -> Iterator[Message]:
-    """A matmul whose output is split needs its whole input, and the sum of that input's gradients."""
+    """Yields the calls of a column-parallel matmul, which needs its whole input and sums that input's gradients."""
     send = partial(traffic.message, over="tp", elements=_held_tokens(traffic) * width, layer=kind, calls=passes)
     if traffic.sequence_parallel:
         yield send(purpose, "allgather")
@@ -60,13 +60,13 @@ def _column_parallel(traffic: Traffic, purpose: str, kind: str, passes: int, wid
 
 
 def _row_parallel(traffic: Traffic, purpose: str, kind: str, passes: int, width: int) -> Iterator[Message]:
-    """A matmul whose input is split needs the sum of its outputs, and that sum's whole gradient."""
+    """Yields the calls of a row-parallel matmul, which sums its outputs and needs that sum's whole gradient."""
     for collective in ("allgather", "reducescatter") if traffic.sequence_parallel else ("allreduce",):
         yield traffic.message(purpose, collective, "tp", _held_tokens(traffic) * width, layer=kind, calls=passes)
 
 
 def _layer(traffic: Traffic, kind: str, passes: int) -> Iterator[Message]:
-    """`passes` is the number of such layers times the number of micro-batches."""
+    """Yields the calls of one kind of layer. `passes` is the number of such layers times the micro-batches."""
     hidden, experts = traffic.decoder.hidden_size, traffic.decoder.experts if kind == "expert" else None
     yield from _attention(traffic, kind, passes)
     if not experts or experts.shared_size:
@@ -147,7 +147,7 @@ def _weights(stage: Stage) -> Iterator[Message]:
 
 
 def _partly_summed(stage: Stage) -> int:
-    """The parameters that all tp ranks have, while each rank sees only some of the tokens or heads."""
+    """Counts the parameters that all tp ranks have, but for which each rank sees only some tokens or heads."""
     decoder = stage.traffic.decoder
     if stage.traffic.sequence_parallel:
         return sum(layer.replicated for layer in stage.layers) + decoder.hidden_size * stage.is_last

@@ -1,4 +1,4 @@
-"""The parameters that one rank of a Megatron pipeline stage holds, and the gradient buckets that they form."""
+"""Counts the parameters that one rank of a Megatron pipeline stage holds, and the gradient buckets that they form."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Stage:
 
     @property
     def embedding(self) -> int:
-        """One rank's share of the embedding, or of the output layer."""
+        """Returns one rank's share of the embedding, or of the output layer."""
         decoder = self.traffic.decoder
         return -(-decoder.vocabulary // self.traffic.layout.tp) * decoder.hidden_size
 
@@ -50,7 +50,7 @@ class Stage:
 
     @cached_property
     def dense_tensors(self) -> list[int]:
-        """The tensors that every replica has, in the order in which Megatron registers them."""
+        """Lists the tensors that every replica has, in the order in which Megatron registers them."""
         decoder = self.traffic.decoder
         tensors = [self.embedding] if self.is_first else []
         tensors += [size for layer in self.layers for size in self._layer_tensors(layer) if size > 0]
@@ -62,7 +62,7 @@ class Stage:
 
     @cached_property
     def expert_tensors(self) -> list[int]:
-        """The tensors that expert parallelism spreads. They have buckets and a group of their own."""
+        """Lists the tensors that expert parallelism spreads. They have buckets and a group of their own."""
         if self.traffic.layout.ep == 1:
             return []
         return [size for layer in self.layers if layer.routed for size in self._routed(layer)]

@@ -1,4 +1,4 @@
-"""The messages that the msmodeling simulator sends in one step."""
+"""Lists the messages that the msmodeling simulator sends in one step."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -30,7 +30,7 @@ def _messages(traffic: Traffic) -> Iterator[Message]:
 
 
 def _unrouted(traffic: Traffic) -> Iterator[Message]:
-    """Every device holds a slice of every expert, so it needs the tokens of every replica."""
+    """Yields the calls without --ep, where each device has a slice of every expert and so needs every token."""
     yield traffic.rows("expert input", "allgather", "dp", traffic.tokens, layer="expert")
     yield traffic.rows("experts", "allreduce", "expert tp", traffic.tokens * traffic.layout.dp, layer="expert")
 

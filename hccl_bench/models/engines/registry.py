@@ -1,4 +1,4 @@
-"""The engines. Adding one means adding its record here."""
+"""Lists the engines. A new one adds its record here."""
 
 from hccl_bench.models.engines.fsdp import FSDP
 from hccl_bench.models.engines.megatron import MEGATRON

@@ -1,4 +1,4 @@
-"""What the engines of training have in common."""
+"""Holds what the training engines share, including the tensors at which buckets and shards are cut."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ class LayerParts:
 
     @property
     def attention_input(self) -> int:
-        """The projections to queries, keys and values."""
+        """Counts the projections to queries, keys and values."""
         dense = 0 if self.layer.routed else 3 * self.feed_forward
         return self.layer.split - dense - self.attention_output
 
@@ -39,7 +39,7 @@ class LayerParts:
 
     @property
     def attention_replicated(self) -> int:
-        """The norms of queries and keys, and the narrow projections of latent attention."""
+        """Counts the norms of queries and keys, and the narrow projections of latent attention."""
         return self.layer.replicated - 2 * self.decoder.hidden_size - self.router
 
     @property
@@ -50,7 +50,7 @@ class LayerParts:
 
     @property
     def feed_forward(self) -> int:
-        """Each of the three projections of the dense feed-forward, or of the shared experts."""
+        """Counts one of the three projections of the dense feed-forward, or of the shared experts."""
         if self.layer.routed:
             return self.layer.shared // 3
         return self.decoder.hidden_size * self.decoder.intermediate_size
@@ -130,7 +130,7 @@ def expert_exchange(traffic: Traffic, experts: Experts, tokens: int, passes: int
 
 
 def context_obstacle(traffic: Traffic) -> str:
-    """Linear and sliding attention exchange other things than full attention does."""
+    """Refuses context parallelism for mixed attention, since linear and sliding layers exchange other tensors."""
     decoder, cp = traffic.decoder, traffic.layout.cp
     if cp > 1 and len({LayerParts(decoder, layer).attention_input for layer in set(decoder.stack)}) > 1:
         return f"cannot list what --cp {cp} sends, because the layers have different kinds of attention"

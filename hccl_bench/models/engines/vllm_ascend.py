@@ -1,4 +1,4 @@
-"""The messages that vllm-ascend sends in one step, by the rules of release 0.23.0.
+"""Lists the messages that vllm-ascend sends in one step, by the rules of release 0.23.0.
 
 The file names in the docstrings are those of its package `vllm_ascend`.
 """
@@ -82,7 +82,7 @@ def _attention_input(traffic: Traffic, layer: str) -> Iterator[Message]:
 
 
 def _expert_layer(traffic: Traffic, experts: Experts) -> Iterator[Message]:
-    """Follows ops/fused_moe/prepare_finalize.py and token_dispatcher.py."""
+    """Yields the calls of an expert layer, as in ops/fused_moe/prepare_finalize.py and token_dispatcher.py."""
     method = expert_method(traffic, experts)
     if method == "all-gather":
         yield from _all_gather(traffic, experts)

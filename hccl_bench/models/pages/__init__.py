@@ -1,1 +1,1 @@
-"""A model's steps and their cost in words, tables and plots."""
+"""Shows a model's steps and their cost as sentences, tables and plots."""

@@ -1,4 +1,4 @@
-"""The cost of a step in words, and the measured cost with which a run ends."""
+"""Shows the measured cost with which a run ends: its times, multiplied by its sweeps' calls_per_step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

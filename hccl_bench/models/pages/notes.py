@@ -1,4 +1,4 @@
-"""The sentences that say what a model's figures cover, and what they rest on."""
+"""Says what a model's figures cover, and what they rest on."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""A model's steps as a document: one step in full, or a table of layouts against tokens."""
+"""Lays out one step of a model in full, or several as a table of layouts against tokens."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -113,7 +113,7 @@ def _purpose(cost: Cost, line: Line) -> str:
 
 
 def _collective(line: Line) -> str:
-    """The operation's own name would not fit a terminal."""
+    """Names the line's collective. The MC2 pair gets a short name, so that the table fits a terminal."""
     return "MC2 pair" if line.message.collective == DISPATCH_COMBINE.name else line.message.collective
 
 

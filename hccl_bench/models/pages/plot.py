@@ -1,4 +1,4 @@
-"""The communication of each layout against the total load of a step."""
+"""Plots the communication of each layout against the total load of a step."""
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator

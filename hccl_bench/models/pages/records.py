@@ -1,4 +1,4 @@
-"""A model's steps as records, for CSV and JSON."""
+"""Gives a model's steps as records, for CSV and JSON."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from hccl_bench.models.survey import Ranking, Survey
 
 
 def line_records(survey: Survey) -> list[dict[str, Any]]:
-    """Users' programs rely on the order of the columns, so newer ones come last."""
+    """Returns a record for each line. Programs rely on the order of the columns, so newer ones come last."""
     return [
         _line_record(line) | _step_fields(cost) | _line_traits(line) | {"engine": _engine(survey)}
         for cost in survey.costs

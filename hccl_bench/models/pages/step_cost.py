@@ -1,4 +1,4 @@
-"""The cost of a model's step, with which a report, a comparison and a history begin."""
+"""Shows the cost of a model's step, with which a report, a comparison and a history begin."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

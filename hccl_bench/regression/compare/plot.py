@@ -1,4 +1,4 @@
-"""The plot of a comparison: one time divided by another, by size."""
+"""Plots the new time divided by the base time, against the size."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from hccl_bench.documents.plotting.ratio_marks import ratio_marks
 
 
 def ratio_svg(curves: Sequence[Mapping[int, float]], threshold: float) -> str:
-    """Each curve maps sizes to the new time over the base's, and has the next of COLOURS."""
+    """Draws curves that map sizes to ratios. They get the colours of COLOURS in order."""
     with styled():
         figure = Figure((9.6, 2.7))
         axes = figure.add_subplot()

@@ -1,4 +1,4 @@
-"""A comparison for programs: its records, its JSON and its notes."""
+"""Gives a comparison as records and as JSON, for programs to read."""
 
 from typing import Any
 

@@ -27,7 +27,7 @@ class NewestCurve:
 
     @property
     def doubtful(self) -> bool:
-        """Whether a regression is neither shown nor ruled out."""
+        """Says whether a regression is neither shown nor ruled out."""
         if self.verdict == "unsure":
             return self.judged is not None and self.judged.may_be_slower
         return self.verdict in ("skipped", "absent")

@@ -1,4 +1,4 @@
-"""A history as a document."""
+"""Lays out a history as a document."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A history as JSON."""
+"""Gives a history as JSON."""
 
 import math
 from typing import Any

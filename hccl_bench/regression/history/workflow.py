@@ -88,7 +88,7 @@ def _elsewhere(run: PastRun, cluster: Cluster, own: Cluster) -> SetAside:
 def history_of(
     folder: Path, tags: Mapping[str, str], threshold: float, check: bool = False, baseline: str | None = None
 ) -> History:
-    """`threshold` is a fraction. `baseline` is a run's name below `folder`, or its path."""
+    """Follows the runs under a folder. `threshold` is a fraction, and `baseline` is a run's name or path."""
     runs, damaged = read_past_runs(folder, tags)
     history = follow(runs, damaged, threshold, check, None if baseline is None else _named(runs, baseline, folder))
     if not history.followed:
