@@ -16,7 +16,8 @@ from common import state
 from hccl_bench.base.errors import UserError
 from hccl_bench.models.decoder import parse_decoder
 from hccl_bench.models.machines import MachineOptions
-from hccl_bench.models.workflow import StepOptions, survey_model
+from hccl_bench.models.options import StepOptions
+from hccl_bench.models.workflow import survey_model
 
 # The folder has no config of these types, so they are counted with the default sizes that transformers gives them.
 AT_DEFAULT_SIZES = ("mistral", "qwen2", "qwen2_moe", "qwen3_next", "glm4_moe", "glm5_next", "bailing_hybrid")

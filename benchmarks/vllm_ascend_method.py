@@ -17,7 +17,7 @@ from common import state
 
 from hccl_bench.models.decoder import parse_decoder
 from hccl_bench.models.engines.engine import Traffic
-from hccl_bench.models.engines.vllm_ascend import DEFAULT_MC2_TOKENS, expert_method
+from hccl_bench.models.engines.vllm_ascend import expert_method
 from hccl_bench.models.layout import Layout
 from tests.support.decoders import DECODERS
 
@@ -62,7 +62,7 @@ def their_method(module: ModuleType, traffic: Traffic) -> str:
     module.get_ascend_device_type = lambda: CHIPS[traffic.family]
     module.get_ep_group = lambda: SimpleNamespace(world_size=layout.stage_devices)
     module._mc2_tokens_capacity = None  # a server sets it only once
-    module.set_mc2_tokens_capacity(config, traffic.mc2_tokens or DEFAULT_MC2_TOKENS, 1)
+    module.set_mc2_tokens_capacity(config, traffic.decode_batch, 1)
     return METHODS[module.select_moe_comm_method(traffic.tokens, config).name]
 
 

@@ -8,11 +8,14 @@ import pytest
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import unmeasured
+from hccl_bench.documents.document import Table
+from hccl_bench.models.pages.page import model_document
+from hccl_bench.models.pages.plot import _figure
 from hccl_bench.models.scenario import model_scenario
 from tests.support.decoders import write_config
 from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import bench, refused
-from tests.support.surveys import A2_DEVICE, DEVICE, file_a3, survey
+from tests.support.surveys import A2_DEVICE, DEVICE, file_a3, listed, survey
 
 ON_A3 = {"inventory": A3, "device_name": DEVICE}
 
@@ -134,3 +137,26 @@ def test_a_scenario_that_is_not_one_step_is_refused(text, reason):
     Path("s.yaml").write_text(text)
     with pytest.raises(UserError, match=reason):
         survey("s.yaml")
+
+
+@pytest.mark.parametrize("engine", ["msmodeling", "vllm-ascend"])
+def test_a_step_above_the_largest_decode_batch_is_one_sequence(engine):
+    def sequences(**flags):
+        (logits,) = (line for line in listed("llama-8b", engine=engine, tp=2, **flags) if line[0] == "logits")
+        return logits[4] / 128256
+
+    assert [sequences(tokens=tokens) for tokens in (256, 257, 4096)] == [256, 1, 1]
+    assert sequences(tokens=4096, sequences=4) == 4
+    assert engine == "msmodeling" or sequences(tokens=512, mc2_tokens=512) == 512
+    for tokens, assumed in ((4096, "the prefill of one sequence"), (8, "one sequence for each token")):
+        assert assumed in " ".join(bench(f"model llama-8b --engine {engine} --tp 2 --tokens {tokens}").out.split())
+
+
+def test_a_rankings_table_and_plot_show_one_load_and_decode_stays_decode():
+    file_a3("2,8")
+    found = survey("llama-8b", "results/db", tp=(2, 8), devices=8, tokens=(128,))
+    assert [(cost.step.tokens, cost.step.sequences) for cost in found.rankings[0].costs] == [(128, 128), (512, 512)]
+    steps = next(block for block in model_document(found).blocks if isinstance(block, Table))
+    plotted = [line.get_xydata()[0] for line in _figure(found).axes[0].lines]
+    assert steps.header[2] == "load: 512"
+    assert [(512, float(row[2])) for row in steps.rows] == [(x, pytest.approx(y, rel=1e-3)) for x, y in plotted]

@@ -11,7 +11,8 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.models.engines.megatron import stage_messages
 from hccl_bench.models.engines.megatron_stage import Stage
 from hccl_bench.models.machines import MachineOptions
-from hccl_bench.models.workflow import StepOptions, survey_model
+from hccl_bench.models.options import StepOptions
+from hccl_bench.models.workflow import survey_model
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.scenario import resolve_request
 from tests.support.decoders import DECODERS

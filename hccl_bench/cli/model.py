@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.base.parsers import choice, listed, parsed, size, whole
 from hccl_bench.cli.common import PATH, emit, emit_records, format_option, tell
 from hccl_bench.cli.documents import document_files, output_options, require_known_formats, telling_warnings
 from hccl_bench.cli.simulated_device import simulated_device_option
@@ -16,8 +15,6 @@ from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 if TYPE_CHECKING:
     from hccl_bench.job.outputs import File
     from hccl_bench.models.survey import Survey
-
-MAX_TOKENS = 1 << 24
 
 
 @click.command(short_help="List and price the collectives of a model's step.")
@@ -37,7 +34,9 @@ MAX_TOKENS = 1 << 24
     help="The tokens of one replica in the step, or for training in one micro-batch. The default is 1.",
 )
 @click.option(
-    "--sequences", metavar="N", help="For prefill, the sequences of a replica. The default is one for each token."
+    "--sequences",
+    metavar="N",
+    help="The sequences of a replica. By default each token is one, but a step above the decode batch has only 1.",
 )
 @click.option("--dispatch-dtype", metavar="NAME", help="The dtype in which tokens go to experts, such as int8.")
 @click.option("--sequence-parallel", is_flag=True, help="Divide the tokens among the tensor-parallel ranks.")
@@ -67,15 +66,13 @@ MAX_TOKENS = 1 << 24
 def model(
     source: Path,
     db: Sequence[Path],
-    sequence_parallel: bool,
-    device_name: str | None,
     scenario: Path | None,
     fused: bool,
     plot: Path | None,
     outputs: Sequence[Path],
     lang: str,
     output_format: str,
-    **typed: str | None,
+    **typed: str | bool | None,
 ) -> int:
     """List the collectives of one step of a model, and price them. It exits 1 if a message has no price in --db.
 
@@ -89,38 +86,18 @@ def model(
     """
     from hccl_bench.documents.formats import as_text
     from hccl_bench.job.outputs import Outputs
-    from hccl_bench.models.machines import MachineOptions
+    from hccl_bench.models.options import parse_options
     from hccl_bench.models.pages.notes import remarks
     from hccl_bench.models.pages.page import model_document
     from hccl_bench.models.pages.records import line_records
-    from hccl_bench.models.workflow import StepOptions, survey_model
-    from hccl_bench.operations.dtypes import find_dtype
-    from hccl_bench.plan.options import MAX_RANKS, parse_grid
+    from hccl_bench.models.workflow import survey_model
 
     if fused and not scenario:
         raise UserError("--fused adds sweeps to a scenario; also pass --scenario FILE")
     if plot and plot.suffix.lower() not in (".png", ".svg"):
         raise UserError(f"cannot draw {plot}; end the name with .png or .svg")
     files = Outputs([*require_known_formats(outputs), scenario, plot], [source, source / "config.json", *db])
-    sizes = {
-        name: parsed(f"--{name}", typed[name], listed(whole(1, MAX_RANKS))) or ()
-        for name in ("tp", "dp", "ep", "pp", "cp", "devices")
-    }
-    serving = StepOptions(
-        tokens=parsed("--tokens", typed["tokens"], listed(whole(1, MAX_TOKENS))) or (),
-        sequences=parsed("--sequences", typed["sequences"], whole(1, MAX_TOKENS)),
-        dispatch_dtype=parsed("--dispatch-dtype", typed["dispatch_dtype"], lambda name: find_dtype(name).name),
-        engine=parsed("--engine", typed["engine"], choice("engine", ENGINES)),
-        sequence_parallel=sequence_parallel or None,
-        micro_batches=parsed("--micro-batches", typed["micro_batches"], whole(1, MAX_TOKENS)),
-        zero=parsed("--zero", typed["zero"], whole(0, 1)),
-        mc2_tokens=parsed("--mc2-tokens", typed["mc2_tokens"], whole(1, MAX_TOKENS)),
-        weight_bits=parsed("--weight-bits", typed["weight_bits"], whole(1, 32)),
-        **sizes,
-    )
-    grid = parsed("--grid", typed["grid"], parse_grid) or ()
-    memory = parsed("--device-memory", typed["device_memory"], size)
-    survey = survey_model(source, serving, MachineOptions(db, device_name, grid, memory))
+    survey = survey_model(source, *parse_options({"db": db, **typed}))
     contents = document_files(lambda: model_document(survey), outputs, lang)
     contents += _plot_files(survey, plot) if plot else []
     contents += [_scenario_file(survey, fused, scenario)] if scenario else []

@@ -21,7 +21,7 @@ class MachineOptions:
     db: Sequence[Path] = ()
     device_name: str | None = None
     grid: Grid = ()
-    memory: int | None = None  # of one device, in bytes
+    device_memory: int | None = None  # in bytes
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def find_machines(options: MachineOptions) -> Machines:
         grid_assumed=not (name or options.grid),
         family=ASSUMED_DEVICE.family if family == "Ascend" else family,
         family_assumed=family == "Ascend",
-        memory=options.memory or (device.memory_gib << 30 if device else _MOST_MEMORY),
-        memory_assumed=not (options.memory or device),
+        memory=options.device_memory or (device.memory_gib << 30 if device else _MOST_MEMORY),
+        memory_assumed=not (options.device_memory or device),
     )
 
 

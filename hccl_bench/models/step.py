@@ -35,6 +35,7 @@ class Step:
     layers: Mapping[str, int] = field(default_factory=dict)  # how many there are of each kind
     layout: Layout | None = None
     tokens: int | None = None  # of one data-parallel replica, in one micro-batch
+    sequences: int | None = None  # of one replica that serves
     micro_batches: int = 1
     weight_bytes: int = 0  # the least that the fullest device holds
     notes: Sequence[str] = ()  # whole sentences for the reader

@@ -30,7 +30,7 @@ def at_load_of(traffic: Traffic, replicas: int, trains: bool) -> Traffic:
 
     if trains:
         return replace(traffic, micro_batches=scaled(traffic.micro_batches))
-    return replace(traffic, tokens=scaled(traffic.tokens), sequences=traffic.sequences and scaled(traffic.sequences))
+    return replace(traffic, tokens=scaled(traffic.tokens), sequences=scaled(traffic.sequence_count))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -17,6 +17,7 @@ from hccl_bench.models.engines.engine import Engine, Traffic
 from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 from hccl_bench.models.layout import Layout
 from hccl_bench.models.machines import MachineOptions, Machines, find_machines
+from hccl_bench.models.options import StepOptions, flag
 from hccl_bench.models.scenario_step import read_scenario_step
 from hccl_bench.models.simulator_trace import is_trace, read_trace
 from hccl_bench.models.survey import Ranking, Survey, at_load_of
@@ -28,31 +29,6 @@ MAX_STEPS = 10_000
 MAX_STAGES = 200_000  # of all steps together, since each pipeline stage has its own messages
 MAX_DEVICES = 4 * MAX_RANKS  # of all layouts together, since each group's tier is worked out
 _OF_EVERY_ENGINE = {"engine", "dp", "devices", "tokens"}
-
-
-@dataclass(frozen=True)
-class StepOptions:
-    """How a config's model is served or trained. An empty list or None means that the flag was not given."""
-
-    tp: tuple[int, ...] = ()
-    dp: tuple[int, ...] = ()
-    ep: tuple[int, ...] = ()
-    pp: tuple[int, ...] = ()
-    devices: tuple[int, ...] = ()
-    tokens: tuple[int, ...] = ()
-    sequences: int | None = None
-    dispatch_dtype: str | None = None
-    engine: str | None = None
-    cp: tuple[int, ...] = ()
-    sequence_parallel: bool | None = None
-    micro_batches: int | None = None
-    zero: int | None = None
-    mc2_tokens: int | None = None
-    weight_bits: int | None = None
-
-    def given(self) -> list[str]:
-        """Returns the names of the fields whose flags were given."""
-        return [name for name, value in vars(self).items() if value not in ((), None)]
 
 
 def survey_model(source: Path, options: StepOptions, hardware: MachineOptions) -> Survey:
@@ -97,13 +73,9 @@ def _survey_scenario(path: Path, options: StepOptions, hardware: MachineOptions)
     return Survey(path.name, machines, None, [Pricer(machines.grid, machines.price_lists).cost(step)])
 
 
-def _flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
-
-
 def _refuse_flags(source: str, given: list[str]) -> None:
     if given:
-        raise UserError(f"{source}, which has its own layout and tokens; leave out {_flag(given[0])}")
+        raise UserError(f"{source}, which has its own layout and tokens; leave out {flag(given[0])}")
 
 
 def _size_lists(options: StepOptions) -> list[tuple[int, ...]]:
@@ -114,7 +86,7 @@ def _check(options: StepOptions, engine: Engine) -> None:
     for field in options.given():
         if field not in engine.options | _OF_EVERY_ENGINE and getattr(options, field) != (1,):
             others = " or ".join(name for name, other in ENGINES.items() if field in other.options)
-            raise UserError(f"the engine {engine.name} has no {_flag(field)}; leave it out, or pass --engine {others}")
+            raise UserError(f"the engine {engine.name} has no {flag(field)}; leave it out, or pass --engine {others}")
     if options.dp and options.devices:
         raise UserError("--dp and --devices both set the number of replicas; give one")
     lists, tokens = _size_lists(options), options.tokens or (1,)
@@ -176,7 +148,7 @@ def _rankings(traffics: list[Traffic], costs: list[Cost], engine: Engine, pricer
     """Ranks the layouts at the load of the one with the most replicas. The others take more in each replica."""
 
     def key(traffic: Traffic) -> tuple[object, ...]:
-        return traffic.layout, traffic.tokens, traffic.sequences, traffic.micro_batches
+        return traffic.layout, traffic.tokens, traffic.sequence_count, traffic.micro_batches
 
     known = dict(zip(map(key, traffics), costs, strict=True))
     fitting = [traffic for traffic, cost in zip(traffics, costs, strict=True) if cost.step.weight_bytes <= memory]

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from hccl_bench.models.machines import MachineOptions
-from hccl_bench.models.workflow import StepOptions, survey_model
+from hccl_bench.models.options import StepOptions
+from hccl_bench.models.workflow import survey_model
 from tests.support.decoders import DECODERS, write_config
 from tests.support.made_up import A3, write_run
 from tests.support.product import bench

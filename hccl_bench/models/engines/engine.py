@@ -9,19 +9,33 @@ from hccl_bench.models.layout import Groups, Layout
 from hccl_bench.models.step import Message, Step
 from hccl_bench.operations.dtypes import DTYPES
 
+DEFAULT_DECODE_BATCH = 256  # vLLM's default for --max-num-seqs, which also sets the largest captured graph
+
 
 @dataclass(frozen=True)
 class Traffic:
+    """Holds what an engine needs to know to list the messages of one step."""
+
     decoder: Decoder
     layout: Layout
     tokens: int  # of one data-parallel replica, in one micro-batch
     family: str = "A3"  # of the chip
-    sequences: int | None = None  # None: the engine's default
+    sequences: int | None = None  # None: it follows from the tokens
     dispatch_dtype: str | None = None
     sequence_parallel: bool = False
     micro_batches: int = 1
     zero: int | None = None  # None: the engine's default
-    mc2_tokens: int | None = None  # None: the engine's default
+    mc2_tokens: int | None = None
+
+    @property
+    def decode_batch(self) -> int:
+        """Returns the most tokens that a step of decode can have."""
+        return self.mc2_tokens or DEFAULT_DECODE_BATCH
+
+    @property
+    def sequence_count(self) -> int:
+        """Unless the user gave the count, each token is a sequence in decode, and a larger step is one prefill."""
+        return self.sequences or (self.tokens if self.tokens <= self.decode_batch else 1)
 
     @property
     def layers(self) -> dict[str, int]:
@@ -69,8 +83,8 @@ class Traffic:
         return self.message(purpose, collective, over, rows * self.decoder.hidden_size, **further)
 
     def logits(self) -> Message:
-        """Returns the allgather with which a served step ends. By default each token is a sequence, as in decode."""
-        elements = (self.sequences or self.tokens) * -(-self.decoder.vocabulary // self.layout.tp)
+        """Returns the allgather with which a served step ends. It has a row for each sequence."""
+        elements = self.sequence_count * -(-self.decoder.vocabulary // self.layout.tp)
         return self.message("logits", "allgather", self.layout.groups("tp", self.layout.pp - 1), elements)
 
     def weight_bytes(self, shared_experts_split: bool = True) -> int:
@@ -103,6 +117,7 @@ class Engine:
             layers=self.layers(traffic),
             layout=traffic.layout,
             tokens=traffic.tokens,
+            sequences=None if self.trains else traffic.sequence_count,
             micro_batches=traffic.micro_batches,
             weight_bytes=self.weight_bytes(traffic),
             notes=tuple(self.notes(traffic)),

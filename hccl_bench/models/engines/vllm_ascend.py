@@ -15,7 +15,6 @@ from hccl_bench.operations.experts.operation import DISPATCH_COMBINE
 
 Method = Literal["all-gather", "MC2", "all-to-all"]
 
-DEFAULT_MC2_TOKENS = 256  # vLLM's default for --max-num-seqs, which sets the largest captured graph
 _MOST_MC2_TOKENS = 512  # on each rank
 _DENSE_DIVIDED_ABOVE = 1000  # up to so many tokens, a dense model ignores sequence parallelism
 _MOST_FUSED_RANKS = 8
@@ -24,7 +23,7 @@ _MOST_FUSED_RANKS = 8
 def mc2_capacity(traffic: Traffic) -> int:
     """Returns the most tokens of a replica for which the server has reserved MC2's buffers."""
     tp = traffic.layout.tp
-    return min(-(-(traffic.mc2_tokens or DEFAULT_MC2_TOKENS) // tp), _MOST_MC2_TOKENS) * tp
+    return min(-(-traffic.decode_batch // tp), _MOST_MC2_TOKENS) * tp
 
 
 def expert_method(traffic: Traffic, experts: Experts) -> Method:

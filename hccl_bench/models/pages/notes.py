@@ -25,6 +25,7 @@ def remarks(survey: Survey) -> Iterator[str]:
         yield tr("These parts of the model are not counted: {parts}.", parts="; ".join(parts))
     if any(line.message.hidden for cost in survey.costs for line in cost.lines):
         yield tr("A message with ~ usually runs behind compute, so it may not make the step longer.")
+    yield from _assumed_sequences(survey)
     yield from _weights(survey)
     yield from dict.fromkeys(note for cost in survey.costs for note in cost.step.notes)
 
@@ -47,6 +48,20 @@ def _whose(survey: Survey) -> Iterator[str]:
         and any(each.layout.ep > 1 for each in survey.traffics)
     ):
         yield tr("It is that of the chip {family}. Name another with --device-name.", family=machines.family)
+
+
+def _assumed_sequences(survey: Survey) -> Iterator[str]:
+    if not survey.engine or survey.engine.trains:
+        return
+    guessed = [traffic for traffic in survey.traffics if not traffic.sequences and traffic.tokens > 1]
+    if not guessed:
+        return
+    batch, said = guessed[0].decode_batch, []
+    if any(traffic.tokens <= batch for traffic in guessed):
+        said.append(tr("Up to {batch} tokens are taken as decode, with one sequence for each token.", batch=batch))
+    if any(traffic.tokens > batch for traffic in guessed):
+        said.append(tr("More than {batch} tokens are taken as the prefill of one sequence.", batch=batch))
+    yield prose([*said, tr("--sequences changes this.")])
 
 
 def _gib(size: int) -> str:

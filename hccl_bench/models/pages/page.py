@@ -144,8 +144,10 @@ def _comparison_blocks(survey: Survey) -> Iterator[Block]:
     costs, per_replica = survey.costs, tr("tokens")
     if survey.priced:
         yield Heading(tr("Communication in one step of {model} (us)", model=survey.name))
-        yield from _layout_tables(per_replica, {_place(cost): format_total(cost.total) for cost in costs})
+    if survey.priced and survey.rankings:
         yield from _ranking_blocks(survey)
+    elif survey.priced:
+        yield from _layout_tables(per_replica, {_place(cost): format_total(cost.total) for cost in costs})
     else:
         yield Heading(tr("The sum of the messages in one step of {model} (bytes)", model=survey.name))
         yield from _layout_tables(per_replica, {_place(cost): format_size(_sent_bytes(cost)) for cost in costs})
@@ -153,8 +155,8 @@ def _comparison_blocks(survey: Survey) -> Iterator[Block]:
         yield Details(_step_title(survey, cost), list(_step_blocks(cost, survey.priced, survey.machines.topology)))
 
 
-def _place(cost: Cost) -> tuple[Layout | None, int | None]:
-    return cost.step.layout, cost.step.tokens
+def _place(cost: Cost) -> tuple[Layout | None, int]:
+    return cost.step.layout, cost.step.tokens or 0
 
 
 def _sent_bytes(cost: Cost) -> float:
@@ -162,13 +164,16 @@ def _sent_bytes(cost: Cost) -> float:
 
 
 def _ranking_blocks(survey: Survey) -> Iterator[Block]:
-    if not survey.rankings:
-        return
-    yield Heading(tr("Communication per token, at the same total load (us)"))
+    """Yields the time of a step, the time of a token, and their plot. All three are at the same loads."""
     yield Paragraph(
-        tr("The load is the tokens of all replicas together. A star marks the lowest time in each column."), quiet=True
+        tr("The load is the tokens of all replicas together. A layout with fewer replicas has more tokens in each."),
+        quiet=True,
     )
-    cells: dict[tuple[Layout | None, int | None], str] = {}
+    steps = {(cost.step.layout, each.load): format_total(cost.total) for each in survey.rankings for cost in each.costs}
+    yield from _layout_tables(tr("load"), steps)
+    yield Heading(tr("Communication per token, at the same total load (us)"))
+    yield Paragraph(tr("A star marks the lowest time in each column."), quiet=True)
+    cells: dict[tuple[Layout | None, int], str] = {}
     for ranking in survey.rankings:
         best = ranking.cheapest
         for cost in ranking.costs:
@@ -184,7 +189,7 @@ def _svg(survey: Survey) -> str:
     return layout_svg(survey)
 
 
-def _layout_tables(counted: str, cells: Mapping[tuple[Layout | None, int | None], str]) -> Iterator[Table]:
+def _layout_tables(counted: str, cells: Mapping[tuple[Layout | None, int], str]) -> Iterator[Table]:
     """Yields tables with a row for each layout, and a column for each count of tokens."""
     layouts = list(dict.fromkeys(layout for layout, _ in cells if layout))
     tokens = list(dict.fromkeys(count for _, count in cells))

@@ -11,7 +11,10 @@ from hccl_bench.models.survey import Ranking, Survey
 def line_records(survey: Survey) -> list[dict[str, Any]]:
     """Returns a record for each line. Programs rely on the order of the columns, so newer ones come last."""
     return [
-        _line_record(line) | _step_fields(cost) | _line_traits(line) | {"engine": _engine(survey)}
+        _line_record(line)
+        | _step_fields(cost)
+        | _line_traits(line)
+        | {"engine": _engine(survey), "sequences": cost.step.sequences}
         for cost in survey.costs
         for line in cost.lines
     ]
@@ -57,7 +60,8 @@ def _rounded(time_us: float | None) -> float | None:
 def _ranking_record(ranking: Ranking) -> dict[str, Any]:
     best = ranking.cheapest
     steps = [
-        _step_fields(cost) | {"step_us": _rounded(cost.total.time_us), "cheapest": cost is best}
+        _step_fields(cost)
+        | {"step_us": _rounded(cost.total.time_us), "cheapest": cost is best, "sequences": cost.step.sequences}
         for cost in ranking.costs
     ]
     return {"load": ranking.load, "steps": steps}
@@ -79,6 +83,7 @@ def survey_data(survey: Survey) -> dict[str, Any]:
             "weight_bytes": cost.step.weight_bytes or None,
             "fits": cost.step.layout not in too_large if cost.step.layout else None,
             "unknown_operators": list(cost.step.unknown),
+            "sequences": cost.step.sequences,
         }
         for cost in survey.costs
     ]

@@ -66,8 +66,6 @@
   "带“>”或“?”的步含有无耗时数据的消息，不参与排序，其开销可能更低。"
 "Communication per token, at the same total load (us)":
   "相同总负载下每 token 的通信耗时 (µs)"
-"The load is the tokens of all replicas together. A star marks the lowest time in each column.":
-  "负载是所有副本的 token 总数。星号标出每列中的最低耗时。"
 "Messages without a price": "没有耗时数据的消息"
 "No layout is ranked, because every step has a message without a price.":
   "每一步都含有无耗时数据的消息，因此不对并行方案排序。"
@@ -104,3 +102,10 @@
   "权重按 {bits} 位计算，可用 --weight-bits 修改。"
 "Some prices come from rows that were measured with {conditions}.":
   "部分耗时取自在以下条件下测得的数据：{conditions}。"
+"The load is the tokens of all replicas together. A layout with fewer replicas has more tokens in each.":
+  "负载是所有副本的 token 总数。副本较少的布局，每个副本的 token 更多。"
+"A star marks the lowest time in each column.": "星号标出每列中最低的耗时。"
+"Up to {batch} tokens are taken as decode, with one sequence for each token.":
+  "不超过 {batch} 个 token 时按 decode 计算，每个 token 属于一个序列。"
+"More than {batch} tokens are taken as the prefill of one sequence.": "超过 {batch} 个 token 时按单个序列的 prefill 计算。"
+"--sequences changes this.": "可用 --sequences 更改。"
