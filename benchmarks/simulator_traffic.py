@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from common import state
 
-from hccl_bench.models.cluster import Cluster
-from hccl_bench.models.workflow import Serving, survey_model
+from hccl_bench.models.machines import MachineOptions
+from hccl_bench.models.options import StepOptions
+from hccl_bench.models.workflow import survey_model
 from tests.support.decoders import DECODERS, write_config
 
 
@@ -74,9 +75,9 @@ def simulate(trial: Trial, config: Path, trace: Path) -> None:
         text_generate.main()
 
 
-def calls_of(source: Path, serving: Serving, purpose: str | None = None) -> Counter:
+def calls_of(source: Path, serving: StepOptions, purpose: str | None = None) -> Counter:
     calls = Counter()
-    (cost,) = survey_model(source, serving, Cluster()).costs
+    (cost,) = survey_model(source, serving, MachineOptions()).costs
     for message in cost.step.messages:
         if purpose in (None, message.purpose):
             ranks = tuple(message.ranks)
@@ -91,8 +92,8 @@ def described(calls: Counter) -> str:
 
 
 def compare(trial: Trial, config: Path, trace: Path) -> str:
-    serving = Serving((trial.tp,), (trial.dp,), (trial.ep,), (trial.pp,), (), (trial.tokens,), trial.sequences)
-    ours, theirs = calls_of(config, serving), calls_of(trace, Serving())
+    serving = StepOptions((trial.tp,), (trial.dp,), (trial.ep,), (trial.pp,), (), (trial.tokens,), trial.sequences)
+    ours, theirs = calls_of(config, serving), calls_of(trace, StepOptions())
     if ours == theirs:
         return "equal"
     print(f"  only ours: {described(ours - theirs)}\n  only the simulator's: {described(theirs - ours)}")
