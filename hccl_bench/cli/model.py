@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import PATH, emit, emit_records, format_option, tell
+from hccl_bench.cli.common import PATH, emit, emit_document, emit_records, format_option, tell
 from hccl_bench.cli.documents import document_files, output_options, require_known_formats, telling_warnings
 from hccl_bench.cli.simulated_device import simulated_device_option
 from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 
 if TYPE_CHECKING:
-    from hccl_bench.job.outputs import File
+    from hccl_bench.job.outputs import File, Outputs
     from hccl_bench.models.survey import Survey
+    from hccl_bench.models.transfer import PricedTransfer
 
 
 @click.command(short_help="List and price the collectives of a model's step.")
@@ -46,6 +47,15 @@ if TYPE_CHECKING:
 @click.option("--zero", metavar="0|1", help="For megatron, 1 shards the optimizer and 0 does not. For fsdp, 0 is DDP.")
 @click.option("--mc2-tokens", metavar="N", help="For vllm-ascend, the largest decode batch. The default is 256.")
 @click.option("--weight-bits", metavar="N", help="The bits of a served weight. The default is the config's, or 16.")
+@click.option(
+    "--context", metavar="N", help="The tokens in each sequence's KV cache. It then counts against a device's memory."
+)
+@click.option(
+    "--transfer",
+    metavar="kv|weights",
+    help="In place of a step, price moving a KV cache from prefill to decode, or weights from a trainer to a server.",
+)
+@click.option("--to-tp", metavar="N", help="The tensor-parallel size that receives a transfer. The default is --tp.")
 @click.option(
     "--db",
     metavar="FOLDER",
@@ -83,6 +93,7 @@ def model(
     Examples:
       hccl-bench model config.json --engine vllm-ascend --tp 4 --ep 16 --tokens 24
       hccl-bench model config.json --tp 2,4,8 --tokens 1,32,256 --db results/db
+      hccl-bench model config.json --transfer kv --context 32768 --tp 8 --to-tp 4
     """
     from hccl_bench.documents.formats import as_text
     from hccl_bench.job.outputs import Outputs
@@ -90,14 +101,19 @@ def model(
     from hccl_bench.models.pages.notes import remarks
     from hccl_bench.models.pages.page import model_document
     from hccl_bench.models.pages.records import line_records
-    from hccl_bench.models.workflow import survey_model
+    from hccl_bench.models.workflow import survey_model, survey_transfer
 
     if fused and not scenario:
         raise UserError("--fused adds sweeps to a scenario; also pass --scenario FILE")
     if plot and plot.suffix.lower() not in (".png", ".svg"):
         raise UserError(f"cannot draw {plot}; end the name with .png or .svg")
     files = Outputs([*require_known_formats(outputs), scenario, plot], [source, source / "config.json", *db])
-    survey = survey_model(source, *parse_options({"db": db, **typed}))
+    options, hardware = parse_options({"db": db, **typed})
+    if options.transfer:
+        if fused or plot:
+            raise UserError("--fused and --plot are for a step, and not for a transfer; leave them out")
+        return _show_transfer(survey_transfer(source, options, hardware), files, outputs, scenario, lang, output_format)
+    survey = survey_model(source, options, hardware)
     contents = document_files(lambda: model_document(survey), outputs, lang)
     contents += _plot_files(survey, plot) if plot else []
     contents += [_scenario_file(survey, fused, scenario)] if scenario else []
@@ -115,6 +131,35 @@ def model(
     files.write(contents, tell, show)
     incomplete = survey.priced and not all(cost.total.complete for cost in survey.costs)
     return ExitCode.FINDING if incomplete else ExitCode.OK
+
+
+def _show_transfer(
+    priced: "PricedTransfer",
+    files: "Outputs",
+    outputs: Sequence[Path],
+    scenario: Path | None,
+    lang: str,
+    output_format: str,
+) -> int:
+    from hccl_bench.job.outputs import File
+    from hccl_bench.models.pages.transfer import transfer_document, transfer_notes, transfer_records
+    from hccl_bench.models.transfer import transfer_scenario
+
+    contents = document_files(lambda: transfer_document(priced), outputs, lang)
+    if scenario:
+        said = f"wrote {scenario}; run it on {priced.transfer.devices} devices or more, and give the run to --db"
+        contents.append(File(scenario, transfer_scenario(priced), said))
+
+    def show() -> None:
+        if output_format == "csv":
+            emit_records(transfer_records(priced), output_format)
+        else:
+            emit_document(transfer_document(priced), output_format)
+        for note in transfer_notes(priced) if output_format != "table" else ():
+            tell(f"note: {note}")
+
+    files.write(contents, tell, show)
+    return ExitCode.FINDING if priced.machines.price_lists and not priced.times[0].seconds else ExitCode.OK
 
 
 def _plot_files(survey: "Survey", path: Path) -> list["File"]:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.parsers import listed, parsed, whole
-from hccl_bench.models import attention
+from hccl_bench.models import attention, kv_cache
 from hccl_bench.models.attention import Attention
 from hccl_bench.models.config import MAX_LAYERS, Config
+from hccl_bench.models.kv_cache import CacheByLayer
 
 USE_A_TRACE = (
     "for other models and layouts, run msmodeling with --chrome-trace and give that file to 'hccl-bench model'"
@@ -57,32 +58,25 @@ def _alike(count: Callable[..., Attention], **traits: bool) -> ByLayer:
     return lambda config: [count(config, **traits)] * config.layers
 
 
-def _full_attention(config: Config, interval: int) -> list[bool]:
-    if kinds := config.per_layer("layer_types"):
-        return [kind not in ("linear_attention", "sliding_attention", "chunked_attention") for kind in kinds]
-    interval = config.figure("full_attention_interval", "layer_group_size", default=interval)
-    return [(layer + 1) % interval == 0 for layer in range(config.layers)]
-
-
 def _qwen_hybrid(config: Config) -> list[Attention]:
     full, linear = attention.grouped(config, head_norms=True, gated=True), attention.gated_delta(config)
-    return [full if is_full else linear for is_full in _full_attention(config, 4)]
+    return [full if is_full else linear for is_full in config.full_attention(4)]
 
 
 def _gemma_hybrid(config: Config) -> list[Attention]:
     full, sliding = attention.gemma_global(config), attention.grouped(config, head_norms=True)
-    return [full if is_full else sliding for is_full in _full_attention(config, 6)]
+    return [full if is_full else sliding for is_full in config.full_attention(6)]
 
 
 def _glm_hybrid(config: Config) -> list[Attention]:
     full, linear = attention.latent(config), attention.linear(config, narrow_gates=True)
-    return [full if is_full else linear for is_full in _full_attention(config, 4)]
+    return [full if is_full else linear for is_full in config.full_attention(4)]
 
 
 def _ling_hybrid(config: Config) -> list[Attention]:
     linear = attention.linear(config, narrow_gates=config.values.get("no_kda_lora") is False)
     full = attention.latent(config)
-    return [full if is_full else linear for is_full in _full_attention(config, 1)]
+    return [full if is_full else linear for is_full in config.full_attention(1)]
 
 
 def _ling_shared_width(config: Config) -> int:
@@ -110,19 +104,22 @@ class Architecture:
     shared_width: Callable[[Config], int] = _shared_width  # the intermediate size of all shared experts together
     ties_embedding: bool = False  # unless the config says otherwise
     unmodelled: tuple[str, ...] = ()  # the parts whose traffic is not listed
+    cache: Callable[[Config], CacheByLayer] | None = kv_cache.plain  # None if its size is not known
 
 
 _DEEPSEEK = Architecture(_deepseek_layers, _LATENT)
 _QWEN3, _QWEN3_MOE = Architecture(attention=_NORMED), Architecture(_qwen_layers, _NORMED)
 _DENSE_FIRST = Architecture(_deepseek_layers)
 _RESIDUAL_STREAMS = ("the further residual streams between pipeline stages",)
-_DEEPSEEK_V4 = Architecture(_all_layers, _alike(attention.compressed), unmodelled=_RESIDUAL_STREAMS)
+_DEEPSEEK_V4 = Architecture(
+    _all_layers, _alike(attention.compressed), unmodelled=_RESIDUAL_STREAMS, cache=kv_cache.deepseek_v4
+)
 
 ARCHITECTURES = {
     "llama": Architecture(),
-    "llama4": Architecture(_llama4_layers, shared_width=_intermediate_size),
-    "mistral": Architecture(),
-    "mixtral": Architecture(_all_layers),
+    "llama4": Architecture(_llama4_layers, shared_width=_intermediate_size, cache=kv_cache.llama4),
+    "mistral": Architecture(cache=kv_cache.mistral),
+    "mixtral": Architecture(_all_layers, cache=kv_cache.mistral),
     "qwen2": Architecture(attention=_BIASED),
     "qwen2_vl": Architecture(attention=_BIASED),
     "qwen2_5_vl": Architecture(attention=_BIASED),
@@ -131,29 +128,31 @@ ARCHITECTURES = {
     "qwen3_vl": _QWEN3,
     "qwen3_moe": _QWEN3_MOE,
     "qwen3_vl_moe": _QWEN3_MOE,
-    "qwen3_next": Architecture(_qwen_layers, _qwen_hybrid),
-    "qwen3_5": Architecture(attention=_qwen_hybrid),
-    "qwen3_5_moe": Architecture(_all_layers, _qwen_hybrid),
+    "qwen3_next": Architecture(_qwen_layers, _qwen_hybrid, cache=kv_cache.qwen_hybrid),
+    "qwen3_5": Architecture(attention=_qwen_hybrid, cache=kv_cache.qwen_hybrid),
+    "qwen3_5_moe": Architecture(_all_layers, _qwen_hybrid, cache=kv_cache.qwen_hybrid),
     "deepseek_v2": _DEEPSEEK,
     "deepseek_v3": _DEEPSEEK,
     "deepseek_v32": _DEEPSEEK,
     "deepseek_v4": _DEEPSEEK_V4,
-    "deepseek_v41": _DEEPSEEK_V4,
+    "deepseek_v41": replace(_DEEPSEEK_V4, cache=None),
     "kimi_k2": _DEEPSEEK,
     "kimi_k25": _DEEPSEEK,
     "glm4_moe": _DENSE_FIRST,
     "glm_moe_dsa": _DEEPSEEK,
-    "glm5_next": Architecture(_deepseek_layers, _glm_hybrid, unmodelled=_RESIDUAL_STREAMS),
+    "glm5_next": Architecture(
+        _deepseek_layers, _glm_hybrid, unmodelled=_RESIDUAL_STREAMS, cache=kv_cache.linear_hybrid(4)
+    ),
     "bailing_moe": Architecture(_deepseek_layers, _NORMED, _ling_shared_width),
-    "bailing_hybrid": Architecture(_deepseek_layers, _ling_hybrid, _ling_shared_width),
+    "bailing_hybrid": Architecture(_deepseek_layers, _ling_hybrid, _ling_shared_width, cache=kv_cache.linear_hybrid(1)),
     "pangu_embedded": Architecture(),
     "minimax_m2": Architecture(_all_layers, unmodelled=("the norm of queries and keys over all heads",)),
-    "minimax_m3": _DENSE_FIRST,
-    "minimax_m3_vl": _DENSE_FIRST,
+    "minimax_m3": replace(_DENSE_FIRST, cache=None),
+    "minimax_m3_vl": replace(_DENSE_FIRST, cache=None),
     "gpt_oss": Architecture(_all_layers),
-    "gemma4": Architecture(_gemma_layers, _gemma_hybrid, _intermediate_size, ties_embedding=True),
+    "gemma4": Architecture(_gemma_layers, _gemma_hybrid, _intermediate_size, ties_embedding=True, cache=kv_cache.gemma),
     "mimo": Architecture(attention=_BIASED),
-    "mimo_v2_flash": _DENSE_FIRST,
+    "mimo_v2_flash": replace(_DENSE_FIRST, cache=kv_cache.mimo),
     "step3p7": _DENSE_FIRST,
 }
 

@@ -8,6 +8,7 @@ from hccl_bench.models.config import Config
 class Attention(NamedTuple):
     split: int  # the parameters that tensor parallelism divides
     replicated: int
+    key_value: int = 0  # the part of `split` that makes keys and values, and is divided only by whole heads
 
 
 def grouped(config: Config, *, bias: bool = False, head_norms: bool = False, gated: bool = False) -> Attention:
@@ -17,7 +18,8 @@ def grouped(config: Config, *, bias: bool = False, head_norms: bool = False, gat
     projected = heads * size * (1 + gated) + config.key_value_heads * (size + value_size)
     all_biases = bool(config.values.get("attention_bias") or config.values.get("bias"))
     split = hidden * (projected + heads * value_size) + projected * (bias or all_biases)
-    return Attention(split, 2 * size * head_norms + hidden * (all_biases and not bias))
+    key_value = hidden * config.key_value_heads * (size + value_size)
+    return Attention(split, 2 * size * head_norms + hidden * (all_biases and not bias), key_value)
 
 
 def latent(config: Config) -> Attention:

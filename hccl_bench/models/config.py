@@ -38,6 +38,18 @@ class Config:
             raise UserError(f"{self.name}: {key} has {len(entries)} entries, but there are {self.layers} layers")
         return entries[: self.layers]
 
+    def figures_per_layer(self, key: str) -> list[int]:
+        if not (entries := self.per_layer(key)):
+            raise UserError(f"{self.name}: {key} is missing; give the model's whole config.json")
+        return [parsed(f"{self.name}: {key}", entry, whole(0, _LARGEST_FIGURE)) for entry in entries]
+
+    def full_attention(self, interval: int) -> list[bool]:
+        """Says for each layer whether it attends to all tokens. By default, one in every `interval` layers does."""
+        if kinds := self.per_layer("layer_types"):
+            return [kind not in ("linear_attention", "sliding_attention", "chunked_attention") for kind in kinds]
+        interval = self.figure("full_attention_interval", "layer_group_size", default=interval)
+        return [(layer + 1) % interval == 0 for layer in range(self.layers)]
+
     def part(self, key: str) -> "Config":
         """Returns the figures that are nested under a key, which may be none."""
         values = self.values.get(key)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from hccl_bench.base.errors import UserError
 from hccl_bench.models.architectures import Architecture, find_architecture
 from hccl_bench.models.config import Config
+from hccl_bench.models.kv_cache import CacheTensor
 
 _WIDTH_KEYS = ("quantize", "quant_method", "quant_algo", "moe_quant_algo", "expert_dtype", "store_dtype")
 _OTHER_PARTS = {
@@ -57,7 +59,9 @@ class Layer:
 @dataclass(frozen=True)
 class Decoder:
     config: Config  # for further figures
+    architecture: Architecture
     stack: tuple[Layer, ...]
+    key_value_parameters: int  # of the projections that are copied where tp exceeds the key-value heads
     hidden_size: int
     intermediate_size: int  # of a dense layer
     vocabulary: int
@@ -92,6 +96,14 @@ class Decoder:
         return sum(layer.parameters for layer in self.stack) + self.embedding_parameters * (2 - self.tied) + final_norm
 
     @cached_property
+    def cache(self) -> list[CacheTensor]:
+        """Lists the tensors of all layers' KV caches."""
+        layers = self.architecture.cache(self.config) if self.architecture.cache else ()
+        if not (tensors := [tensor for layer in layers for tensor in layer if tensor.entry_bytes]):
+            raise UserError(f"{self.config.name}: the size of this model's KV cache is not known; leave out --context")
+        return tensors
+
+    @cached_property
     def all_layers(self) -> Layer:
         """Adds up the parameters of all layers."""
         return Layer(*map(sum, zip(*(vars(layer).values() for layer in self.stack), strict=True)))
@@ -113,6 +125,7 @@ def parse_decoder(name: str, values: Mapping[str, Any]) -> Decoder:
     )
     hidden, head_size = config.hidden_size, config.figure("v_head_dim", default=config.head_size)
     feed_forward, norms = 3 * hidden, 2 * hidden  # gate, up and down projections, for each unit of their width
+    attentions = architecture.attention(config)
     stack = (
         Layer(
             attention.split,
@@ -122,12 +135,14 @@ def parse_decoder(name: str, values: Mapping[str, Any]) -> Decoder:
         )
         if experts and sparse
         else Layer(attention.split + feed_forward * dense_size, attention.replicated + norms)
-        for attention, sparse in zip(architecture.attention(config), has_experts, strict=True)
+        for attention, sparse in zip(attentions, has_experts, strict=True)
     )
     latent = Latent(*map(config.optional, ("q_lora_rank", "kv_lora_rank", "qk_rope_head_dim")))
     others = (part for part, keys in _OTHER_PARTS.items() if any(given.get(key) for key in keys))
     return Decoder(
         config=config,
+        architecture=architecture,
+        key_value_parameters=sum(attention.key_value for attention in attentions),
         stack=tuple(stack),
         hidden_size=hidden,
         intermediate_size=dense_size,

@@ -35,6 +35,9 @@ class StepOptions:
     zero: int | None = None
     mc2_tokens: int | None = None
     weight_bits: int | None = None
+    context: int | None = None
+    transfer: str | None = None
+    to_tp: int | None = None
 
     def given(self) -> list[str]:
         """Returns the names of the fields whose flags were given."""
@@ -53,13 +56,15 @@ def _switch(value: Any) -> bool | None:
 
 _STEP: dict[str, Parser] = {
     **dict.fromkeys(("tp", "dp", "ep", "pp", "cp", "devices"), listed(whole(1, MAX_RANKS))),
-    **dict.fromkeys(("sequences", "micro_batches", "mc2_tokens"), whole(1, MAX_TOKENS)),
+    **dict.fromkeys(("sequences", "micro_batches", "mc2_tokens", "context"), whole(1, MAX_TOKENS)),
     "tokens": listed(whole(1, MAX_TOKENS)),
     "dispatch_dtype": lambda name: find_dtype(str(name)).name,
     "engine": choice("engine", ENGINES),
     "sequence_parallel": _switch,
     "zero": whole(0, 1),
     "weight_bits": whole(1, 32),
+    "transfer": choice("transfer", ("kv", "weights")),
+    "to_tp": whole(1, MAX_RANKS),
 }
 _MACHINES: dict[str, Parser] = {
     "db": lambda folders: list(map(user_path, [folders] if isinstance(folders, str) else folders)),

@@ -19,6 +19,8 @@ from hccl_bench.store.database.lookup import LookupTable, consult, explain
 from hccl_bench.store.datasets import open_datasets, runs_under
 from hccl_bench.store.run_folder import Dataset
 
+_LEAST_SIZE_FOR_BANDWIDTH = 1 << 20  # a smaller send shows mostly its latency
+
 
 class Price(NamedTuple):
     time_us: float | None
@@ -129,8 +131,7 @@ class RunPrices:
     def price(self, message: Message, tier: int) -> Price:
         """Uses the curve that is most like the message, among those that cover its size."""
         key = message.collective, len(message.ranks), tier, message.shape.partition("x")[2]
-        quantize = dict(message.axes).get("quantize", "none")
-        curves = {curve: times for curve, times in self._curves.get(key, {}).items() if curve.quantize == quantize}
+        curves = {curve: times for curve, times in self._curves.get(key, {}).items() if _same_traffic(curve, message)}
         misses = []
         for curve in sorted(curves, key=lambda curve: _distance(curve, message)):
             if curve not in self._tables:
@@ -141,6 +142,37 @@ class RunPrices:
                 return price
             misses.append(price)
         return misses[0] if misses else Price.miss(_no_rows(message, tier, self.topology))
+
+    def send_time_us(self, size: int, tier: int) -> float | None:
+        """Prices one send by the smallest sendrecv group at a tier. Past its largest size, the bandwidth stays."""
+        for collective, devices, at, shape in sorted(self._curves, key=lambda key: key[1]):
+            if (collective, at) != ("sendrecv", tier):
+                continue
+            curves = self._curves[collective, devices, at, shape]
+            sizes = sorted(each for times in curves.values() for each in times)
+            if size > sizes[-1] < _LEAST_SIZE_FOR_BANDWIDTH:
+                continue
+            measured, dtype = min(max(size, sizes[0]), sizes[-1]), next(iter(curves)).dtype
+            send = Message(
+                purpose="",
+                ranks=range(devices),
+                collective=collective,
+                dtype=dtype,
+                message_bytes=measured,
+                calls_per_step=1,
+            )
+            if time_us := self.price(send, tier).time_us:
+                return time_us * max(size / measured, 1)
+        return None
+
+
+def _same_traffic(curve: Curve, message: Message) -> bool:
+    """Says whether a curve moves the same data as a message. Its other axes only change how the data is sent."""
+    asked = dict(message.axes)
+    if "senders" in asked:
+        senders = str(getattr(curve, "senders", ""))
+        return asked["senders"] == (senders if senders.isdigit() else str(curve.num_devices // 2))
+    return curve.quantize == asked.get("quantize", "none")
 
 
 def _times(rows: Sequence[Result]) -> dict[tuple[Curve, int], float]:

@@ -38,12 +38,16 @@ class Step:
     sequences: int | None = None  # of one replica that serves
     micro_batches: int = 1
     weight_bytes: int = 0  # the least that the fullest device holds
+    cache_bytes: int = 0  # of the KV cache on one device
     notes: Sequence[str] = ()  # whole sentences for the reader
     unknown: Sequence[str] = ()  # operators that may communicate, and are not among the messages
 
     @property
     def all_tokens(self) -> int | None:
         return self.layout.dp * self.tokens * self.micro_batches if self.layout and self.tokens else None
+
+    def fits(self, memory: int) -> bool:
+        return self.weight_bytes + self.cache_bytes <= memory
 
     def title(self) -> str:
         batches = f" micro-batches={self.micro_batches}" if self.micro_batches > 1 else ""

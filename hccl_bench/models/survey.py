@@ -7,13 +7,14 @@ from hccl_bench.models.cost import Cost, Line
 from hccl_bench.models.engines.engine import Engine, Traffic
 from hccl_bench.models.layout import Layout
 from hccl_bench.models.machines import Machines
+from hccl_bench.models.step import Step
 
 
 @dataclass(frozen=True)
 class Ranking:
     tokens: int  # the value of --tokens from which the load follows
     load: int  # the tokens of all replicas together
-    costs: Sequence[Cost]  # one for each layout whose weights fit
+    costs: Sequence[Cost]  # one for each layout that fits its devices at this load
 
     @property
     def cheapest(self) -> Cost | None:
@@ -43,6 +44,7 @@ class Survey:
     traffics: Sequence[Traffic] = ()
     refused: Mapping[Layout, str] = field(default_factory=dict)  # with the reason
     rankings: Sequence[Ranking] = ()
+    cache_too_large: Sequence[Step] = ()  # the steps whose weights fit, but not together with their KV cache
 
     @property
     def priced(self) -> bool:

@@ -2,6 +2,8 @@
 
 import gzip
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -14,13 +16,16 @@ from hccl_bench.models.architectures import USE_A_TRACE
 from hccl_bench.models.cost import Cost, Pricer
 from hccl_bench.models.decoder import Decoder, parse_decoder
 from hccl_bench.models.engines.engine import Engine, Traffic
+from hccl_bench.models.engines.megatron import MEGATRON
 from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 from hccl_bench.models.layout import Layout
 from hccl_bench.models.machines import MachineOptions, Machines, find_machines
 from hccl_bench.models.options import StepOptions, flag
 from hccl_bench.models.scenario_step import read_scenario_step
 from hccl_bench.models.simulator_trace import is_trace, read_trace
+from hccl_bench.models.step import Step
 from hccl_bench.models.survey import Ranking, Survey, at_load_of
+from hccl_bench.models.transfer import PricedTransfer, plan_transfer, price_transfer
 from hccl_bench.plan.options import MAX_RANKS
 from hccl_bench.plan.scenario import bundled_scenarios
 
@@ -29,32 +34,75 @@ MAX_STEPS = 10_000
 MAX_STAGES = 200_000  # of all steps together, since each pipeline stage has its own messages
 MAX_DEVICES = 4 * MAX_RANKS  # of all layouts together, since each group's tier is worked out
 _OF_EVERY_ENGINE = {"engine", "dp", "devices", "tokens"}
+_OF_A_TRANSFER = {"transfer", "to_tp", "engine", "tp", "dp", "ep", "pp", "devices"}
+_OF_KIND = {"kv": {"context", "sequences"}, "weights": {"cp", "weight_bits"}}
+_CONTENTS = {"kv": "the KV cache", "weights": "weights"}
 
 
 def survey_model(source: Path, options: StepOptions, hardware: MachineOptions) -> Survey:
-    path = source / "config.json" if source.is_dir() else source
-    if path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and str(path) in bundled_scenarios()):
+    if options.to_tp:
+        raise UserError("--to-tp is the layout that receives a transfer; also pass --transfer kv or --transfer weights")
+    path, name = _find(source)
+    if _is_scenario(path):
         return _survey_scenario(path, options, hardware)
     machines = find_machines(hardware)
     pricer = Pricer(machines.grid, machines.price_lists)
-    name = path.resolve().parent.name if path.name == "config.json" else path.name
-    try:
+    with _reading(path):
         if is_trace(path):
             _refuse_flags(f"{path} is a trace", options.given())
             return Survey(name, machines, DEFAULT_ENGINE, [pricer.cost(read_trace(path))])
         decoder = parse_decoder(str(path), read_json_object(path, MAX_CONFIG_BYTES))
+    engine = ENGINES[options.engine or DEFAULT_ENGINE.name]
+    _check(options, engine)
+    traffics, refused = _traffics(decoder, options, engine, machines)
+    costs = [pricer.cost(engine.step(traffic)) for traffic in traffics]
+    rankings, left_out = _rankings(traffics, costs, engine, pricer, machines.memory)
+    return Survey(name, machines, engine, costs, traffics, refused, rankings, left_out)
+
+
+def survey_transfer(source: Path, options: StepOptions, hardware: MachineOptions) -> PricedTransfer:
+    """Prices the transfer that `options.transfer` names, from the layout that the other options describe."""
+    path, name = _find(source)
+    kind = options.transfer or "kv"
+    if unused := [field for field in options.given() if field not in _OF_A_TRANSFER | _OF_KIND[kind]]:
+        raise UserError(f"{flag(unused[0])} does not change a transfer of {_CONTENTS[kind]}; leave it out")
+    if lists := [field for field, value in vars(options).items() if isinstance(value, tuple) and len(value) > 1]:
+        raise UserError(f"a transfer starts from one layout; give {flag(lists[0])} one value")
+    if kind == "kv" and not options.context:
+        raise UserError("--transfer kv needs the length of a sequence; pass --context N")
+    engine = ENGINES[options.engine or (DEFAULT_ENGINE if kind == "kv" else MEGATRON).name]
+    if kind == "kv" and engine.trains:
+        raise UserError(f"the engine {engine.name} trains, so it has no KV cache; leave out --engine")
+    with _reading(path):
+        if _is_scenario(path) or is_trace(path):
+            raise UserError(f"--transfer needs the model's sizes, which {path} lacks; give its config.json")
+        decoder = parse_decoder(str(path), read_json_object(path, MAX_CONFIG_BYTES))
+    machines = find_machines(hardware)
+    # Only the layout matters here, so the engine's limits on a step's tokens do not apply.
+    (traffic,), _ = _traffics(decoder, options, replace(engine, obstacle=lambda traffic: ""), machines)
+    return price_transfer(name, plan_transfer(kind, traffic, options.to_tp), machines)
+
+
+def _find(source: Path) -> tuple[Path, str]:
+    """Returns the file to read, and the model's name."""
+    path = source / "config.json" if source.is_dir() else source
+    return path, path.resolve().parent.name if path.name == "config.json" else path.name
+
+
+def _is_scenario(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and str(path) in bundled_scenarios())
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except FileNotFoundError:
         raise UserError(
             f"{path}: no such file; give a model's config.json, a trace from msmodeling, or a scenario"
         ) from None
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise UserError(f"{path}: a damaged or cut-off .gz file; copy it again") from None
-    engine = ENGINES[options.engine or DEFAULT_ENGINE.name]
-    _check(options, engine)
-    traffics, refused = _traffics(decoder, options, engine, machines)
-    costs = [pricer.cost(engine.step(traffic)) for traffic in traffics]
-    rankings = _rankings(traffics, costs, engine, pricer, machines.memory)
-    return Survey(name, machines, engine, costs, traffics, refused, rankings)
 
 
 def _survey_scenario(path: Path, options: StepOptions, hardware: MachineOptions) -> Survey:
@@ -117,6 +165,7 @@ def _traffics(
         micro_batches=options.micro_batches or 1,
         zero=options.zero,
         mc2_tokens=options.mc2_tokens,
+        context=options.context or 0,
     )
     accepted: dict[Layout, list[Traffic]] = {}
     refused: dict[Layout, str] = {}
@@ -144,14 +193,19 @@ def _traffics(
     return [traffic for steps in accepted.values() for traffic in steps], refused
 
 
-def _rankings(traffics: list[Traffic], costs: list[Cost], engine: Engine, pricer: Pricer, memory: int) -> list[Ranking]:
-    """Ranks the layouts at the load of the one with the most replicas. The others take more in each replica."""
+def _rankings(
+    traffics: list[Traffic], costs: list[Cost], engine: Engine, pricer: Pricer, memory: int
+) -> tuple[list[Ranking], list[Step]]:
+    """Ranks the layouts at the load of the one with the most replicas. The others take more in each replica.
+
+    It also returns the steps that are left out only because of their KV cache.
+    """
 
     def key(traffic: Traffic) -> tuple[object, ...]:
         return traffic.layout, traffic.tokens, traffic.sequence_count, traffic.micro_batches
 
     known = dict(zip(map(key, traffics), costs, strict=True))
-    fitting = [traffic for traffic, cost in zip(traffics, costs, strict=True) if cost.step.weight_bytes <= memory]
+    fitting = [traffic for traffic, cost in zip(traffics, costs, strict=True) if cost.step.fits(memory)]
     replicas = max((traffic.layout.dp for traffic in fitting), default=1)
     rivals: dict[tuple[int, int], list[Cost]] = {}
     for traffic in fitting:
@@ -159,5 +213,8 @@ def _rankings(traffics: list[Traffic], costs: list[Cost], engine: Engine, pricer
         if key(loaded) not in known:
             known[key(loaded)] = pricer.cost(engine.step(loaded))
         load = traffic.tokens * traffic.micro_batches * replicas
-        rivals.setdefault((traffic.tokens, load), []).append(known[key(loaded)])
-    return [Ranking(tokens, load, listed) for (tokens, load), listed in rivals.items()]
+        if known[key(loaded)].step.fits(memory):
+            rivals.setdefault((traffic.tokens, load), []).append(known[key(loaded)])
+    steps = (cost.step for cost in known.values())
+    left_out = [step for step in steps if step.weight_bytes <= memory and not step.fits(memory)]
+    return [Ranking(tokens, load, listed) for (tokens, load), listed in rivals.items()], left_out

@@ -26,6 +26,7 @@ class Traffic:
     micro_batches: int = 1
     zero: int | None = None  # None: the engine's default
     mc2_tokens: int | None = None
+    context: int = 0  # the tokens in each sequence's KV cache; 0 if it is not counted
 
     @property
     def decode_batch(self) -> int:
@@ -91,9 +92,17 @@ class Traffic:
         """Returns the least that the fullest device holds for serving, which is the mean over the stages."""
         decoder, layout, layers = self.decoder, self.layout, self.decoder.all_layers
         split = layers.split + decoder.embedding_parameters * (2 - decoder.tied)
+        copies = max(layout.tp // decoder.key_value_heads, 1)
+        split += decoder.key_value_parameters * (copies - 1)
         shared = layers.shared // layout.tp if shared_experts_split else layers.shared
         held = split // layout.tp + layers.replicated + shared + layers.routed // (layout.ep * layout.expert_tp)
         return held * decoder.weight_bits // 8 // layout.pp
+
+    def cache_bytes(self) -> int:
+        """Returns the KV cache that one device holds for the step's sequences, as the mean over the stages."""
+        tensors = self.decoder.cache if self.context else ()
+        sequence = sum(tensor.device_bytes(self.context, self.layout.tp) for tensor in tensors)
+        return self.sequence_count * sequence // self.layout.pp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,5 +129,6 @@ class Engine:
             sequences=None if self.trains else traffic.sequence_count,
             micro_batches=traffic.micro_batches,
             weight_bytes=self.weight_bytes(traffic),
+            cache_bytes=traffic.cache_bytes(),
             notes=tuple(self.notes(traffic)),
         )

@@ -50,7 +50,7 @@ def _routed(traffic: Traffic, experts: Experts) -> Iterator[Message]:
 MSMODELING = Engine(
     name="msmodeling",
     title="msmodeling",
-    options=frozenset({"tp", "ep", "pp", "sequences", "dispatch_dtype", "weight_bits"}),
+    options=frozenset({"tp", "ep", "pp", "sequences", "dispatch_dtype", "weight_bits", "context"}),
     messages=_messages,
     weight_bytes=Traffic.weight_bytes,
 )

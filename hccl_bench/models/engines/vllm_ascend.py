@@ -178,7 +178,7 @@ VLLM_ASCEND = Engine(
     name="vllm-ascend",
     title="vllm-ascend 0.23.0",
     options=frozenset(
-        {"tp", "ep", "pp", "sequences", "dispatch_dtype", "sequence_parallel", "mc2_tokens", "weight_bits"}
+        {"tp", "ep", "pp", "sequences", "dispatch_dtype", "sequence_parallel", "mc2_tokens", "weight_bits", "context"}
     ),
     messages=_messages,
     weight_bytes=lambda traffic: traffic.weight_bytes(shared_experts_split=not traffic.sequence_parallel),

@@ -7,7 +7,9 @@ from hccl_bench.documents.language import prose, tr
 from hccl_bench.hardware.devices import is_cpu_name
 from hccl_bench.hardware.topology import Topology, format_grid
 from hccl_bench.models.cost import Line
+from hccl_bench.models.decoder import Decoder
 from hccl_bench.models.engines.msmodeling import MSMODELING
+from hccl_bench.models.machines import Machines
 from hccl_bench.models.survey import Survey
 
 _MOST_NAMED = 8
@@ -21,13 +23,20 @@ def remarks(survey: Survey) -> Iterator[str]:
             "These operators may communicate, but are not known, so the total is a lower bound: {operators}.",
             operators=", ".join(unknown[:_MOST_NAMED]) + ", ..." * (len(unknown) > _MOST_NAMED),
         )
-    if survey.traffics and (parts := survey.traffics[0].decoder.unmodelled):
-        yield tr("These parts of the model are not counted: {parts}.", parts="; ".join(parts))
+    if survey.traffics:
+        yield from uncounted_parts(survey.traffics[0].decoder)
     if any(line.message.hidden for cost in survey.costs for line in cost.lines):
         yield tr("A message with ~ usually runs behind compute, so it may not make the step longer.")
+    if any(line.message.purpose.endswith("fused") for cost in survey.costs for line in cost.lines):
+        yield tr("A fused operator counts as the plain collectives that it replaces.")
     yield from _assumed_sequences(survey)
-    yield from _weights(survey)
+    yield from _memory(survey)
     yield from dict.fromkeys(note for cost in survey.costs for note in cost.step.notes)
+
+
+def uncounted_parts(decoder: Decoder) -> Iterator[str]:
+    if decoder.unmodelled:
+        yield tr("These parts of the model are not counted: {parts}.", parts="; ".join(decoder.unmodelled))
 
 
 def _whose(survey: Survey) -> Iterator[str]:
@@ -68,24 +77,33 @@ def _gib(size: int) -> str:
     return format_number(size / (1 << 30)) if size % (1 << 30) else str(size >> 30)
 
 
-def _weights(survey: Survey) -> Iterator[str]:
-    if not (too_large := survey.too_large):
-        return
+def _memory(survey: Survey) -> Iterator[str]:
+    """Yields a sentence for each layout or step that does not fit. The first also says what was assumed."""
     memory = _gib(survey.machines.memory)
     if survey.machines.memory_assumed:
         limits = [tr("A device is assumed to have {memory} GiB, which --device-memory changes.", memory=memory)]
     else:
         limits = [tr("A device has {memory} GiB.", memory=memory)]
-    if survey.engine and "weight_bits" in survey.engine.options:
+    if survey.traffics and survey.engine and "weight_bits" in survey.engine.options:
         bits = survey.traffics[0].decoder.weight_bits
         limits.append(tr("Weights count with {bits} bits, which --weight-bits changes.", bits=bits))
-    for place, (layout, size) in enumerate(too_large.items(), 1):
+    for place, said in enumerate(_too_large(survey)):
+        yield said if place else prose([said, *limits])
+
+
+def _too_large(survey: Survey) -> Iterator[str]:
+    for layout, size in survey.too_large.items():
         figures = {"layout": layout.title(), "size": _gib(size)}
         if survey.priced and len(survey.costs) > 1:
-            said = tr("{layout} is not ranked, because each device would hold at least {size} GiB.", **figures)
+            yield tr("{layout} is not ranked, because each device would hold at least {size} GiB.", **figures)
         else:
-            said = tr("With {layout}, the weights do not fit: each device would hold at least {size} GiB.", **figures)
-        yield prose([said, *limits]) if place == 1 else said
+            yield tr("With {layout}, the weights do not fit: each device would hold at least {size} GiB.", **figures)
+    for step in survey.cache_too_large:
+        yield tr(
+            "With {step}, the weights and the KV cache do not fit: each device would hold at least {size} GiB.",
+            step=step.title(),
+            size=_gib(step.weight_bytes + step.cache_bytes),
+        )
 
 
 def miss_notes(misses: Sequence[Line], topology: Topology) -> list[str]:
@@ -107,9 +125,8 @@ def miss_notes(misses: Sequence[Line], topology: Topology) -> list[str]:
     ]
 
 
-def basis(survey: Survey) -> Iterator[str]:
+def basis(machines: Machines) -> Iterator[str]:
     """Yields where the tiers and the times come from."""
-    machines = survey.machines
     grid = format_grid(machines.grid)
     if machines.grid_device:
         yield tr("Tiers are those of {device}, whose grid is {grid}.", device=machines.grid_device, grid=grid)
@@ -124,5 +141,3 @@ def basis(survey: Survey) -> Iterator[str]:
             yield tr("They were measured on a CPU, and say nothing about an NPU.")
     if conditions := dict.fromkeys(name for each in price_lists for name in each.conditions):
         yield tr("Some prices come from rows that were measured with {conditions}.", conditions=", ".join(conditions))
-    if any(line.message.purpose.endswith("fused") for cost in survey.costs for line in cost.lines):
-        yield tr("A fused operator counts as the plain collectives that it replaces.")

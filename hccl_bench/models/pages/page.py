@@ -46,7 +46,7 @@ def model_document(survey: Survey) -> Document:
     if survey.refused:
         reasons = [f"{layout.title()}: {reason}" for layout, reason in survey.refused.items()]
         blocks += [Heading(tr("Layouts that are left out")), _shortened(reasons)]
-    blocks += [_shortened(list(remarks(survey))), Paragraph(prose(basis(survey)), quiet=True)]
+    blocks += [_shortened(list(remarks(survey))), Paragraph(prose(basis(survey.machines)), quiet=True)]
     checks = [
         Check(
             _step_title(survey, cost),
@@ -56,7 +56,11 @@ def model_document(survey: Survey) -> Document:
         for cost in survey.costs
         if priced
     ]
-    complete = priced and all(cost.total.complete for cost in survey.all_costs) and not survey.too_large
+    complete = (
+        priced
+        and all(cost.total.complete for cost in survey.all_costs)
+        and not (survey.too_large or survey.cache_too_large)
+    )
     title = tr("The communication of {model}", model=survey.name)
     return Document(title, blocks, _verdict(survey), "good" if complete else "unsure", checks, survey_data(survey))
 
@@ -217,6 +221,8 @@ def _verdict(survey: Survey) -> str:
         return tr("Pass --db to look up the times of these messages, or --scenario to measure them.")
     if len(survey.costs) == 1:
         return step_verdict(survey.costs[0].total)
+    if not survey.rankings and survey.cache_too_large:
+        return tr("No layout is ranked, because none can hold the weights and the KV cache.")
     if not survey.rankings:
         return tr("No layout is ranked, because none can hold the weights.")
     best = [(cost.total.over(ranking.load), cost) for ranking in survey.rankings if (cost := ranking.cheapest)]

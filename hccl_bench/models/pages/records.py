@@ -7,17 +7,21 @@ from hccl_bench.models.cost import Cost, Line
 from hccl_bench.models.layout import Layout
 from hccl_bench.models.survey import Ranking, Survey
 
+# Programs rely on this order, so newer columns come last.
+LINE_COLUMNS = (
+    "collective", "num_devices", "message_bytes", "calls_per_step", "time_us", "step_us", "method", "purpose", "layer",
+    "group", "topology_tier", "dtype", "tp", "dp", "ep", "pp", "tokens", "cp", "micro_batches", "shape", "hidden",
+    "engine", "sequences",
+)  # fmt: skip
+
 
 def line_records(survey: Survey) -> list[dict[str, Any]]:
-    """Returns a record for each line. Programs rely on the order of the columns, so newer ones come last."""
-    return [
-        _line_record(line)
-        | _step_fields(cost)
-        | _line_traits(line)
-        | {"engine": _engine(survey), "sequences": cost.step.sequences}
+    records = (
+        _line_record(line) | _step_fields(cost) | {"engine": _engine(survey), "sequences": cost.step.sequences}
         for cost in survey.costs
         for line in cost.lines
-    ]
+    )
+    return [{name: record[name] for name in LINE_COLUMNS} for record in records]
 
 
 def _engine(survey: Survey) -> str:
@@ -39,11 +43,9 @@ def _line_record(line: Line) -> dict[str, Any]:
         "group": message.group,
         "topology_tier": line.tier,
         "dtype": message.dtype,
+        "shape": message.shape,
+        "hidden": message.hidden,
     }
-
-
-def _line_traits(line: Line) -> dict[str, Any]:
-    return {"shape": line.message.shape, "hidden": line.message.hidden}
 
 
 def _step_fields(cost: Cost) -> dict[str, int | None]:
@@ -70,7 +72,6 @@ def _ranking_record(ranking: Ranking) -> dict[str, Any]:
 def survey_data(survey: Survey) -> dict[str, Any]:
     rankings = survey.rankings if survey.priced else ()
     winners = {(cost.step.layout, ranking.tokens) for ranking in rankings if (cost := ranking.cheapest)}
-    too_large = survey.too_large
     steps = [
         _step_fields(cost)
         | {
@@ -79,11 +80,12 @@ def survey_data(survey: Survey) -> dict[str, Any]:
             "cheapest": (cost.step.layout, cost.step.tokens) in winners,
             "purpose_us": {name: _rounded(total.time_us) for name, total in cost.by_purpose().items()},
             "layer_us": {name: _rounded(total.time_us) for name, total in cost.by_layer().items()},
-            "lines": [_line_record(line) | _line_traits(line) for line in cost.lines],
+            "lines": list(map(_line_record, cost.lines)),
             "weight_bytes": cost.step.weight_bytes or None,
-            "fits": cost.step.layout not in too_large if cost.step.layout else None,
+            "fits": cost.step.fits(survey.machines.memory) if cost.step.layout else None,
             "unknown_operators": list(cost.step.unknown),
             "sequences": cost.step.sequences,
+            "kv_cache_bytes": cost.step.cache_bytes or None,
         }
         for cost in survey.costs
     ]
