@@ -110,7 +110,7 @@ class Members:
         firsts: dict[str, dict[tuple[str, ...], int]] = {}  # the first supervisor of each host, by the host's name
         for index, identity in identities.items():
             firsts.setdefault(identity[0], {}).setdefault(identity, index)
-        names = {}
+        names: dict[tuple[str, ...], str] = {}
         for name, hosts in firsts.items():
             names |= dict(zip(hosts, self._told_apart(name, list(hosts.values())), strict=True))
         return {index: names[identity] for index, identity in identities.items()}
