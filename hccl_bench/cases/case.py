@@ -130,6 +130,22 @@ class Curve:
         label=lambda case: f"quantize {case.quantize}",
         every_operation=False,
     )
+    senders: str = axis(
+        default="half",
+        metavar="N,...",
+        help="For transfer: how many of the group's first ranks send to the others. The default is half of them.",
+        parse=lambda value: "half" if value.lower() == "half" else str(whole(1, 1 << 20)(value)),
+        label=lambda case: f"senders {case.senders}",
+        every_operation=False,
+    )
+    blocks: str = axis(
+        default="1",
+        metavar="N,...",
+        help="For transfer: the number of pieces in which each sender sends its data. The default is 1.",
+        parse=lambda value: str(whole(1, 1 << 20)(value)),
+        label=lambda case: f"blocks {case.blocks}",
+        every_operation=False,
+    )
     tier_name: str = field(default="", compare=False)
 
     @property

@@ -40,6 +40,7 @@ class Result(Case):
     busiest_rank: int | None = None
     expansion: str = ""
     metrics: str = ""
+    sender_shares: tuple[float, ...] = ()
 
     @property
     def metric_values(self) -> dict[str, str]:
@@ -127,6 +128,7 @@ MEANINGS = {
     "tier_name": "The name of topology_tier, where it has one.",
     "expansion": "The HCCL_OP_EXPANSION_MODE that applied, set or by default. HCCL may leave it for some calls.",
     "metrics": "An operation's own figures that have no column, as NAME=VALUE, separated by spaces.",
+    "sender_shares": "For a transfer with more senders than receivers, each sender's share of their summed speed.",
 }
 COLUMNS = tuple(dict.fromkeys([*MEANINGS, *(each.name for each in fields(Result))]))
 _KNOWN_COLUMNS = frozenset(COLUMNS)

@@ -10,6 +10,7 @@ from hccl_bench.hardware.devices import A3_ROCE_TIER, DEVICES, SHARED_IN_UNKNOWN
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.operations.collectives import COLLECTIVES
+from hccl_bench.operations.transfer import sender_count
 
 
 def family_of(device: str) -> str:
@@ -74,7 +75,9 @@ def ceiling_gb_s(case: Case, topology: Topology | None = None) -> float | None:
     if not rated or tier is None or tier >= len(rated.grid) or rated.tiers.get(tier) in SHARED_IN_UNKNOWN_WAYS:
         return None
     links, collective = links_of(case, rated), COLLECTIVES.get(case.collective)
-    if case.collective == "sendrecv":  # every rank has one peer
+    if case.collective == "transfer" and 2 * sender_count(case) != n:
+        return None  # a rank's peers may be on different tiers
+    if case.collective in ("sendrecv", "transfer"):  # every rank has one peer
         n = 2
     link = usable_gb_s(links, tier, n)
     hosts = max(2, ceil(n / prod(links.grid[tier + 1 :])))

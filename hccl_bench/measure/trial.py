@@ -108,7 +108,6 @@ class Trial:
 
     def _result(self, case: Case, lone_us: float | None) -> Measurement:
         rounds = _samples(case, self.rounds)
-        own = (median(sample for taken in self.rounds for sample in taken.samples[rank]) for rank in case.ranks)
         ordered = sorted(sample for samples in rounds for sample in samples)
         cut_up = sum(each.bursts > max(each.calls / _FEW_CALLS, 1) for each in self.rounds)
         times = Times(
@@ -116,13 +115,16 @@ class Trial:
             rounds=len(rounds),
             calls=self.calls,
             launches=[taken.launch * 1e6 for taken in self.rounds if taken.launch is not None],
-            by_rank=[max(seconds, _CLOCK_STEP) * 1e6 for seconds in own],
+            by_rank=_rank_times(case, self.rounds),
             percentile=partial(percentile, ordered) if self.mode.per_call else None,
             short_bursts=2 * cut_up >= len(rounds),
         )
         time_us = times.time.value
         parts_us = {part: estimate(_samples(case, taken)).value for part, taken in self.part_rounds.items()}
-        columns = operation_of(case).metrics(self.plan.workload(case), time_us, parts_us) | {"checked": self.checked}
+        operation = operation_of(case)
+        columns = operation.metrics(self.plan.workload(case), time_us, parts_us) | {"checked": self.checked}
+        by_rank = {part: _rank_times(case, taken) for part, taken in self.part_rounds.items()}
+        columns |= operation.rank_metrics(case, by_rank)
         if case.groups == "all" and (lone_us or len(self.case_set) == 1):
             lone_us = lone_us or time_us
             columns |= {"lone_time_us": significant(lone_us), "slowdown": round(time_us / lone_us, 3)}
@@ -136,6 +138,12 @@ class Trial:
             return ""
         others = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
         return f"rank {wrong[0]}{others}: {self.wrong[wrong[0]]}"
+
+
+def _rank_times(case: Case, rounds: Sequence[Round]) -> list[float]:
+    """Returns each rank's median, in microseconds."""
+    medians = (median(sample for taken in rounds for sample in taken.samples[rank]) for rank in case.ranks)
+    return [max(seconds, _CLOCK_STEP) * 1e6 for seconds in medians]
 
 
 def _samples(case: Case, rounds: Sequence[Round]) -> list[list[float]]:

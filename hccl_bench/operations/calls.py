@@ -25,6 +25,19 @@ class Posted:
             work.wait()
 
 
+def bind_batch(
+    dist: Any, group: Any, members: Sequence[int], sends: Transfers, receives: Transfers
+) -> Callable[[], list[Any]]:
+    """Returns a function that posts the transfers as one batch, which HCCL and NCCL need in order not to deadlock."""
+    batch = [
+        dist.P2POp(function, tensor, members[peer], group)
+        for function, transfers in ((dist.irecv, receives), (dist.isend, sends))
+        for peer, tensor in transfers
+        if tensor.numel()
+    ]
+    return partial(dist.batch_isend_irecv, batch) if batch else list
+
+
 @dataclass(frozen=True)
 class Operands:
     dist: Any  # torch.distributed
@@ -46,15 +59,7 @@ class Operands:
         return next(getattr(self.dist, name) for name in names if hasattr(self.dist, name))
 
     def batch(self, sends: Transfers, receives: Transfers) -> Callable[[], list[Any]]:
-        """Posts transfers as one batch, which HCCL and NCCL need in order not to deadlock."""
-        dist = self.dist
-        batch = [
-            dist.P2POp(function, tensor, self.members[peer], self.group)
-            for function, transfers in ((dist.irecv, receives), (dist.isend, sends))
-            for peer, tensor in transfers
-            if tensor.numel()
-        ]
-        return partial(dist.batch_isend_irecv, batch) if batch else list
+        return bind_batch(self.dist, self.group, self.members, sends, receives)
 
     def exchange(self, sends: Transfers, receives: Transfers) -> Call:
         post = self.batch(sends, receives)

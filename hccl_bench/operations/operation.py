@@ -32,6 +32,12 @@ class Site:
     unequal_servers: bool  # a group on A3s has more ranks in one server, or more servers in one super-pod
 
 
+class Size(NamedTuple):
+    size_bytes: int
+    message_bytes: int
+    shape: str = ""
+
+
 @dataclass(frozen=True)
 class SizeRequest:
     """What a sweep says about sizes. Each operation reads the part that concerns it."""
@@ -43,11 +49,9 @@ class SizeRequest:
     shapes: Sequence[str] = ()  # MxKxN
     expert_shapes: Sequence[str] = ()  # tokens x hidden size x experts x experts per token
 
-
-class Size(NamedTuple):
-    size_bytes: int
-    message_bytes: int
-    shape: str = ""
+    def in_whole_elements(self, itemsize: int) -> list[Size]:
+        """Returns the sizes, rounded up to whole elements, without repeats."""
+        return [Size(size, size) for size in dict.fromkeys(-(-size // itemsize) * itemsize for size in self.sizes)]
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,10 @@ class Operation:
         values: dict[str, Any] = {axis: AXES[axis].default for axis in unused}
         return replace(case, algorithm=algorithm, **values)
 
+    def for_case(self, case: Case) -> "Operation":
+        """Returns the record that applies to this case, where some cases have other parts than the rest."""
+        return self
+
     def sizes(self, request: SizeRequest, itemsize: int, n: int) -> list[Size]:
         raise NotImplementedError
 
@@ -175,6 +183,10 @@ class Operation:
 
         One that is named like a column fills that column. Any other must be a number, and goes into `metrics`.
         """
+        return {}
+
+    def rank_metrics(self, case: Case, parts_us: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+        """Returns further columns, from each rank's time for each part. The times are in the order of `case.ranks`."""
         return {}
 
 

@@ -12,9 +12,10 @@ from hccl_bench.operations.experts.operation import DISPATCH_COMBINE
 from hccl_bench.operations.fused_matmul import FUSED_MATMULS
 from hccl_bench.operations.operation import Operation
 from hccl_bench.operations.overlap import Overlapped
+from hccl_bench.operations.transfer import TRANSFER
 
 OPERATIONS: dict[str, Operation] = {
-    each.name: each for each in (*COLLECTIVES.values(), *FUSED_MATMULS, DISPATCH_COMBINE)
+    each.name: each for each in (*COLLECTIVES.values(), *FUSED_MATMULS, DISPATCH_COMBINE, TRANSFER)
 }
 _SPELLINGS = {fold(name): operation for name, operation in OPERATIONS.items()}
 
@@ -33,7 +34,7 @@ def called_operation(case: Case) -> Operation:
     """Returns the case's operation in the form in which it is called, without any matmul beside it."""
     if case.is_direct and case.collective in COLLECTIVES:
         return direct_form(COLLECTIVES[case.collective])
-    return OPERATIONS[case.collective]
+    return OPERATIONS[case.collective].for_case(case)
 
 
 def operation_of(case: Case) -> Operation:

@@ -10,6 +10,7 @@ from hccl_bench.hardware.known_settings import INTRA_ROCE
 from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.settings import hazards
 from hccl_bench.hardware.support import COPIES_INCLUDED, copies_shares
+from hccl_bench.operations.transfer import sender_count
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.hccl_modes import ZERO_COPY
 from hccl_bench.plan.options import Sweep
@@ -54,7 +55,15 @@ def _about_links(plan: Plan, inventory: Inventory, planned: list[Result]) -> Ite
             "neither CANN nor npu-smi tells which super-pod each server is in, so all are taken to be in one; "
             "if RoCE joins any of them, give --rank-table, or set HCCL_LOGIC_SUPERPOD_ID on each host"
         )
-    rings = {(row.ranks, row.env) for row in planned if row.collective == "sendrecv" and row.num_devices > 2}
-    groups = (([plan.location_of[rank] for rank in ranks], env_values(env)) for ranks, env in rings)
-    if any(box16.crosses_pcie(plan.topology, group, inventory.settings | swept) for group, swept in groups):
-        yield f"sendrecv joins cards of the two modules that do not match; if it fails with EI0010, set {INTRA_ROCE}=1"
+    for name, ranks, env in {(row.collective, row.ranks, row.env) for row in planned if _sends_to_any_card(row)}:
+        group = [plan.location_of[rank] for rank in ranks]
+        if box16.crosses_pcie(plan.topology, group, inventory.settings | env_values(env)):
+            advice = f"if it fails with EI0010, set {INTRA_ROCE}=1"
+            yield f"{name} joins cards of the two modules that do not match; {advice}"
+
+
+def _sends_to_any_card(row: Result) -> bool:
+    """Says whether a rank may send to another than the one at its own position in the other half of the group."""
+    if row.collective == "transfer":
+        return 2 * sender_count(row) != row.num_devices
+    return row.collective == "sendrecv" and row.num_devices > 2

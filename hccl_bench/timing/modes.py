@@ -76,7 +76,7 @@ def _graph_obstacle(case: Case, family: str, settings: Mapping[str, str]) -> str
     if settings.get("TASK_QUEUE_ENABLE") == "2":
         return "torch-npu cannot capture a graph with TASK_QUEUE_ENABLE=2; set it to 1"
     if settings.get("HCCL_OP_EXPANSION_MODE") == "AIV" and family in ("A2", "A3"):
-        lacking = ["reduce", "scatter", "sendrecv"] + (["broadcast"] if family == "A3" else [])
+        lacking = ["reduce", "scatter", "sendrecv", "transfer"] + (["broadcast"] if family == "A3" else [])
         if case.collective in lacking:
             return f"HCCL's AIV mode cannot capture {case.collective} on an {family}"
         if case.algorithm not in NOT_TREES:

@@ -163,10 +163,11 @@ class Requirement(Sweep):
             ):
                 axes: dict[str, Any] = dict(zip(varied, point, strict=True))
                 root = self.root if operation.rooted else None
-                yield Case(
+                case = Case(
                     collective=name, dtype=dtype, reduce_op=op, root=root, num_devices=n, topology_tier=tier,
                     timing="", **size._asdict(), **axes,
                 )  # fmt: skip
+                yield operation.in_form(case, case.algorithm)
 
 
 @dataclass(frozen=True)

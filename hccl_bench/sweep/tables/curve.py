@@ -11,6 +11,8 @@ from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.sweep.tables.fusion import hidden_is_unsure, rows_of
 from hccl_bench.timing.modes import host_bound, is_lower_bound
 
+_MOST_SHARES_SHOWN = 4
+
 
 def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> tuple[list[str], list[list[str]]]:
     """The header and the cells. Columns that would be empty are left out. A terminal needs the short titles."""
@@ -41,6 +43,7 @@ def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> 
         ("bus GB/s", tr("bus bandwidth (GB/s)"), numbers("busbw_gb_s")),
         ("slowdown", tr("slowdown"), ["-" if row.slowdown is None else f"{row.slowdown:.2f}x" for row in rows]),
         ("imbalance", tr("imbalance"), list(map(_imbalance, rows))),
+        ("senders' shares", tr("senders' shares"), list(map(_sender_shares, rows))),
         ("check", tr("data check"), list(map(_remark, rows))),
     ]
     shown = {short if short_titles else title: cells for short, title, cells in table if set(cells) != {"-"}}
@@ -93,6 +96,13 @@ def column_notes(rows: list[Measurement]) -> list[str]:
         notes.append(
             tr("imbalance: the load of the busiest rank divided by the mean. That rank's number follows the @.")
         )
+    if any(row.sender_shares for row in rows):
+        notes.append(
+            tr(
+                "senders' shares: each sender's part of their summed speed, when they all start together. "
+                "Of many senders, only the least and the most are shown, with the rank after the @."
+            )
+        )
     return notes
 
 
@@ -116,6 +126,13 @@ def _imbalance(row: Result) -> str:
     if row.imbalance is None:
         return "-"
     return f"{row.imbalance:.2f}" + ("" if row.busiest_rank is None else f" @{row.busiest_rank}")
+
+
+def _sender_shares(row: Result) -> str:
+    if len(row.sender_shares) <= _MOST_SHARES_SHOWN:
+        return " ".join(f"{share:.0%}" for share in row.sender_shares) or "-"
+    ordered = sorted(zip(row.sender_shares, row.ranks or range(row.num_devices), strict=False))
+    return " .. ".join(f"{share:.1%} @{rank}" for share, rank in (ordered[0], ordered[-1]))
 
 
 def _remark(row: Result) -> str:
