@@ -113,6 +113,18 @@ def test_a_database_of_another_grid_comes_back_whole():
     assert rows() == before and open_database(CPU_FOLDER).topology.by_host and not audit(CPU_FOLDER).errors
 
 
+def test_a_refused_merge_changes_nothing():
+    added(database_of("alice", 20))
+    database_of("bob", 20, grid="2,2", devices="2")
+    database_of("carol", 21, sizes="4K")
+    added(write_run("second", cann_version="9"), root="carol")
+    (damaged := CPU_FOLDER.with_name("v9")).mkdir()
+    (damaged / "provenance.json").write_text("{")
+    before = snapshot("results")
+    assert "no rows of that dtype" in refused("db add bob --dtype fp16 --replace")
+    assert "provenance.json" in refused("db add carol") and snapshot("results") == before
+
+
 def test_check_covers_every_version_and_the_others_take_the_newest(caplog):
     versions = ["unknown", "8.3.RC1.alpha001", "8.3.RC1", "8.3.0", "8.10.0"]
     for number, version in enumerate(versions):

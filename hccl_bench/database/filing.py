@@ -105,6 +105,8 @@ def add(sources: Sequence[Path], options: AddOptions, observer: Observer) -> Ite
     for offer in (each for source in sources for each in stored_offers(source, options, observer)):
         in_root = Destination(folder_for(options.root, offer.device, offer.version), options.root)
         offers.setdefault(Destination(options.into) if options.into else in_root, []).append(offer)
+    for destination in list(offers)[1:]:  # so that a damaged one is found before the first has changed
+        open_database(destination.folder)
     for destination, offered in offers.items():
         yield merge_into(destination, offered, options.replace, options.dry_run)
 

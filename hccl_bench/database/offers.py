@@ -132,7 +132,8 @@ def stored_offers(path: Path, options: AddOptions, observer: Observer) -> Iterat
             raise UserError(f"{path}: neither a run folder (no run.json) nor a database (no hcom_*.csv)") from None
         if options.into or options.cann_version:  # several versions must not meet in one folder
             folders = [find_folder(path)]
-        offers = [_database_offer(folder, options) for folder in folders]
+        if not (offers := [offer for folder in folders if (offer := _database_offer(folder, options)).curves]):
+            raise UserError(f"{path} has no rows{' of that dtype' if options.dtypes else ''}")
     for offer in offers:
         version = options.cann_version or offer.version
         if not version and not options.into:
