@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 from itertools import combinations
 from math import prod
 from pathlib import Path
@@ -36,6 +37,12 @@ def test_other_tools_spellings():
     assert [find_dtype(n).name for n in ("bfp16", "torch.bfloat16", "DT_BF16", "FP8", "float", "INT8")] == [
         *["bf16"] * 3, "fp8e4m3", "fp32", "int8",
     ]  # fmt: skip
+
+
+def test_a_tier_between_servers_is_skipped_in_plain_words_on_one_server():
+    one_server = replace(A3, locations=tuple(RankLocation(rank, "a", "a", rank, rank) for rank in range(16)))
+    (row,) = plan_for("allreduce", one_server, sizes="1K", devices="2", tiers="0").rows
+    assert row.reason.endswith("is between servers, and you have only one")
 
 
 def test_every_flag_is_a_scenario_key():

@@ -16,6 +16,8 @@ from hccl_bench.plan.options import MAX_RANKS
 
 Group = tuple[int, ...]
 
+_BETWEEN_SERVERS = ("inter_host", "inter_node", "inter_pod", "inter_union")  # names of tiers
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -61,7 +63,12 @@ class Placement:
             return f"{where} has one unit, so no group spans it"
         if n > tier_capacity(grid, tier):
             return f"{where} holds at most {tier_capacity(grid, tier)} devices"
-        return f"no symmetric group of {n} of these ranks spans {where}"
+        if len({location.place // prod(grid[tier + 1 :]) for location in self.locations}) == 1:
+            servers = {location.server or location.host for location in self.locations}
+            if len(servers) == 1 and self.topology.tier_name(tier) in _BETWEEN_SERVERS:
+                return f"{where} is between servers, and you have only one"
+            return f"these ranks are too close together to cross {where}"
+        return f"{n} of these ranks cannot be spread evenly across {where}"
 
 
 def host_topology(hosts: int, per_host: int) -> Topology:
