@@ -122,7 +122,7 @@ def test_a_graph_on_an_a3_includes_the_ai_cpu_and_across_roce_holds_few_calls(np
 @pytest.mark.parametrize("mode", ["HOST", "AIV"])
 def test_alltoallv_outside_one_mesh_of_an_a2_is_timed_with_its_wait_and_filed(mode, npu):
     env = npu | {"HCCL_OP_EXPANSION_MODE": mode, "CANN_EMU_DEVICES": "16", "CANN_EMU_LATENCY_US": "1000"}
-    done = bench(f"run alltoallv,alltoall --sizes 1K --device-ids 0,8 {FEW} -n 4 --out run", env=env)
+    done = bench("run alltoallv,alltoall --sizes 1K --device-ids 0,8 --devices 2 -n 4 --out run", env=env)
     blocking, gated = results()
     assert (blocking["timing"], gated["timing"]) == ("blocking", "device")
     assert float(blocking["time_us"]) > 2 * 1000 and "filed 2 rows" in done.err  # the counts are gathered first

@@ -117,9 +117,9 @@ def _hidden(row: Measurement) -> str:
 
 
 def _slowdowns(row: Result) -> str:
-    if row.compute_slowdown is None or row.comm_slowdown is None:
+    if row.compute_slowdown is None:
         return "-"
-    return f"{row.compute_slowdown:.2f}x, {row.comm_slowdown:.2f}x"
+    return ", ".join("-" if each is None else f"{each:.2f}x" for each in (row.compute_slowdown, row.comm_slowdown))
 
 
 def _imbalance(row: Result) -> str:
