@@ -19,14 +19,17 @@ _LONGEST_TYPE = 200
 _FUSED = re.compile(
     r"matmul\w*(allreduce|reducescatter|alltoall)|(allgather|alltoall)\w*matmul|dispatch\w+combine|fuseddeepmoe"
     r"|moedistribute|moelowlatency|(dispatch|combine)normal|notifydispatch|distributebarrier|elasticreceivable"
-    r"|attentiontoffn|ffntoattention"
+    r"|attentiontoffn|ffntoattention|megamoe|moeep(dispatch|combine)|engramfetch|bandwidthtest"
+    r"|quant(allreduce|reducescatter)"
 )
-_ONE_SIDED = re.compile(r"setup|teardown|reset|elastic|toffn|toattention")
-_LOCAL = re.compile(r"dispatchlayout")  # it only counts a rank's own tokens
+_ONE_SIDED = re.compile(r"setup|teardown|reset|elastic|toffn|toattention|moeep|engram|bandwidthtest")
+_LOCAL = re.compile(r"dispatchlayout|mc2(batch)?matmulv")  # these work only on a rank's own data
 _MAY_COMMUNICATE = re.compile(
     r"allreduce|allgather|reducescatter|all(to|2)all|dispatch|combine|distribute|barrier|send|recv|receive"
     r"|[hnl]ccl|lcal|lcoc|shmem|deepep|mc2|p2p"
 )
+# Expert kernels get new names in every release. One is in doubt unless it is known to stay on its own device.
+_LOCAL_EXPERT = re.compile(r"routing|gating|topk|permute|computeexpert|updateexpert|moe(fused)?(sum|align|activation)")
 _COMMUNICATION_CORES = ("HCCL", "COMMUNICATION")
 
 
@@ -78,6 +81,7 @@ def _by_type(kind: str, on_communication_core: bool) -> Recognised | None:
     if folded.startswith("hcom"):
         collective = match_collective(kind)
         return Recognised(collective.name if collective else folded.removeprefix("hcom"), "collective")
-    if on_communication_core or (_MAY_COMMUNICATE.search(folded) and not _LOCAL.search(folded)):
+    unknown_expert = "moe" in folded and not _LOCAL_EXPERT.search(folded)
+    if on_communication_core or unknown_expert or (_MAY_COMMUNICATE.search(folded) and not _LOCAL.search(folded)):
         return Recognised(kind, "unknown")
     return None
