@@ -6,11 +6,16 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.profiles.collectives import read_profile
+from hccl_bench.profiles.page import profile_document
 from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import SHARED, bench, needs_shared, refused
 
 PROFILES = SHARED / "profiles"
 FAULTS = SHARED.parent / "faults"
+
+
+def notes_of(folder="prof"):
+    return " ".join(profile_document(read_profile(Path(folder))).data["notes"])
 
 
 def write_rank(rank, kernels, trace=()):
@@ -57,7 +62,7 @@ def test_alltoall_is_counted_for_one_peer_and_alltoallv_for_all():
     uneven = {("alltoallv", 700, 1), ("alltoallvc", 1400, 1), ("allgatherv", None, 1)}
     assert sizes_of(devices=8) == {("alltoall", 1600, 1), *uneven}
     assert sizes_of() == {("alltoall", None, 1), *uneven}
-    notes = " ".join(read_profile(Path("prof")).notes)
+    notes = notes_of()
     assert "alltoall's sizes follow" in notes and "no sizes for allgatherv:" in notes and "Level" not in notes
 
 
@@ -65,7 +70,7 @@ def test_an_expert_layers_many_sizes_are_pooled():
     counts = [*range(1100, 1201), *range(5000, 5011)]
     write_rank(0, [], [traced(f"hcom_alltoallv__7_{index}_1", count) for index, count in enumerate(counts)])
     assert sizes_of() == {("alltoallv", 2300, 101), ("alltoallv", 10010, 11)}
-    assert "median size" in read_profile(Path("prof")).notes[0]
+    assert "median size" in notes_of()
 
 
 @pytest.mark.parametrize("typed", [True, False])
@@ -87,7 +92,7 @@ def test_missing_sizes_are_put_down_to_the_real_level(level, said):
     output = write_rank(0, [("hcom_allReduce__1_0_1", "N/A", 5)])
     info = {"config": {"experimental_config": {"_profiler_level": level}}}
     (output.parent / "profiler_info_0.json").write_text(json.dumps(info))
-    note = read_profile(Path("prof")).notes[0]
+    note = notes_of()
     assert said in note and ("Level0" in note) == (level == "Level0")
 
 
@@ -120,7 +125,7 @@ def test_public_profiles_with_sizes(folder):
     assert sorted((e.operator, e.dtype, e.message_bytes // 4, e.calls) for e in entries) == [
         ("allreduce", "fp32", count, 1) for count in (2469696, 4097000, 16781312, 37752832)
     ]
-    assert {entry.num_devices for entry in entries} == {None}
+    assert {entry.num_devices for entry in entries} == {8}
 
 
 @needs_shared
@@ -133,7 +138,7 @@ def test_level0_has_no_sizes_and_says_so():
 @needs_shared
 def test_groups_are_found_through_the_metadata():
     entries = {(e.operator, e.group): e for e in read_profile(PROFILES / "cann83_4p").entries}
-    assert "this Level2 profile" in " ".join(read_profile(PROFILES / "cann83_4p").notes)
+    assert "this Level2 profile" in notes_of(PROFILES / "cann83_4p")
     dp = entries["allreduce", "dp"]
     assert (dp.ranks, dp.calls, dp.last_rank) == ((2, 3), 2, 3) and dp.transfer_us == pytest.approx(17, abs=1)
     assert entries["allreduce", "default_group"].num_devices == 4
@@ -161,12 +166,24 @@ FUSED = [
     "FusedDeepMoe", "MoeLowLatencyDispatchV2", "MoeDistributeCombineA2", "DispatchFFNCombineBF16",
     "DispatchGmmCombineDecode", "MoeCombineNormal", "DistributeBarrier", "AlltoAllvGroupedMatMul",
     "BatchMatMulReduceScatterAlltoAll", "AttentionToFFN",
+    # The other operators in mc2 of ops-transformer, in August 2026.
+    "AllGatherMatmul", "AllGatherMatmulV2", "AlltoAllAllGatherBatchMatMul", "AlltoAllMatmul", "BandwidthTest",
+    "AlltoAllvQuantGroupedMatMul", "DistributeBarrierExtend", "EngramFetch", "EngramFetchGrad", "EngramFetchWait",
+    "FFNToAttention", "GroupedMatMulAllReduce", "GroupedMatMulAlltoAllv", "InplaceMatmulAllReduceAddRmsNorm",
+    "MatmulAllReduce", "MatmulAllReduceAddRmsNorm", "MatmulAlltoAll", "MatmulReduceScatter", "MatmulReduceScatterV2",
+    "MegaMoe", "MoeEpCombine", "MoeEpDispatch", "MoeEpDispatchEpilogue", "MoeDistributeCombineAddRmsNorm",
+    "QuantAllReduce", "QuantGroupedMatMulAlltoAllv", "QuantReduceScatter",
+    *(f"MoeDistribute{half}{end}" for half in ("Dispatch", "Combine") for end in ("", "V2", "V3", "Setup", "Teardown")),
+]  # fmt: skip
+LOCAL = [
+    "DispatchLayout", "BroadcastTo", "GatherV2", "ReduceSum", "MoeUpdateExpert", "Mc2MatMulV3", "Mc2BatchMatMulV3",
+    "MoeInitRoutingV2", "MoeGatingTopKSoftmax", "MoeTokenUnpermute", "MoeFinalizeRouting", "MoeComputeExpertTokens",
 ]  # fmt: skip
 
 
 @pytest.mark.parametrize("source", ["typed", "level0", "trace"])
 def test_fused_kernels_are_listed_and_doubtful_ones_named(source):
-    kinds = [*FUSED, "LcalAllReduce", "ShmemPut", "DispatchLayout", "BroadcastTo", "GatherV2", "ReduceSum"]
+    kinds = [*FUSED, "LcalAllReduce", "ShmemPut", "GigaMoe", *LOCAL]
     kernels = [(f"{kind}_7", kind if source == "typed" else "N/A", 1000) for kind in kinds]
     lanes = [{"Task Type": "MIX_AIV"}, {}]  # the device's, and the host's
     events = [{"name": name, "ph": "X", "ts": 1, "dur": us, "args": args} for name, _, us in kernels for args in lanes]
@@ -175,7 +192,11 @@ def test_fused_kernels_are_listed_and_doubtful_ones_named(source):
         (output / "kernel_details.csv").unlink()
     profile = read_profile(Path("prof"))
     assert sorted((e.operator, e.fused, e.calls) for e in profile.entries) == [(k, True, 1) for k in sorted(FUSED)]
-    assert profile.unknown_kernels == "LcalAllReduce (1 kernel, 1.00 ms), ShmemPut (1 kernel, 1.00 ms)"
+    assert (
+        profile_document(profile)
+        .data["warnings"][0]
+        .endswith(": LcalAllReduce (1 kernel, 1.00 ms), ShmemPut (1 kernel, 1.00 ms), GigaMoe (1 kernel, 1.00 ms).")
+    )
 
 
 def test_every_format_names_what_is_not_counted():
@@ -196,7 +217,7 @@ def test_a_fused_kernel_has_a_row_for_each_shape_and_names_the_late_rank():
             [("MoeDistributeDispatchV2", us + waited, shapes) for us, shapes in [(40, small), (900, "256,1024")] * 3],
         )
     profile = read_profile(Path("prof"))
-    assert [(e.dtype, e.shapes, e.calls, e.transfer_us, e.wait_us, e.last_rank) for e in profile.entries] == [
+    assert [(e.dtype, e.shapes, e.calls, e.shortest_us, e.wait_us, e.last_rank) for e in profile.entries] == [
         ("bf16", "256x1024", 3, 900, 6000, 2), ("bf16", "4x1024 4x4", 3, 40, 6000, 2),
     ]  # fmt: skip
     shown = " ".join(bench("profile prof").out.split())
@@ -208,14 +229,14 @@ def test_fused_calls_are_not_paired_where_the_ranks_made_different_numbers():
         write_kernels(rank, [("MatmulAllReduce", 50 + 900 * rank, "8,8")] * (2 + rank))
     profile = read_profile(Path("prof"))
     assert [(e.transfer_us, e.last_rank) for e in profile.entries] == [(None, None)]
-    assert "different numbers of calls" in profile.notes[0]
+    assert "different numbers of calls" in notes_of()
 
 
 def test_a_prefills_many_shapes_are_pooled():
     write_kernels(0, [("MatmulAllReduce", 5, f"{rows},8") for rows in [*range(130, 231), 4000]])
     profile = read_profile(Path("prof"))
     assert [(e.shapes, e.calls) for e in profile.entries] == [("180x8", 101), ("4000x8", 1)]
-    assert "median shapes" in profile.notes[-1]
+    assert "median shapes" in notes_of()
 
 
 def test_the_database_gives_shapes_and_doubtful_kernels_too():
@@ -230,18 +251,19 @@ def test_the_database_gives_shapes_and_doubtful_kernels_too():
     assert [(e.operator, e.dtype, e.shapes, e.mean_us) for e in profile.entries] == [
         ("FusedDeepMoe", "int8", "4x8 4x2", 7)
     ]
-    assert profile.unknown_kernels.startswith("MyAllToAll (1 kernel")
+    assert list(profile.unknown) == ["MyAllToAll"]
 
 
 @pytest.mark.skipif(not FAULTS.is_dir(), reason="needs the sample files")
 def test_sample_profiles_of_fused_kernels():
     assert sum(e.total_us for e in read_profile(FAULTS / "deepep_prefill").entries if e.fused) == 5000
     late = read_profile(FAULTS / "mc2_late_dispatch").entries[0]
-    assert (late.transfer_us, late.last_rank) == (60, 2)
+    assert (late.shortest_us, late.transfer_us, late.last_rank) == (60, None, 2)
+    assert read_profile(FAULTS / "mc2_late_dispatch", devices=3).entries[0].transfer_us == 60
     assert [e.mean_us for e in read_profile(FAULTS / "mc2_two_batches").entries] == [900, 40]
 
 
 @needs_shared
 @pytest.mark.parametrize("folder", ["level0_text", "level1_text", "level1_db", "cann83_4p", "legacy_2023"])
 def test_no_kernel_of_a_public_profile_is_in_doubt(folder):
-    assert read_profile(PROFILES / folder).unknown_kernels == ""
+    assert read_profile(PROFILES / folder).unknown == {}

@@ -1,1 +1,1 @@
-"""`profile` reads the collectives of an Ascend profile."""
+"""`profile` says from an Ascend profile why its communication is slow."""

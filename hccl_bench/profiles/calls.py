@@ -1,8 +1,9 @@
-"""Reads the ranks of an Ascend profile into one table, with a row for each call."""
+"""Reads the ranks of an Ascend profile into one table, with a row for each call on each rank."""
 
+import math
 import re
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from hccl_bench.base.errors import UserError, printable
-from hccl_bench.base.files import read_json_object
-from hccl_bench.base.units import format_number, plural
-from hccl_bench.vendor_output.kernel_files import communicator_id, output_folders, stream_kernels
+from hccl_bench.base.units import format_number
+from hccl_bench.documents.language import comma_list, tr
+from hccl_bench.profiles.links import Group, LinkTraffic
+from hccl_bench.vendor_output.kernel_files import Extras, communicator_id, output_folders, stream_kernels
+from hccl_bench.vendor_output.profiler_files import CallTimes, read_call_times, read_matrix, read_metadata, reading
 
-MAX_METADATA_BYTES = 64 << 20
 _MOST_NAMED = 100
 
 
@@ -30,9 +32,12 @@ class Kind(NamedTuple):
     shapes: str
 
 
-class Group(NamedTuple):
-    label: str
-    members: tuple[int, ...]
+class PeerWait(NamedTuple):
+    """The longest time for which any stream of a rank waited for a signal from another rank."""
+
+    us: float
+    rank: int
+    peer: int  # its number within the call's group
 
 
 @dataclass
@@ -45,22 +50,28 @@ class Uncounted:
 
 @dataclass
 class Calls:
-    table: pd.DataFrame = field(default_factory=pd.DataFrame)  # see `_join_ranks`
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)  # see `_read_rank`
     kinds: dict[Kind, int] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)  # by communicator id
     folders: dict[int, Path] = field(default_factory=dict)  # by rank
     unknown: dict[str, Uncounted] = field(default_factory=dict)  # by type; they may be communication
     parts: dict[str, Uncounted] = field(default_factory=dict)  # by type; they belong to calls in the table
+    links: LinkTraffic = field(default_factory=LinkTraffic)
+    settings: dict[int, dict[str, str]] = field(default_factory=dict)  # by rank, where it recorded any
+    world_size: int = 0  # 0 where no rank recorded it
+    longest_wait: PeerWait | None = None
 
-    def listed(self, kernels: Mapping[str, Uncounted]) -> str:
-        """Names uncounted kernels, the longest first, with their number and time on an average rank."""
-        ranks = len(self.folders)
-        named = [
-            f"{printable(name)} ({plural(-(-each.kernels // ranks), 'kernel')}, "
-            f"{format_number(each.total_us / ranks / 1e3)} ms)"
-            for name, each in sorted(kernels.items(), key=lambda item: -item[1].total_us)[:_MOST_NAMED]
-        ]
-        return ", ".join(named) + (f", and {len(kernels) - _MOST_NAMED:,} more" if len(kernels) > _MOST_NAMED else "")
+
+def name_kernels(kernels: Mapping[str, Uncounted], ranks: int) -> str:
+    """Names uncounted kernels, the longest first, with their number and time on an average rank."""
+    named = []
+    for name, each in sorted(kernels.items(), key=lambda item: -item[1].total_us)[:_MOST_NAMED]:
+        count = -(-each.kernels // ranks)
+        counted = tr("1 kernel") if count == 1 else tr("{count:,} kernels", count=count)
+        named.append(f"{printable(name)} ({counted}, {format_number(each.total_us / ranks / 1e3)} ms)")
+    if len(kernels) > _MOST_NAMED:
+        named.append(tr("and {count:,} more types", count=len(kernels) - _MOST_NAMED))
+    return comma_list(named)
 
 
 def read_calls(folder: Path) -> Calls:
@@ -76,66 +87,75 @@ def read_calls(folder: Path) -> Calls:
         rank = _rank_number(output, index)
         if (first := calls.folders.setdefault(rank, output)) != output:
             raise UserError(f"{first} and {output} are both rank {rank}; give the folder of one profiling run")
-    kernels = pd.concat([_read_rank(calls, rank) for rank in calls.folders], ignore_index=True)
-    if kernels.empty and (uncounted := calls.listed(calls.unknown | calls.parts)):
+    calls.table = pd.concat([_read_rank(calls, rank) for rank in calls.folders], ignore_index=True)
+    if calls.table.empty and (uncounted := name_kernels(calls.unknown | calls.parts, len(outputs))):
         raise UserError(
             f"{folder}: the profile holds no call that hccl-bench knows; these may communicate: {uncounted}"
         )
-    if kernels.empty:
+    if calls.table.empty:
         raise UserError(f"{folder}: the profile holds no communication kernels")
-    calls.table = _join_ranks(kernels)
     return calls
 
 
 def _read_rank(calls: Calls, rank: int) -> pd.DataFrame:
     """Returns a row for each kernel. `call` is the same on all the ranks that took part in it."""
-    named = _named_groups(calls.folders[rank])
-    calls.groups |= named
-    ids: dict[str, set[str]] = {}
+    folder, extras = calls.folders[rank], Extras()
+    named = _read_groups_and_settings(calls, rank)
+    call_times = list(read_call_times(folder))
+    calls.links.add_rank(rank, read_matrix(folder), call_times)
     local: dict[Kind, int] = {}
     names, durations, elements, kinds = array("q"), array("d"), array("q"), array("i")
-    for kernel in stream_kernels(calls.folders[rank], ids):
+    for kernel in stream_kernels(folder, call_times, extras):
         if kernel.role in ("part", "unknown"):
             tally = (calls.parts if kernel.role == "part" else calls.unknown).setdefault(kernel.operator, Uncounted())
             tally.kernels += 1
             tally.total_us += kernel.duration_us
             continue
+        if not 0 <= kernel.duration_us < math.inf:
+            raise UserError(f"{folder}: {kernel.name} lasts {kernel.duration_us} us; export the profile again")
         fused = kernel.role == "fused"
         kind = Kind(kernel.operator, fused, kernel.dtype, kernel.group, kernel.group_size, kernel.shapes)
         names.append(hash(kernel.name))
         durations.append(kernel.duration_us)
         elements.append(kernel.count or 0)
         kinds.append(local.setdefault(kind, len(local)))
-    full = [kind._replace(group=_full_id(kind.group, ids, named)) for kind in local]
+    if extras.awaited_peer is not None:
+        wait = PeerWait(extras.longest_wait_us, rank, extras.awaited_peer)
+        calls.longest_wait = max(wait, calls.longest_wait or wait)
+    full = [kind._replace(group=_full_id(kind.group, extras.group_ids, named)) for kind in local]
     numbers = np.array([calls.kinds.setdefault(kind, len(calls.kinds)) for kind in full], np.int32)
     group_marks = np.array([hash(kind.group) for kind in full], np.int64)
-    name, own_kinds = pd.Series(np.asarray(names)), np.asarray(kinds)
-    occurrence = name.groupby(name, sort=False).cumcount()  # compiled graphs repeat their kernels' names
-    return pd.DataFrame(
-        {
-            "call": name + occurrence + group_marks[own_kinds],
-            "rank": np.int32(rank),
-            "kind": numbers[own_kinds],
-            "elements": np.asarray(elements),
-            "us": np.asarray(durations),
-        }
+    peers = np.array([calls.links.peers(rank, kind.group, kind.operator) for kind in full], np.int32)
+    marks, own_kinds = _numbered(np.asarray(names)), np.asarray(kinds)
+    table = _times_table(call_times).reindex(marks).reset_index(drop=True)
+    return table.assign(
+        call=marks + group_marks[own_kinds],
+        rank=np.int32(rank),
+        kind=numbers[own_kinds],
+        peers=peers[own_kinds],
+        elements=np.asarray(elements),
+        us=np.fmax(np.asarray(durations), table["us"]),
     )
 
 
-def _join_ranks(kernels: pd.DataFrame) -> pd.DataFrame:
-    """Returns a row for each call, with the kind and count of its largest rank, since some ranks may give none."""
-    calls = kernels.groupby("call", sort=False).agg(
-        mean_us=("us", "mean"),
-        shortest_us=("us", "min"),
-        longest_us=("us", "max"),
-        ranks=("us", "size"),
-        fewest_elements=("elements", "min"),
-    )
-    busiest = kernels.sort_values("elements", kind="stable").drop_duplicates("call", keep="last")
-    calls = calls.join(busiest.set_index("call")[["kind", "elements"]])
-    quickest = kernels.sort_values("us", kind="stable").drop_duplicates("call")
-    calls["quickest_rank"] = quickest.set_index("call")["rank"]
-    return calls.reset_index(drop=True)
+def _numbered(names: np.ndarray) -> np.ndarray:
+    """Makes the hashes of names unique by counting their repeats, since compiled graphs reuse a kernel's name."""
+    return np.asarray(names + pd.Series(names).groupby(names, sort=False).cumcount().to_numpy())
+
+
+def _times_table(calls: Sequence[CallTimes]) -> pd.DataFrame:
+    rows = [
+        (
+            call.elapsed_us,
+            call.transit_us,
+            call.wait_us,
+            sum(each.megabytes for each in call.traffic.values()),
+            sum(each.us for each in call.traffic.values()),
+        )
+        for call in calls
+    ]
+    marks = _numbered(np.array([hash(call.name) for call in calls], np.int64))
+    return pd.DataFrame(rows, marks, ["us", "transit", "wait", "link_mb", "link_us"], float)
 
 
 def _rank_number(output: Path, index: int) -> int:
@@ -145,22 +165,25 @@ def _rank_number(output: Path, index: int) -> int:
     return next((int(match[1]) for match in found if match), index)
 
 
-def _named_groups(output: Path) -> dict[str, Group]:
-    path = next((p for place in (output, output.parent) if (p := place / "profiler_metadata.json").is_file()), None)
-    try:
-        described = read_json_object(path, MAX_METADATA_BYTES).get("parallel_group_info", {}) if path else {}
-        return {
+def _read_groups_and_settings(calls: Calls, rank: int) -> dict[str, Group]:
+    """Adds what the rank's metadata records to `calls`, and returns the rank's own groups."""
+    path, metadata = read_metadata(calls.folders[rank])
+    with reading(path):
+        named = {
             communicator_id(name): Group(str(info.get("group_name") or name), tuple(map(int, info["global_ranks"])))
-            for name, info in described.items()
+            for name, info in (metadata.get("parallel_group_info") or {}).items()
         }
-    except UserError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise UserError(
-            f"{path}: parallel_group_info is not as torch-npu writes it; export the profile again"
-        ) from None
+        if recorded := metadata.get("ENV_VARIABLES"):
+            calls.settings[rank] = {
+                name: "" if value is None else str(value).strip() for name, value in recorded.items()
+            }
+    sizes = [max(group.members, default=0) + 1 for group in named.values()]
+    calls.world_size = max([calls.world_size, *sizes])
+    calls.groups |= named
+    return named
 
 
 def _full_id(digits: str, ids: dict[str, set[str]], named: dict[str, Group]) -> str:
-    candidates = ids.get(digits) or {known for known in named if digits and known.endswith(digits)}
+    candidates = {known for known in ids.get(digits) or named if digits and known.endswith(digits)}
+    candidates = candidates or ids.get(digits, set())
     return next(iter(candidates)) if len(candidates) == 1 else digits

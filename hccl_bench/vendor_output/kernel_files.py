@@ -2,11 +2,9 @@
 
 import math
 import re
-import sqlite3
 from array import array
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +12,22 @@ import ijson
 import numpy as np
 
 from hccl_bench.base.csv_table import stream_table
-from hccl_bench.base.errors import UserError
-from hccl_bench.base.json_stream import CHUNK_BYTES, BoundedJson
+from hccl_bench.base.json_stream import CHUNK_BYTES
 from hccl_bench.vendor_output.kernel_names import Role, recognise
+from hccl_bench.vendor_output.profiler_files import (
+    PROFILER_DB,
+    CallTimes,
+    json_stream,
+    query,
+    read_call_times,
+    reading,
+)
 
 _SHAPES = re.compile(r"(\d{1,12}(?:,\d{1,12}){0,15})(?:;|$)")
 _LONGEST_SHAPES = 500
+_NO_PEER = 0xFFFFFFFF
 _CORE_TASK = re.compile(r"AI_?(?:CORE|VECTOR|CPU)|MIX_AI|AI[CV]\b")
-_KERNEL_TABLES = ("ascend_pytorch_profiler*.db", "kernel_details.csv", "op_summary*.csv")
+_KERNEL_TABLES = (PROFILER_DB, "kernel_details.csv", "op_summary*.csv")
 
 
 @dataclass(slots=True)
@@ -37,6 +43,20 @@ class Kernel:
     group_size: int | None = None
     group_id: str = ""  # in full, where the file has it
     shapes: str = ""  # of a fused kernel's inputs, as in 16x1024 16x4
+
+
+@dataclass
+class Extras:
+    """What `stream_kernels` finds in a rank's files besides the kernels."""
+
+    group_ids: dict[str, set[str]] = field(default_factory=dict)  # the full ids, by their last three digits
+    longest_wait_us: float = 0.0  # for a signal from another rank, on any stream
+    awaited_peer: int | None = None  # that rank's number within the call's group
+
+    def add_wait(self, duration_us: float, own: object, peer: object) -> None:
+        is_peer = isinstance(peer, int) and peer != own and 0 <= peer < _NO_PEER
+        if is_peer and self.longest_wait_us < duration_us < math.inf:
+            self.longest_wait_us, self.awaited_peer = duration_us, int(str(peer))
 
 
 def _kernel(name: str, kind: str, start_us: float, duration_us: float, core: str = "") -> Kernel | None:
@@ -62,28 +82,17 @@ def communicator_id(name: str) -> str:
     return name if name.isdigit() else str(high << 32 | low)
 
 
-def _json_stream(path: Path, parse: Callable[[Any, bytes], Iterator[Any]]) -> Iterator[Any]:
-    with path.open("rb") as file:
-        head = file.read(1 << 16)
-        start = re.match(rb"(?:\xef\xbb\xbf)?\s*", head).end()  # type: ignore[union-attr]
-        file.seek(start)
-        try:
-            yield from parse(BoundedJson(path, file.read), head[start : start + 1])
-        except (ijson.JSONError, UnicodeDecodeError):
-            raise UserError(
-                f"{path}: damaged or cut-off JSON before byte {file.tell()}; export the profile again"
-            ) from None
-
-
-def _from_trace(path: Path) -> Iterator[Kernel]:
+def _from_trace(path: Path, extras: Extras) -> Iterator[Kernel]:
     def events(file: Any, first: bytes) -> Any:
         prefix = "item" if first == b"[" else "traceEvents.item"
         return ijson.items(file, prefix, use_float=True, buf_size=CHUNK_BYTES)
 
     # Those tables also give a kernel's type and shapes, so the device's lane is read only where they are absent.
     alone = not any(any(path.parent.glob(pattern)) for pattern in _KERNEL_TABLES)
-    for event in _json_stream(path, events):
+    for event in json_stream(path, events):
         name = event.get("name") if isinstance(event, dict) else None
+        if name == "Notify_Wait" and isinstance(args := event.get("args"), dict):
+            extras.add_wait(float(event.get("dur", 0)), args.get("src rank"), args.get("dst rank"))
         if not isinstance(name, str) or not (alone or name[:4] in ("hcom", "Hcom")) or event.get("ph") != "X":
             continue
         args = event.get("args") or {}
@@ -104,7 +113,7 @@ def _positive(value: object) -> int | None:
     return int(str(value)) if str(value).isdecimal() and 0 < int(str(value)) < 2**63 else None
 
 
-def _from_csv(path: Path) -> Iterator[Kernel]:
+def _from_csv(path: Path, extras: Extras) -> Iterator[Kernel]:
     titles = ("Name", "Type", "Start Time(us)", "Duration(us)", "Accelerator Core")
     summary_titles = ("Op Name", "OP Type", "Task Start Time(us)", "Task Duration(us)", "Task Type")
     columns = dict(zip(titles + summary_titles, (str, str, float, float, str) * 2, strict=True))
@@ -123,41 +132,11 @@ def _from_csv(path: Path) -> Iterator[Kernel]:
             yield kernel
 
 
-def _from_communication_json(path: Path) -> Iterator[Kernel]:
-    keys: list[str] = []  # step, collective or p2p, name@group, section, field
-    start = 0.0
-    for event, value in _json_stream(path, lambda file, _: ijson.basic_parse(file, use_float=True)):
-        if event == "start_map":
-            keys.append("")
-        elif event == "end_map":
-            keys.pop()
-        elif event == "map_key":
-            keys[-1] = value
-        elif len(keys) == 5 and keys[4] == "Start Timestamp(us)":
-            start = float(value)
-        elif len(keys) == 5 and keys[4] == "Elapse Time(ms)":
-            name, _, group_id = keys[2].partition("@")
-            if kernel := _kernel(name, "", start, float(value) * 1e3, "" if name.startswith("Total") else "HCCL"):
-                kernel.group_id = group_id
-                yield kernel
-
-
-def _query(path: Path, table: str, sql: str) -> Iterator[sqlite3.Row]:
-    """Yields the rows, or nothing if the table is absent. The file is opened so that it is never written to."""
-    try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as database:
-            database.row_factory = sqlite3.Row
-            if database.execute("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", (table,)).fetchone():
-                yield from database.execute(sql)
-    except sqlite3.Error as error:
-        raise UserError(f"{path}: {error}; export the profile again") from None
-
-
-def _from_profiler_db(path: Path) -> Iterator[Kernel]:
+def _from_profiler_db(path: Path, extras: Extras) -> Iterator[Kernel]:
     text = "(SELECT value FROM STRING_IDS WHERE id = {})".format
     operations = f"""SELECT *, {text("opName")} AS op, {text("groupName")} AS communicator, {text("opType")} AS kind,
         (SELECT name FROM ENUM_HCCL_DATA_TYPE WHERE id = dataType) AS dtype FROM COMMUNICATION_OP"""
-    for row in map(dict, _query(path, "COMMUNICATION_OP", operations)):
+    for row in map(dict, query(path, "COMMUNICATION_OP", operations)):
         if kernel := _kernel(
             row["op"] or "", row["kind"] or "", row["startNs"] / 1e3, (row["endNs"] - row["startNs"]) / 1e3, "HCCL"
         ):
@@ -166,64 +145,65 @@ def _from_profiler_db(path: Path) -> Iterator[Kernel]:
             yield kernel
     tasks = f"""SELECT {text("name")}, {text("opType")}, startNs, endNs, {text("inputShapes")},
         {text("inputDataTypes")} FROM COMPUTE_TASK_INFO JOIN TASK USING (globalTaskId) ORDER BY startNs"""
-    for name, kind, start, end, shapes, dtypes in _query(path, "COMPUTE_TASK_INFO", tasks):
+    for name, kind, start, end, shapes, dtypes in query(path, "COMPUTE_TASK_INFO", tasks):
         kernel = _kernel(name or "", kind or "", start / 1e3, (end - start) / 1e3)
         if kernel and kernel.role != "collective":
             _add_inputs(kernel, shapes or "", dtypes or "")
             yield kernel
-
-
-def _from_analysis_db(path: Path) -> Iterator[Kernel]:
-    sql = "SELECT hccl_op_name, group_name, start_timestamp, elapse_time FROM CommAnalyzerTime"
-    for name, group_id, start, milliseconds in _query(path, "CommAnalyzerTime", sql):
-        if kernel := _kernel(name, "", start, milliseconds * 1e3, "" if name.startswith("Total") else "HCCL"):
-            kernel.group_id = str(group_id)
-            yield kernel
+    wait = f"""SELECT max(endNs - startNs), srcRank, dstRank FROM COMMUNICATION_TASK_INFO AS info
+        JOIN TASK USING (globalTaskId)
+        WHERE {text("info.taskType")} = 'Notify_Wait' AND dstRank NOT IN (srcRank, {_NO_PEER})"""
+    for nanoseconds, own, peer in query(path, "COMMUNICATION_TASK_INFO", wait):
+        extras.add_wait((nanoseconds or 0) / 1e3, own, peer)
 
 
 # The richest first. Later files add only the calls that earlier ones lack.
-_SOURCES: dict[str, Callable[[Path], Iterator[Kernel]]] = {
-    "ascend_pytorch_profiler*.db": _from_profiler_db,
+_SOURCES: dict[str, Callable[[Path, Extras], Iterator[Kernel]]] = {
+    PROFILER_DB: _from_profiler_db,
     "trace_view.json": _from_trace,
     "kernel_details.csv": _from_csv,
     "op_summary*.csv": _from_csv,
-    "communication.json": _from_communication_json,
-    "analysis.db": _from_analysis_db,
 }
+
+
+def _from_files(folder: Path, extras: Extras) -> Iterator[Iterator[Kernel]]:
+    def kernels(path: Path, read: Callable[[Path, Extras], Iterator[Kernel]]) -> Iterator[Kernel]:
+        with reading(path):
+            yield from read(path, extras)
+
+    return (kernels(path, read) for pattern, read in _SOURCES.items() for path in sorted(folder.glob(pattern)))
+
+
+def _from_call_times(calls: Iterable[CallTimes]) -> Iterator[Kernel]:
+    for call in calls:
+        if kernel := _kernel(call.name, "", call.start_us, call.elapsed_us, "HCCL"):
+            kernel.group_id = call.group_id
+            yield kernel
 
 
 def output_folders(folder: Path) -> list[Path]:
     """Returns the folders under this one that hold a rank's profile, one for each rank."""
-    found = {path.parent for pattern in _SOURCES for path in folder.rglob(pattern)}
+    patterns = (*_SOURCES, "communication.json", "analysis.db")
+    found = {path.parent for pattern in patterns for path in folder.rglob(pattern)}
     parsed = {path.parent for path in found if path.name == "ASCEND_PROFILER_OUTPUT"}
     return sorted(path for path in found if path.name == "ASCEND_PROFILER_OUTPUT" or not parsed & {*path.parents})
 
 
-def stream_kernels(folder: Path, group_ids: dict[str, set[str]]) -> Iterator[Kernel]:
-    """Yields each kernel once, and fills `group_ids` with the full ids behind each group's last digits."""
+def stream_kernels(folder: Path, call_times: Iterable[CallTimes], extras: Extras) -> Iterator[Kernel]:
+    """Yields each kernel once, including the calls that only `call_times` has, and fills `extras`."""
     seen = array("q")
-    for pattern, read in _SOURCES.items():
-        for path in sorted(folder.glob(pattern)):
-            earlier = np.sort(np.array(seen, dtype=np.int64))
-            try:
-                for kernel in read(path):
-                    if kernel.group_id and kernel.group:
-                        group_ids.setdefault(kernel.group, set()).add(kernel.group_id)
-                    mark = hash((kernel.name, kernel.role == "part"))
-                    if not len(earlier) or earlier[min(int(earlier.searchsorted(mark)), len(earlier) - 1)] != mark:
-                        seen.append(mark)
-                        yield kernel
-            except UserError:
-                raise
-            except OSError as error:
-                raise UserError(f"{path}: {error.strerror}") from None
-            except (KeyError, TypeError, ValueError) as error:
-                raise UserError(
-                    f"{path}: a record has a missing or bad field ({error}); export the profile again"
-                ) from None
+    for kernels in (*_from_files(folder, extras), _from_call_times(call_times)):
+        earlier = np.sort(np.array(seen, dtype=np.int64))
+        for kernel in kernels:
+            if kernel.group_id and kernel.group:
+                extras.group_ids.setdefault(kernel.group, set()).add(kernel.group_id)
+            mark = hash((kernel.name, kernel.role == "part"))
+            if not len(earlier) or earlier[min(int(earlier.searchsorted(mark)), len(earlier) - 1)] != mark:
+                seen.append(mark)
+                yield kernel
 
 
 def read_kernels(folder: Path) -> list[Kernel]:
     """Returns the calls that are known to communicate."""
-    kernels = (kernel for output in output_folders(folder) for kernel in stream_kernels(output, {}))
-    return [kernel for kernel in kernels if kernel.role in ("collective", "fused")]
+    ranks = (stream_kernels(output, read_call_times(output), Extras()) for output in output_folders(folder))
+    return [kernel for kernels in ranks for kernel in kernels if kernel.role in ("collective", "fused")]
