@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from tests.support.guides import blocks, paste
-from tests.support.product import ROOT, fault
+from tests.support.product import ROOT, SHARED, fault, needs_shared
 
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 CHINESE = ROOT / "docs/zh/guides"
@@ -89,6 +89,15 @@ ON_THE_EMULATOR = {
         Step("--out results/ours", (r"^8192 .* success", r"^8388608 .* success"), writes="results/ours/results.csv"),
     ],
 }
+ON_A_PUBLIC_PROFILE = {
+    "profile": [
+        Step(
+            "--output",
+            ("^The calls are idle for 93%", "^allreduce +15.63M +242 +2839 +73201 +15.7 +1", "^Next, record every"),
+            writes="profile.html",
+        )
+    ]
+}
 
 
 def follow(name, steps, folder, env):
@@ -118,8 +127,15 @@ def test_a_guide_for_npus_works_on_the_emulator(name, tmp_path, npu):
     follow(name, ON_THE_EMULATOR[name], tmp_path, npu)
 
 
+@needs_shared
+@pytest.mark.parametrize("name", ON_A_PUBLIC_PROFILE)
+def test_a_guide_for_profiles_shows_what_a_public_one_gives(name, tmp_path):
+    (tmp_path / "prof").symlink_to(SHARED / "profiles/level1_text")
+    follow(name, ON_A_PUBLIC_PROFILE[name], tmp_path, {})
+
+
 def test_every_guide_is_followed_translated_and_listed():
-    assert sorted(ON_THE_CPU | ON_THE_EMULATOR) == sorted(page.stem for page in GUIDES)
+    assert sorted(ON_THE_CPU | ON_THE_EMULATOR | ON_A_PUBLIC_PROFILE) == sorted(page.stem for page in GUIDES)
     assert sorted(page.name for page in CHINESE.iterdir()) == [page.name for page in GUIDES]
     for readme, pages in zip(PAIRS[0], zip(*PAIRS[1:], strict=True), strict=True):
         assert [page for page in pages if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
