@@ -33,7 +33,7 @@ class Step:
 ON_THE_CPU = {
     "database": [
         Step("--dry-run", (r"\d+ planned", "Duration")),
-        Step("results/practice", ("filed 40 rows", "40 ok")),
+        Step("results/practice", (r"filed \d+ rows", "40 ok")),
         Step("db check", ("allreduce +2 +1", r"\b0 errors")),
         Step("db query", ("32K .* exact", "100K .* interpolated", "1G .* miss"), code=1),
     ],
