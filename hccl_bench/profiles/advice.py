@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from hccl_bench.base.units import format_number, format_ranks
 from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.hardware.known_settings import BLOCKS_HOST, KNOWN_SETTINGS
-from hccl_bench.hardware.secrets import redacted
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.profiles.collectives import Profile
 from hccl_bench.profiles.links import Link
@@ -60,7 +59,7 @@ def problem_text(problem: Problem, profile: Profile, verdict: Verdict) -> str:
 
 
 def _setting(setting: BadSetting) -> str:
-    named = {"setting": redacted(f"{setting.name}={setting.value}"), "ranks": ranks_text(setting.ranks)}
+    named = {"setting": f"{setting.name}={setting.value}", "ranks": ranks_text(setting.ranks)}
     if setting.differs:
         return tr("{setting} on {ranks} differs from the other ranks, which must all agree.", **named)
     if setting.name == LOG_LEVEL:

@@ -60,7 +60,7 @@ def split_calls(kernels: pd.DataFrame, kinds: Sequence[Kind], sizes: Sequence[in
     idle = (kernels["known_idle"] - FIXED_COST_US).clip(lower=0).where(collective).groupby(kernels["rank"]).sum()
     held_up = kernels["wait"].where(collective).groupby(kernels["rank"]).sum()
     held_up += (idle - idle.quantile(0.5, interpolation="lower")).clip(lower=0)
-    for link in links:
+    for link in (each for each in links if each.slow and each.rank in held_up):
         held_up[link.rank] += link.lost_us
     groups = np.array([each.group for each in kinds], object)[calls["kind"]]
     straggler = _straggler(calls, groups, _by_rank(held_up))

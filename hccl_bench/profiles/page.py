@@ -108,8 +108,9 @@ def _causes(profile: Profile, verdict: Verdict) -> Iterator[Block]:
         "fused": tr("fused kernels, with their computing"),
         "unexplained": tr("not explained by this profile"),
     }
-    shown = sorted(filter(verdict.share, CAUSES), key=verdict.share, reverse=True)
-    cells = [[titles[each], format_number(verdict.causes[each] / 1e3), f"{verdict.share(each):.1%}"] for each in shown]
+    shares = {cause: round(verdict.share(cause), 3) for cause in CAUSES}
+    shown = sorted((each for each in CAUSES if shares[each]), key=verdict.share, reverse=True)
+    cells = [[titles[each], format_number(verdict.causes[each] / 1e3), f"{shares[each]:.1%}"] for each in shown]
     alarming = [place for place, cause in enumerate(shown) if cause in verdict.problems]
     total, ranks = format_number(verdict.total_us / 1e3), ranks_text(profile.ranks)
     yield Heading(tr("A rank's {ms} ms of communication, in the profile of {ranks}", ms=total, ranks=ranks))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from hccl_bench.hardware.known_settings import KNOWN_SETTINGS
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.profiles.causes import CAUSES, Cause
 from hccl_bench.profiles.collectives import Entry, Profile, Spending
 from hccl_bench.profiles.links import SLOW_RATIO, Link
@@ -130,4 +131,4 @@ def _bad_settings(recorded: Mapping[int, Mapping[str, str]]) -> Iterator[BadSett
         yield from (BadSetting(name, value, ranks[value], False) for value in harmful if value in ranks)
         if setting.shared and not setting.harm:
             _, *rarer = sorted(ranks, key=lambda value: (-len(ranks[value]), value)) or [""]
-            yield from (BadSetting(name, value, ranks[value], True) for value in rarer)
+            yield from (BadSetting(name, redacted(value), ranks[value], True) for value in rarer)

@@ -76,7 +76,7 @@
 "waiting": "等待"
 "idle": "空闲"
 "The parts of one call": "单次调用的构成"
-"last\nrank": "最后到达\n的 rank"
+"last\nrank": "最后到达的\nrank"
 "The typical call, and the longest one on any rank": "典型的调用，以及所有 rank 中最长的一次"
 "median": "中位数"
 "longest": "最长"
