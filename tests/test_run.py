@@ -22,7 +22,7 @@ def test_the_default_run_leaves_a_table_a_run_folder_and_a_database():
     (folder,) = Path("results").glob("run-*")
     assert sorted(path.name for path in folder.iterdir()) == ["journal.jsonl", "results.csv", "run.json"]
     info = json.loads((folder / "run.json").read_text())
-    assert (info["format_version"], info["status"], info["exit_code"]) == (2, "complete", 0)
+    assert (info["format_version"], info["status"], info["exit_code"]) == (3, "complete", 0)
     assert info["settings"] == {"HCCL_BUFFSIZE": "64", "HCCL_TOKEN": "<hidden>"}
     assert info["scheduling"] == "SCHED_BATCH, pinned"
     row = next(row for row in results(folder) if (row["collective"], row["size_bytes"]) == ("allgather", "65536"))

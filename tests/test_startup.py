@@ -9,6 +9,7 @@ import pytest
 
 from hccl_bench.ranks.signals import Interrupted, raising_on_signals
 from hccl_bench.ranks.watch import ParentWatch
+from tests.support import preloading
 from tests.support.product import ONCE, bench, column, refused, results
 
 
@@ -64,7 +65,7 @@ def test_ctrl_c_during_the_fork_of_a_worker_ends_the_run(no_process_left):
     Path("sitecustomize.py").write_text(
         "import os, signal\nos.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))"
     )
-    done = bench(f"run allreduce --sizes 1K {ONCE} --out run", code=130, env={"PYTHONPATH": str(Path.cwd())})
+    done = bench(f"run allreduce --sizes 1K {ONCE} --env A=1 --out run", code=130, env={"PYTHONPATH": str(Path.cwd())})
     assert "interrupted" in done.err and "ok" not in column(results(), "status")
 
 
@@ -80,3 +81,15 @@ def test_a_swallowed_signal_is_raised_again_and_the_callers_handler_is_called():
     finally:
         signal.signal(signal.SIGTERM, before)
     assert called == [signal.SIGTERM]
+
+
+@pytest.mark.parametrize(("flags", "starts"), [("", 1), ("--devices 2,3", 1), ("--grid 3", 2)])
+def test_workers_start_before_the_job_opens_and_a_wrong_guess_costs_only_a_second_start(flags, starts):
+    Path("sitecustomize.py").write_text(
+        "import sys\ndef note(event, arguments):\n"
+        "    if event == 'subprocess.Popen' and 'hccl_bench.ranks.worker.main' in arguments[1]:\n"
+        "        print('late' if 'hccl_bench.job.start' in sys.modules else 'early', file=open('starts', 'a'))\n"
+        "sys.addaudithook(note)\nfrom hand_over import hand_over\nhand_over()\n"
+    )
+    bench(f"run allreduce --sizes 6K {flags} {ONCE} --no-db", env={"PYTHONPATH": f"{Path.cwd()}:{preloading.FOLDER}"})
+    assert Path("starts").read_text().split() == ["early", "late"][:starts]

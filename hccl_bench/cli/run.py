@@ -1,5 +1,6 @@
 """hccl-bench run"""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -41,6 +42,11 @@ def run(target: str | None, **flags: Any) -> int:
         from hccl_bench.cli.dry_run import print_dry_run
 
         return print_dry_run(request)
+
+    from hccl_bench.ranks.supervisor.standby import start_ahead
+
+    if not isinstance(request, UserError) and start_ahead(request.options):
+        import_module("hccl_bench.cli.sweep_output")  # now, while the workers import torch
 
     from hccl_bench.cli.measuring import leading
 

@@ -151,6 +151,10 @@ class Options(Sweep):
         "tags": "tag",
     }  # fmt: skip
 
+    def ranks_asked_for(self) -> int:
+        """Returns the ranks of a job on one host, or 0 if no option gives their number."""
+        return self.npus or len(self.device_ids) or max((n for axes in self.sweeps for n in axes.devices), default=0)
+
     def as_data(self) -> dict[str, Any]:
         """JSON that validates back to these options."""
         return self.model_dump(mode="json", exclude_defaults=True)

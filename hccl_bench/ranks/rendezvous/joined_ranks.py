@@ -162,8 +162,8 @@ class JoinedRanks:
         if self.launcher and not self.launcher.per_host:
             return 1
         hello = self.members.hellos[index]
-        largest = 0 if self._launched() else max((n for axes in options.sweeps for n in axes.devices), default=0)
-        return hello.slots or options.npus or len(options.device_ids) or largest or hello.devices or 0
+        asked = (options.npus or len(options.device_ids)) if self._launched() else options.ranks_asked_for()
+        return hello.slots or asked or hello.devices or 0
 
     def _place(self, options: Options, facts: dict[int, Facts], on_cpu: bool) -> tuple[RankLocation, ...] | None:
         if on_cpu and not self._launched():

@@ -21,7 +21,7 @@ from hccl_bench.ranks.rendezvous.handshake import Hello, Identity, abridged
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.ranks.rendezvous.members import Members
 from hccl_bench.ranks.signals import ignore_signals
-from hccl_bench.ranks.supervisor.standby import Standby
+from hccl_bench.ranks.supervisor.standby import own_standby
 from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.ranks.supervisor_links import allow_many_sockets
 from hccl_bench.ranks.timeouts import TIMEOUTS
@@ -115,7 +115,7 @@ def _own_hello(launcher: Launcher | None) -> Hello:
 
 
 def _pool(members: Members, address: str, parent: ParentWatch, secrets: Secrets) -> RankPool:
-    standby = Standby(members.launcher.not_for_workers if members.launcher else ())
+    standby = own_standby(members.launcher.not_for_workers if members.launcher else ())
     names = {index: members.who(index) for index in members.hellos}
     return RankPool(members.channels, names, address, parent, standby, secrets)
 

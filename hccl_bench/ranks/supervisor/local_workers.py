@@ -45,7 +45,8 @@ class LocalWorkers:
             self.pids.pop(rank, None)
         if BACKENDS[backend].on_cpu:
             # Forking after the import is safe only where no device runtime has been loaded.
-            self.by_rank.update(zip(devices, spawn(backend, len(devices), settings), strict=True))
+            forks = [] if env else self._standby.take_all(backend, len(devices))
+            self.by_rank.update(zip(devices, forks or spawn(backend, len(devices), settings), strict=True))
         else:
             for rank, device in devices.items():
                 ready = None if env else self._standby.take(backend, device)

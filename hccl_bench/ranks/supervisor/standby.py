@@ -1,6 +1,7 @@
-"""Starts worker processes. On accelerators they start early, so that they import torch while one of them probes."""
+"""Starts worker processes. They start early, so that they import torch while the lead imports, probes and plans."""
 
 import contextlib
+import functools
 import os
 import selectors
 import signal
@@ -12,15 +13,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Channel
+from hccl_bench.base.errors import UserError
 from hccl_bench.base.processes import describe_exit
-from hccl_bench.hardware.survey import Facts, torch_environment
-from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.hardware import host
+from hccl_bench.hardware.survey import Facts, might_work, torch_environment
+from hccl_bench.hardware.traits import BACKENDS, runs_on_cpu
+from hccl_bench.plan.options import Options
+from hccl_bench.ranks.launchers.detection import detect
 from hccl_bench.ranks.messages import Probe, WorkerReport, reader
 from hccl_bench.ranks.rendezvous.handshake import TOKEN_VARIABLE
 from hccl_bench.ranks.signals import holding_signals
 from hccl_bench.ranks.supervisor.children import start_child, wait_for
 from hccl_bench.ranks.supervisor.worker_output import OutputFile, WarningsOnce
 from hccl_bench.ranks.timeouts import TIMEOUTS
+
+_MOST_AHEAD = 16  # more ranks than a host has are a mistake, or make the start too slow for this to matter
 
 
 @dataclass(eq=False)
@@ -41,7 +48,7 @@ def spawn(backend: str, ranks: int, settings: Mapping[str, str]) -> list[Worker]
         environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     pairs = [socket.socketpair() for _ in range(ranks)]
     descriptors = [theirs.fileno() for _, theirs in pairs]
-    output = OutputFile(environment)
+    output = OutputFile({**os.environ, **environment})  # with the token, which a worker may have from elsewhere
     process = start_child(
         [sys.executable, "-m", "hccl_bench.ranks.worker.main", backend, *map(str, descriptors)],
         env=environment, pass_fds=descriptors,
@@ -61,12 +68,15 @@ class Standby:
         self._workers: list[Worker] = []
 
     def start(self, backend: str, count: int) -> None:
+        """Has `count` workers stand by, or with 0 one for each device. The count is a guess, and may prove wrong."""
         if backend != self._backend:
             self.dismiss()
-        self._backend = backend
+        self._backend, on_cpu, present = backend, BACKENDS[backend].on_cpu, len(host.npu_nodes())
+        if not on_cpu:
+            count = min(count or present or 2, present or os.cpu_count() or 2)
         while len(self._workers) < count:
             with holding_signals():
-                self._workers += spawn(backend, 1, self.settings)
+                self._workers += spawn(backend, count if on_cpu else 1, self.settings)
 
     def probe(
         self, backend: str, device: int, seconds: float = TIMEOUTS.probe, meanwhile: Callable[[], None] = lambda: None
@@ -103,6 +113,13 @@ class Standby:
         self._workers.remove(fitting[0])
         return fitting[0]
 
+    def take_all(self, backend: str, count: int) -> list[Worker]:
+        """Takes the forks of one process, which end together and so must all be used."""
+        if backend != self._backend or count != len(self._workers):
+            return []
+        taken, self._workers = self._workers, []
+        return taken
+
     @holding_signals()
     def dismiss(self) -> None:
         for worker in self._workers:
@@ -113,3 +130,23 @@ class Standby:
             worker.channel.close()
             worker.output.file.close()
         self._workers = []
+
+
+@functools.cache
+def own_standby(unset: tuple[str, ...], /) -> Standby:
+    """Returns this process's standby, in which `start_ahead` may have left workers."""
+    return Standby(unset)
+
+
+def start_ahead(options: Options) -> bool:
+    """Starts the workers that a job on this host alone is likely to need. Returns whether this is such a job."""
+    with contextlib.suppress(UserError):  # the job reports it
+        if options.hostfile or options.per_host or detect():
+            return False
+        backends = BACKENDS if options.backend == "auto" else [options.backend]
+        backend = min((name for name in backends if not might_work(name)), key=runs_on_cpu, default="")
+        count = options.ranks_asked_for() or (2 if runs_on_cpu(backend) else 0)
+        if backend and count <= _MOST_AHEAD and not any(sweep.env for sweep in options.sweeps):
+            own_standby(()).start(backend, count)
+        return True
+    return False

@@ -20,7 +20,6 @@ from typing import Any
 
 from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Switchboard, encode
 from hccl_bench.faults.error_codes import LONGEST_ERROR, summary
-from hccl_bench.hardware import host
 from hccl_bench.hardware.hccl_timeouts import timeout_settings
 from hccl_bench.hardware.survey import Facts, survey
 from hccl_bench.hardware.traits import BACKENDS
@@ -121,8 +120,7 @@ class Supervisor:
                 facts = survey(order.backend, order.device, partial(self.probe, seconds=order.seconds))
                 self._report(Done(order.number, facts))
             case StandBy():
-                present = len(host.npu_nodes())
-                self._standby.start(order.backend, min(order.workers or present or 2, present or os.cpu_count() or 2))
+                self._standby.start(order.backend, order.workers)
                 self._report(Done(order.number))
             case StopWorkers():
                 self.stop(order.gently, order.ranks)
