@@ -46,6 +46,17 @@ def test_every_collective_is_right_behind_the_gate_and_is_filed_under_the_versio
         assert float(rows[0]["time_us"]) == pytest.approx((LATENCY_SECONDS + 4096 / BYTES_PER_SECOND) * 1e6, rel=0.01)
 
 
+def test_the_copies_to_and_from_the_host_are_right_and_have_a_likely_speed(gpu):
+    copies = "host_to_device,device_to_host --host-memory pinned,pageable --sizes 4K,16M --devices 1"
+    bench(f"run {copies} --backend nccl -n 2 --rounds 3 --no-db --out run", env=gpu)
+    rows = results()
+    assert len(rows) == 8 and all((row["status"], row["checked"]) == ("ok", "true") for row in rows)
+    assert {(row["host_memory"], row["timing"]) for row in rows} == {("pinned", "device"), ("pageable", "blocking")}
+    assert all(row["numa_nodes"].isdigit() for row in rows)
+    if REAL:  # from PCIe 3 to NVLink-C2C; a time that missed the copy would be far above
+        assert all(1 < float(row["algbw_gb_s"]) < 500 for row in rows if row["size_bytes"] == str(16 << 20))
+
+
 def test_the_cross_check_measures_in_every_way(gpu):
     """Two ranks on one GPU take turns, and the mock's host may be busy. So the times need not agree."""
     done = on_one_gpu("doctor --cross-check", gpu, code=None)

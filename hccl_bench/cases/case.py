@@ -146,6 +146,14 @@ class Curve:
         label=lambda case: f"blocks {case.blocks}",
         every_operation=False,
     )
+    host_memory: str = axis(
+        default="pinned",
+        metavar="pinned|pageable",
+        help="For host_to_device and device_to_host: whether the host's buffer is pinned (the default), or pageable.",
+        parse=choice("kind of host memory", ("pinned", "pageable")),
+        label=lambda case: "pageable memory",
+        every_operation=False,
+    )
     tier_name: str = field(default="", compare=False)
 
     @property

@@ -41,6 +41,7 @@ class Result(Case):
     expansion: str = ""
     metrics: str = ""
     sender_shares: tuple[float, ...] = ()
+    numa_nodes: tuple[int, ...] = ()
 
     @property
     def metric_values(self) -> dict[str, str]:
@@ -90,7 +91,7 @@ MEANINGS = {
     "backend": "hccl, nccl or gloo.",
     "device": "The device's name in the database.",
     "timing": (
-        "The timing mode that was really used. It is blocking where HCCL itself makes the host wait. "
+        "The timing mode that was really used. It is blocking where each call makes the host wait. "
         "A diagnosis can also have arrival, and a soak isolated_device."
     ),
     "algorithm": (
@@ -129,6 +130,7 @@ MEANINGS = {
     "expansion": "The HCCL_OP_EXPANSION_MODE that applied, set or by default. HCCL may leave it for some calls.",
     "metrics": "An operation's own figures that have no column, as NAME=VALUE, separated by spaces.",
     "sender_shares": "For a transfer with more senders than receivers, each sender's share of their summed speed.",
+    "numa_nodes": "For a copy to or from the host, the NUMA node on which each rank made its host buffer.",
 }
 COLUMNS = tuple(dict.fromkeys([*MEANINGS, *(each.name for each in fields(Result))]))
 _KNOWN_COLUMNS = frozenset(COLUMNS)

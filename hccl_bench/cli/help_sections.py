@@ -14,7 +14,7 @@ _SECTIONS = {
     "tune_scheduling",
     "Groups and traffic": "groups stride skew seed algorithm ccl_buffer overlap",
     "HCCL's modes": "accelerator memory calls zero_copy symmetric_memory nslb",
-    "Transfers": "senders blocks",
+    "Transfers and copies": "senders blocks host_memory",
     "Fused operators and experts": "shapes comm_mode tokens hidden_size experts experts_per_token comm_alg quantize",
 }
 _OF_MODEL = {

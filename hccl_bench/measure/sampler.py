@@ -334,6 +334,8 @@ class Sampler:
             trial.lone_rounds.append((yield from self.time(trial, trial.calls, min(warmup, 1), lone=True)))
 
     def _release(self, trial: Trial) -> Script[None]:
+        if operation_of(trial.case_set[0]).over_host_link:
+            trial.numa_nodes = yield self._command(trial, "numa_node")
         yield self._command(trial, "release")
         self._open.prepared.remove(trial.number)
         del self._trials[trial.case_set[0].key]

@@ -70,6 +70,7 @@ class Trial:
     wrong: dict[int, str] = field(default_factory=dict)
     rounds: list[Round] = field(default_factory=list)
     lone_rounds: list[Round] = field(default_factory=list)  # the first group, with the others idle
+    numa_nodes: dict[int, int] = field(default_factory=dict)  # of each rank's host buffer, if it has one
     part_rounds: dict[str, list[Round]] = field(default_factory=dict)
 
     @property
@@ -125,6 +126,8 @@ class Trial:
         columns = operation.metrics(self.plan.workload(case), time_us, parts_us) | {"checked": self.checked}
         by_rank = {part: _rank_times(case, taken) for part, taken in self.part_rounds.items()}
         columns |= operation.rank_metrics(case, by_rank)
+        if self.numa_nodes:
+            columns["numa_nodes"] = tuple(self.numa_nodes[rank] for rank in case.ranks)
         if case.groups == "all" and (lone_us or len(self.case_set) == 1):
             lone_us = lone_us or time_us
             columns |= {"lone_time_us": significant(lone_us), "slowdown": round(time_us / lone_us, 3)}

@@ -30,6 +30,7 @@ class Site:
     leaves_hccs: bool  # a group is on several meshes of an A2, or on several super-pods of an A3
     splits_mesh: bool  # such a group has only a part of an A2's mesh
     unequal_servers: bool  # a group on A3s has more ranks in one server, or more servers in one super-pod
+    on_cpu: bool = False
 
 
 class Size(NamedTuple):
@@ -109,6 +110,7 @@ class Operation:
     parts: tuple[str, ...] = ()  # also timed, in rounds between those of the whole
     size_options: tuple[str, ...] = ("sizes", "minbytes", "maxbytes", "stepfactor", "stepbytes")
     needs_private_group: bool = False
+    over_host_link: bool = False  # each rank works with its host's memory, and makes no call of HCCL
     size_title: str = ""  # of the first number of its shape, if it has one
 
     def algorithms(self, asked: str, vendor_calls: Collection[str], as_bytes: bool) -> list[str]:
@@ -126,6 +128,10 @@ class Operation:
     def for_case(self, case: Case) -> "Operation":
         """Returns the record that applies to this case, where some cases have other parts than the rest."""
         return self
+
+    def blocks_host(self, case: Case) -> bool:
+        """Says whether each call makes the host wait for the device, so that no calls can be queued in advance."""
+        return False
 
     def sizes(self, request: SizeRequest, itemsize: int, n: int) -> list[Size]:
         raise NotImplementedError

@@ -10,12 +10,13 @@ from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.operations.direct import direct_form
 from hccl_bench.operations.experts.operation import DISPATCH_COMBINE
 from hccl_bench.operations.fused_matmul import FUSED_MATMULS
+from hccl_bench.operations.host_copy import HOST_COPIES
 from hccl_bench.operations.operation import Operation
 from hccl_bench.operations.overlap import Overlapped
 from hccl_bench.operations.transfer import TRANSFER
 
 OPERATIONS: dict[str, Operation] = {
-    each.name: each for each in (*COLLECTIVES.values(), *FUSED_MATMULS, DISPATCH_COMBINE, TRANSFER)
+    each.name: each for each in (*COLLECTIVES.values(), *FUSED_MATMULS, DISPATCH_COMBINE, TRANSFER, *HOST_COPIES)
 }
 _SPELLINGS = {fold(name): operation for name, operation in OPERATIONS.items()}
 

@@ -325,7 +325,7 @@ class _Planner:
     def note_buffer_size(self) -> None:
         largest: dict[str, int] = {}
         for row in self.plan.rows:
-            if row.status == "planned":
+            if row.status == "planned" and not OPERATIONS[row.collective].over_host_link:
                 largest[row.env] = max(largest.get(row.env, 0), row.size_bytes)
         exceeded = {}
         for env, size in largest.items():

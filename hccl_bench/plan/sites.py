@@ -26,7 +26,8 @@ def site_of(
     elif inventory.family == "A3":
         leaves_hccs = any(crosses_roce(group, settings) for group in groups)
         unequal = any(map(_has_unequal_servers, groups))
-    return Site(inventory.family, release_of(inventory.versions), settings, leaves_hccs, splits_mesh, unequal)
+    release = release_of(inventory.versions)
+    return Site(inventory.family, release, settings, leaves_hccs, splits_mesh, unequal, inventory.on_cpu)
 
 
 def _has_unequal_servers(group: Sequence[RankLocation]) -> bool:

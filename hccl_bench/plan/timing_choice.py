@@ -11,6 +11,7 @@ from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.known_settings import EXPANSION_MODE, SERVED_IN_AIV
 from hccl_bench.hardware.settings import blocks_host
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.hccl_modes import worker_settings
 from hccl_bench.plan.options import Options, Sweep
@@ -84,7 +85,8 @@ class CurveTimings:
         variants = [replace(curve, **changes) for changes in self._variants]  # type: ignore[arg-type]
         if hides_expansion(curve) and any(on_ai_cpu(self.expansion(each)) for each in variants):
             return "graph" if all(map(self._can_capture, variants)) else TIMINGS["graph"].fallback
-        return "blocking" if curve.timing == "device" and self._blocks_host(curve, groups) else curve.timing
+        blocks = OPERATIONS[curve.collective].blocks_host(curve) or self._blocks_host(curve, groups)
+        return "blocking" if curve.timing == "device" and blocks else curve.timing
 
     def expansion(self, case: Case) -> str:
         return expansion_of(case, self._inventory.family, self._inventory.settings, self._inventory.versions)
@@ -109,6 +111,8 @@ class CurveTimings:
 
 def expansion_of(case: Case, family: str, settings: Mapping[str, str], versions: Mapping[str, str]) -> str:
     """Returns HCCL's expansion mode for this case. `settings` are the workers', before any --env."""
+    if OPERATIONS[case.collective].over_host_link:
+        return ""
     own = {**settings, **env_values(worker_settings(case))}
     return expansion_mode(family, own, case.accelerator, versions.get("cann", ""))
 
@@ -120,7 +124,7 @@ def timing_notes(rows: Sequence[Result], options: Options, inventory: Inventory)
             "this scenario runs in HCCL's AIV mode, as inference servers and msmodeling's own data do; "
             f"to choose another mode, export {EXPANSION_MODE}"
         )
-    timings = {row.timing for row in rows}
+    timings = {row.timing for row in rows if not OPERATIONS[row.collective].over_host_link}
     if options.timing == "auto" and "pipelined" in timings:
         yield (
             "a graph cannot hold some of these cases, so they get pipelined timing, which includes the AI CPU's work "

@@ -132,7 +132,7 @@ TIMINGS = {
         ),
         TimingMode(
             name="blocking",
-            summary="the mean of back-to-back calls in which HCCL itself makes the host wait for the device",
+            summary="the mean of back-to-back calls, each of which makes the host wait for the device",
             timer="pipelined",
             fidelity=3,
             selectable=False,

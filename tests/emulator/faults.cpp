@@ -34,6 +34,7 @@ Place own_place() {
   own.port_taken = planted("PORT_TAKEN", own) && !getenv("HCCL_NPU_SOCKET_PORT_RANGE");
   own.unreachable = planted("UNREACHABLE", own);
   own.loses_link = planted("LINK_LOST", own);
+  own.slow_host_link = planted("SLOW_HOST_LINK", own);
   return own;
 }
 

@@ -10,7 +10,7 @@ struct Comm;
 struct Place {
   char host[64], host_address[48], device_address[16];
   int server, super_pod, device;
-  bool port_down, tls, port_taken, unreachable, loses_link;
+  bool port_down, tls, port_taken, unreachable, loses_link, slow_host_link;
 
   bool same_server(const Place& other) const;
 };

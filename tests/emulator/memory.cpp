@@ -10,11 +10,13 @@
 #include <mutex>
 #include <vector>
 
+#include "faults.h"
 #include "streams.h"
 
 static std::atomic<u64> used;
 static std::mutex& lock = *new std::mutex;
 static std::map<void*, u64>& blocks = *new std::map<void*, u64>;
+static std::map<const char*, u64>& pinned_blocks = *new std::map<const char*, u64>;
 
 static u64 capacity() { return number("MEMORY_GIB", 61) * (1 << 30); }
 
@@ -31,9 +33,14 @@ API int aclrtGetMemInfo(int, size_t* free, size_t* total) {
   return 0;
 }
 API int aclrtMallocHost(void** block, size_t size) {
-  return posix_memalign(block, 512, size) ? fail(NO_MEMORY, "EL0004: Failed to allocate memory.") : 0;
+  if (posix_memalign(block, 512, size)) return fail(NO_MEMORY, "EL0004: Failed to allocate memory.");
+  std::lock_guard held(lock);
+  pinned_blocks[(char*)*block] = size;
+  return 0;
 }
 API int aclrtFreeHost(void* block) {
+  std::lock_guard held(lock);
+  pinned_blocks.erase((char*)block);
   free(block);
   return 0;
 }
@@ -52,21 +59,57 @@ API int aclrtMallocAlign32(void** block, size_t size) { return aclrtMalloc(block
 API int aclrtFree(void* block) {
   std::lock_guard held(lock);
   if (auto found = blocks.extract(block)) give_back_memory(found.mapped());
-  return aclrtFreeHost(block);
+  free(block);
+  return 0;
 }
 API int aclrtMemset(void* to, size_t, int value, size_t size) {
   memset(to, value, size);
   return 0;
 }
-API int aclrtMemcpy(void* to, size_t, const void* from, size_t size) {
-  memmove(to, from, size);
+
+// ---- Copies, and the link to the host
+
+enum CopyKind { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2 };  // in aclrtMemcpyKind
+
+static bool is_pinned(const char* address) {
+  std::lock_guard held(lock);
+  auto after = pinned_blocks.upper_bound(address);
+  return after != pinned_blocks.begin() && address < std::prev(after)->first + std::prev(after)->second;
+}
+
+static bool crosses_link(int kind) { return kind == HOST_TO_DEVICE || kind == DEVICE_TO_HOST; }
+static bool is_pageable(char* to, char* from, int kind) { return crosses_link(kind) && !is_pinned(kind == HOST_TO_DEVICE ? from : to); }
+
+static double link_us(u64 bytes, int kind, bool pageable) {
+  static const double latency = number("COPY_US", 5), pageable_gb_s = number("PAGEABLE_GB_S", 10);
+  static const double to_device = number("TO_DEVICE_GB_S", 23), to_host = number("TO_HOST_GB_S", 21);
+  double gb_s = (kind == HOST_TO_DEVICE ? to_device : to_host) / (own_place().slow_host_link ? 2 : 1);
+  return latency + bytes / (pageable ? std::min(gb_s, pageable_gb_s) : gb_s) / 1e3;
+}
+
+static void copy(char* to, char* from, u64 bytes, int kind) {
+  static const double corrupted_bytes = number("CORRUPT_COPY_BYTES", -1);
+  const u64 LARGER_THAN_A_CHECK = 2 << 20;
+  if (crosses_link(kind) && bytes >= LARGER_THAN_A_CHECK && holds_only_zeros(from, bytes)) write_zeros(to, bytes);
+  else memmove(to, from, bytes);
+  if (crosses_link(kind) && bytes == corrupted_bytes) to[bytes - 1] ^= 0x40;
+}
+
+API int aclrtMemcpy(char* to, size_t, char* from, size_t size, int kind) {
+  double end = crosses_link(kind) ? now() + link_us(size, kind, is_pageable(to, from, kind)) : 0;
+  copy(to, from, size, kind);
+  hold_host(end - now());
   return 0;
 }
-API int aclrtMemcpyAsync(void* to, size_t, const void* from, size_t size, int, Stream* stream) {
-  trace("aclrtMemcpyAsync bytes=%zu", size);
+
+// As in the runtime's ApiErrorDecorator::MemcpyAsync, pageable memory turns this into a wait and a synchronous copy.
+API int aclrtMemcpyAsync(char* to, size_t room, char* from, size_t size, int kind, Stream* stream) {
+  trace("aclrtMemcpyAsync bytes=%zu kind=%d", size, kind);
+  if (is_pageable(to, from, kind)) return aclrtSynchronizeStream(stream) ?: aclrtMemcpy(to, room, from, size, kind);
+  double us = crosses_link(kind) ? link_us(size, kind, false) : local_us(size);
   return submit(stream, [=](double& clock) {
-    memmove(to, from, size);
-    clock += local_us(size);
+    copy(to, from, size, kind);
+    clock += us;
   });
 }
 

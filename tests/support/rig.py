@@ -27,6 +27,7 @@ TORCH = version("torch").partition("+")[0]  # torch-npu carries the version of t
 PYTHON_TAG = f"cp{sys.version_info.major}{sys.version_info.minor}"
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 LATENCY_US, GB_S, GAP_US, EXPAND_US = 10, 20, 3.7, 40  # the emulator's defaults
+COPY_US, TO_DEVICE_GB_S, TO_HOST_GB_S, PAGEABLE_GB_S = 5, 23, 21, 10  # those of its link to the host
 
 
 class Unavailable(Exception):

@@ -94,6 +94,11 @@ class Commands:
             self.member.meet(asked.alone)  # or this rank's reply would disturb those still timing
         return asdict(report)
 
+    def numa_node(self, case: int) -> int:
+        """Returns the NUMA node of the host's buffer that the case uses."""
+        workload = self._prepared[case].workload
+        return self._backend.host_block(workload.case.size_bytes, workload.case.host_memory == "pinned").numa_node
+
     def release(self, case: int) -> None:
         self._prepared.pop(case).release()
 

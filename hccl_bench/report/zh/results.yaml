@@ -73,6 +73,7 @@
 "slowdown": "并发减速"
 "slowdown: the time when all groups run at once, divided by the time of one group alone.":
   "并发减速：所有通信组同时运行的耗时除以单个通信组单独运行的耗时。"
+"NUMA nodes": "NUMA 节点"
 "senders' shares": "各发送方的份额"
 ? "senders' shares: each sender's part of their summed speed, when they all start together. Of many senders, only the least and the most are shown, with the rank after the @."
 : "各发送方的份额：所有发送方同时开始时，每个发送方在总速度中所占的比例。发送方较多时只显示最小和最大的份额，@ 之后是 rank 编号。"

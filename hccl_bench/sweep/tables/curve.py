@@ -44,6 +44,7 @@ def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> 
         ("slowdown", tr("slowdown"), ["-" if row.slowdown is None else f"{row.slowdown:.2f}x" for row in rows]),
         ("imbalance", tr("imbalance"), list(map(_imbalance, rows))),
         ("senders' shares", tr("senders' shares"), list(map(_sender_shares, rows))),
+        ("NUMA", tr("NUMA nodes"), [",".join(map(str, sorted(set(row.numa_nodes)))) or "-" for row in rows]),
         ("check", tr("data check"), list(map(_remark, rows))),
     ]
     shown = {short if short_titles else title: cells for short, title, cells in table if set(cells) != {"-"}}

@@ -96,6 +96,7 @@ def install():
     vars(torch.cuda).update(functions)
     torch.cuda.nccl.version, dist.is_nccl_available = lambda: NCCL_VERSION, lambda: True
     accelerator.BACKENDS = {"nccl": replace(accelerator.BACKENDS["nccl"], device_type="cpu")}
+    accelerator.host_zeros = lambda size, pinned: torch.zeros(size, dtype=torch.uint8)
     connect = dist.init_process_group
     dist.init_process_group = lambda backend, **options: connect("gloo", **options)
     for name in _CALLS.split():

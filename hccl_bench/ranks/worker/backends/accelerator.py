@@ -1,7 +1,9 @@
 """What hccl and nccl share: streams, events and graphs."""
 
+import ctypes
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -10,9 +12,21 @@ import torch.distributed as dist
 
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.operations.calls import Call
-from hccl_bench.ranks.worker.backends.base import LAUNCH_CALLS, Aside, Backend, Graph, Timed
+from hccl_bench.ranks.worker.backends.base import LAUNCH_CALLS, Aside, Backend, Graph, HostBlock, Timed
 
 _TICK_SECONDS, _DAY_SECONDS = 1e-9, 24 * 3600
+
+
+def numa_node_of(core: int) -> int:
+    """Returns the core's NUMA node, which is 0 where the kernel knows of no nodes."""
+    links = Path(f"/sys/devices/system/cpu/cpu{core}").glob("node[0-9]*")
+    return next((int(link.name.removeprefix("node")) for link in links), 0)
+
+
+def host_zeros(size: int, pinned: bool) -> torch.Tensor:
+    block = torch.empty(size, dtype=torch.uint8, pin_memory=pinned)
+    block.numpy().fill(0)  # torch would use many threads, and each page goes to the node of the first that writes it
+    return block
 
 
 class Accelerator(Backend):
@@ -23,6 +37,7 @@ class Accelerator(Backend):
         self.module.set_device(index)  # before any group: communicators bind to the current device
         self.device = torch.device(BACKENDS[name].device_type, index)
         self._token = torch.zeros(1, dtype=torch.float32, device=self.device)
+        self._host_blocks: dict[bool, HostBlock] = {}  # by whether they are pinned
 
     def groups_opened(self) -> None:
         # Streams are dealt in turn from a small pool, so one taken now is none of the open communicators'.
@@ -35,7 +50,14 @@ class Accelerator(Backend):
     def synchronize(self) -> None:
         self.module.synchronize()
 
+    def host_block(self, size: int, pinned: bool) -> HostBlock:
+        if pinned not in self._host_blocks or self._host_blocks[pinned].tensor.numel() < size:
+            node = numa_node_of(ctypes.CDLL(None).sched_getcpu())
+            self._host_blocks[pinned] = HostBlock(host_zeros(size, pinned), node)
+        return self._host_blocks[pinned]
+
     def release_memory(self) -> None:
+        self._host_blocks.clear()
         self.module.empty_cache()
 
     def time(self, calls: Sequence[Call]) -> Timed:

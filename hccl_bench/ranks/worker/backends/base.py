@@ -42,6 +42,11 @@ class Aside(NamedTuple):
     wait: Callable[[], Any]  # holds up what follows until the work is done, and gives the mark of its end, if asked for
 
 
+class HostBlock(NamedTuple):
+    tensor: torch.Tensor
+    numa_node: int  # of the core that made it, where Linux puts new pages unless it is told otherwise
+
+
 class Backend:
     name: str
     device: torch.device
@@ -122,6 +127,10 @@ class Backend:
     def allocate(self, size: int, memory: str, group: Any) -> torch.Tensor:
         """Zeroed bytes, in the case's memory mode. Only one such block is alive at a time."""
         return torch.zeros(size, dtype=torch.uint8, device=self.device)
+
+    def host_block(self, size: int, pinned: bool) -> HostBlock:
+        """Returns at least this many zeroed bytes of the host's memory. All cases share one block of each kind."""
+        raise NotImplementedError(f"{self.name} has no link to its host")
 
     def release_memory(self) -> None:
         """Hands freed buffers back to the device."""
