@@ -15,8 +15,7 @@ from hccl_bench.base.parsers import above, parsed
 from hccl_bench.job.observer import Observer
 from hccl_bench.job.start import open_job, request_or_error
 from hccl_bench.plan.options import Options
-from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.plan.soak import adapt_to_soak
+from hccl_bench.plan.scenario import adapt_to_soak, resolve_request
 from hccl_bench.ranks.rendezvous.joining import FollowerFinished
 from hccl_bench.ranks.signals import Interrupted
 from hccl_bench.regression.compare.matching import compare_folders

@@ -17,8 +17,8 @@ from filelock import FileLock
 from hccl_bench.base.csv_table import format_csv
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.result import COLUMNS, unmeasured
-from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.past_runs import read_past_runs
+from hccl_bench.store.rows import rows_of
 from hccl_bench.store.run_folder import read_plan, read_run, replay
 from hccl_bench.store.run_record import read_record
 from hccl_bench.store.run_writer import RunWriter

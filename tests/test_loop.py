@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hccl_bench.cases.rank_errors import UNSUPPORTED
 from hccl_bench.measure.loop import NOT_TRIED, Loop, case_sets
-from hccl_bench.measure.ranks import CallError, RankFault
+from hccl_bench.measure.ranks import UNSUPPORTED, CallError, RankFault
 from tests.support.made_up import A3, ClockedRanks, Deaf, plan_for
 from tests.support.product import bench, column, fault, results
 

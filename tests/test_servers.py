@@ -14,7 +14,7 @@ from hccl_bench.hardware.expectations import ceiling_gb_s
 from hccl_bench.hardware.servers import require_whole_logical_pods, with_servers
 from hccl_bench.hardware.settings import concealed, spoilers, tuning
 from hccl_bench.plan.device_naming import conclusion
-from hccl_bench.tuning.tunables import Traffic, documented_values
+from hccl_bench.tuning.candidates import Traffic, documented_values
 from tests.support.made_up import A3, notes_on_settings, plan_for
 from tests.support.product import ONCE, column, command_for, results
 from tests.test_dry_run import A2_NAME, A3_NAME, planned
@@ -183,15 +183,6 @@ def test_npu_smi_tells_the_ids_that_cann_does_not(shown, ids, monkeypatch):
     monkeypatch.setattr(survey, "might_work", lambda backend: "")
     facts = {"chip": A3.chip, "versions": {}, "cache_bytes": 0, "device_count": 16, "pod_and_server": None}
     assert survey.survey("hccl", 5, lambda *_: facts)["pod_and_server"] == ids
-
-
-def test_filing_without_the_mode_of_inference_gets_a_warning():
-    def warned(inventory, **flags):
-        return "AIV" in " ".join(plan_for("database", inventory, sizes="1K", devices="2", **flags).notes)
-
-    assert warned(machine()) and warned(machine("Ascend950PR_9599", gib=80))
-    assert not warned(machine(), no_db=True) and not warned(machine("Ascend910B3"))
-    assert not warned(machine(settings={"HCCL_OP_EXPANSION_MODE": "AIV"}))
 
 
 def test_hccls_buffers_count_as_memory():

@@ -19,8 +19,7 @@ from hccl_bench.measure.loop import Loop, case_sets
 from hccl_bench.measure.ranks import RankFault
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.planner import make_plan
-from hccl_bench.plan.scenario import resolve_request
-from hccl_bench.plan.soak import adapt_to_soak
+from hccl_bench.plan.scenario import adapt_to_soak, resolve_request
 from hccl_bench.soak.diary import EVENTS_A_MINUTE, SoakDiary
 from hccl_bench.soak.page import soak_blocks, soak_document
 from hccl_bench.soak.tally import CaseTally

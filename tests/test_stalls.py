@@ -10,7 +10,7 @@ import pytest
 from hccl_bench.health.pages.reasons import diagnosis_sentences
 from hccl_bench.health.search.devices import find_stalls
 from hccl_bench.health.search.pairings import machine_turns
-from hccl_bench.ranks.worker.stalls import stalled_share
+from hccl_bench.ranks.worker.lone_probes import stalled_share
 from tests.support.product import bench, fault
 from tests.support.simulated_cluster import SimulatedCluster
 

@@ -18,10 +18,10 @@ from hccl_bench.health.stored_diagnosis import read_diagnosis
 from hccl_bench.report.formats import FORMATS
 from hccl_bench.soak.page import soak_document
 from hccl_bench.store.database.folder import open_database
-from hccl_bench.store.journal_rows import rows_of
 from hccl_bench.store.kinds import DOCTOR, KINDS
 from hccl_bench.store.results_csv import format_results, read_results
 from hccl_bench.store.rounds import read_rounds, round_record
+from hccl_bench.store.rows import rows_of
 from hccl_bench.store.run_folder import in_order, read_plan, read_run, replay
 from hccl_bench.store.run_record import read_record
 from hccl_bench.store.run_writer import RunWriter

@@ -23,11 +23,9 @@ from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.swept_secrets import hide_secrets
 from hccl_bench.ranks.signals import raising_on_signals
 from hccl_bench.store.run_folder import read_plan, read_run, replay
-from hccl_bench.tuning.answer import recommended
 from hccl_bench.tuning.candidates import plan_tuning
 from hccl_bench.tuning.choice import RuledOut
-from hccl_bench.tuning.page import tuning_document
-from hccl_bench.tuning.settings_file import refuse_secrets_in_runs, settings_file
+from hccl_bench.tuning.page import recommended, refuse_secrets_in_runs, settings_file, tuning_document
 from hccl_bench.tuning.tune import tune
 from tests.support.made_up import A3, CPU, ClockedPool
 from tests.support.product import bench

@@ -1,19 +1,39 @@
 """A case is one point to measure, and a curve is the cases that differ only in size. A new axis is a field here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from hccl_bench.base.parsers import choice, matmul_shape, whole
+from hccl_bench.base.parsers import Parser, choice, matmul_shape, whole
 from hccl_bench.base.units import format_ranks, format_size, plural
-from hccl_bench.cases.axis import Axis, axis
 
 # The backend's own call, perhaps on a byte view, or a stand-in for it. Other algorithms are trees.
 NOT_TREES = ("native", "bytes", "composed")
 # The values of a communicator's hccl_op_expansion_mode on the 950.
 COMMUNICATOR_MODES = {"default": 0, "aicpu_ts": 2, "aiv": 3, "aiv_only": 4, "ccu_ms": 5, "ccu_sched": 6, "aicpu": 7}
 OVER_ROCE = "RoCE"  # the tier's name for a group that leaves the super-pod which the grid describes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Axis:
+    """An axis's flag, scenario key, column and label follow from this record. Older runs have its default."""
+
+    default: str
+    option: str = ""  # its flag and scenario key, where they differ from its column
+    metavar: str
+    help: str
+    parse: Parser = str  # one of the listed values
+    label: Callable[[Any], str]  # from a case whose value is not the default, to its part of a title
+    in_database: tuple[str, ...] = ()  # values, besides the default, whose rows may enter the database
+    every_operation: bool = True  # if not, only the operations that list this axis vary along it
+
+
+def axis(**record: Any) -> Any:
+    """Declares a field of `Curve` as an axis."""
+    declared = Axis(**record)
+    return field(default=declared.default, metadata={"axis": declared})
 
 
 def tier_title(tier: int, name: str) -> str:

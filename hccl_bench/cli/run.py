@@ -27,8 +27,7 @@ def run(target: str | None, **flags: Any) -> int:
       hccl-bench run allreduce --sizes 4K,64M --soak 2h
     """
     from hccl_bench.base.errors import UserError
-    from hccl_bench.plan.scenario import resolve_request
-    from hccl_bench.plan.soak import adapt_to_soak
+    from hccl_bench.plan.scenario import adapt_to_soak, resolve_request
 
     flags = given(flags)
     request: Request | UserError

@@ -47,9 +47,13 @@ def tune(target: str | None, outputs: tuple[Path, ...], lang: str, output_format
     from hccl_bench.plan.scenario import Request, resolve_request
     from hccl_bench.store.run_folder import read_run
     from hccl_bench.tuning import tune as workflow
-    from hccl_bench.tuning.answer import recommended
-    from hccl_bench.tuning.page import tuning_document, unfinished_document
-    from hccl_bench.tuning.settings_file import refuse_secrets_in_runs, settings_file
+    from hccl_bench.tuning.page import (
+        recommended,
+        refuse_secrets_in_runs,
+        settings_file,
+        tuning_document,
+        unfinished_document,
+    )
 
     flags = given(flags)
     request = request_or_error(lambda: resolve_request(target, flags))

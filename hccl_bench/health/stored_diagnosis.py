@@ -9,7 +9,7 @@ from hccl_bench.health.finding_kinds import KINDS, Locations
 from hccl_bench.health.findings import with_hardware
 from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.diagnosis_record import Diagnosis, DiagnosisRecord, Finding, HostTests
-from hccl_bench.store.journal_rows import rows_of
+from hccl_bench.store.rows import rows_of
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import RunRecord, damaged
 

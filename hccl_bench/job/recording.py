@@ -11,8 +11,8 @@ from hccl_bench.job.causes import Causes
 from hccl_bench.job.hardware_watch import HardwareWatch
 from hccl_bench.job.observer import Observer
 from hccl_bench.job.start import Job
-from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.loop import Loop
+from hccl_bench.measure.sampler import Conditions
 from hccl_bench.plan.plan import Plan
 from hccl_bench.ranks.signals import Interrupted, ignore_signals
 from hccl_bench.store.rounds import rounds_by_case

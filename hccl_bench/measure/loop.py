@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from hccl_bench.cases.case import Case, CaseKey, Curve
-from hccl_bench.cases.rank_errors import NOT_CAPTURABLE, UNSUPPORTED
 from hccl_bench.cases.result import AnyCase, Result, unmeasured
 from hccl_bench.faults.error_codes import retry_can_help
 from hccl_bench.hardware.known_settings import EXPANSION_MODE
-from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import NotGated
-from hccl_bench.measure.listener import Listener
-from hccl_bench.measure.ranks import CallError, RankFault, Ranks, Script, run_alone
-from hccl_bench.measure.sampler import NeedsFreshWorkers, Sampler, needs_private_group
+from hccl_bench.measure.ranks import NOT_CAPTURABLE, UNSUPPORTED, CallError, RankFault, Ranks, Script, run_alone
+from hccl_bench.measure.sampler import Conditions, Listener, NeedsFreshWorkers, Sampler, needs_private_group
 from hccl_bench.measure.trial import CaseSet
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.hccl_modes import worker_settings

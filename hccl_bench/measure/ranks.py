@@ -5,6 +5,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from hccl_bench.base.errors import Fault
 
+UNSUPPORTED, NOT_CAPTURABLE = "unsupported", "not capturable"
+
+
+class NotCapturable(Exception):
+    """The call works, but not inside a graph."""
+
 
 class RankFault(Fault):
     """A rank died, stopped or is stuck. The workers are no longer usable."""

@@ -3,13 +3,14 @@
 Its methods are scripts of commands. A sweep runs one script at a time, and a diagnosis runs one on each of many groups.
 """
 
+import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from itertools import accumulate, compress, count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from hccl_bench.base.units import name_ranks
 from hccl_bench.cases.case import Case, CaseKey, Curve
@@ -18,9 +19,7 @@ from hccl_bench.hardware.devices import is_roce_name
 from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.settings import blocks_host
 from hccl_bench.hardware.traits import BACKENDS
-from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import Gating, HostSpeed, NotGated
-from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.ranks import Answers, CallError, Command, Script
 from hccl_bench.measure.stopping import KERNEL_ROUNDS, stopping_rule
 from hccl_bench.measure.trial import CaseSet, Trial
@@ -62,6 +61,23 @@ def kernel_batch_length(sizes: Sequence[int], options: Options) -> int:
 
 def needs_private_group(case: Case) -> bool:
     return case.algorithm == "native" and OPERATIONS[case.collective].needs_private_group
+
+
+class Listener(Protocol):
+    def sampled(self, case_set: Sequence[Case], taken: Round) -> None: ...
+    def finished(self, results: Sequence[Result]) -> None: ...
+    def added(self, cases: Sequence[Case]) -> None: ...
+    def replaced(self, old: Sequence[Case], new: Sequence[Case]) -> None: ...
+    def note(self, text: str) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    settings: Mapping[str, str] = field(default_factory=dict)  # of the workers, before any --env
+    compare_with_lone: bool = True  # under --groups all, also time the first group while the others are idle
+    earlier_rounds: Mapping[CaseKey, list[Round]] = field(default_factory=dict)  # of a run that is resumed
+    working_curves: Set[Curve] = frozenset()  # those of which a call has already succeeded
+    seconds_left: Callable[[], float] = lambda: math.inf  # until the job's deadline
 
 
 class NeedsFreshWorkers(Exception):

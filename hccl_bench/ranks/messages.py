@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 from hccl_bench.base.errors import ExitCode, Fault, printable
 from hccl_bench.hardware.traits import BACKENDS
 
-OWN_BUG = "own bug"  # a kind of error, beside those of cases/rank_errors.py
+OWN_BUG = "own bug"  # a kind of error, beside those of measure/ranks.py
 _ROUND_COMMAND = "time"
 _RANGES = "~ranges"
 _SHORTEST_RANGED_LIST = 32

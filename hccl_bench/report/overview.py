@@ -15,7 +15,7 @@ from hccl_bench.hardware.expectations import share_of_nominal
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.sweep.tables.hints import Hint, hints, meaning_of_ok
 from hccl_bench.sweep.tables.terminal import reasons
-from hccl_bench.timing.intervals import intervals_apart
+from hccl_bench.timing.estimate import intervals_apart
 
 CLIFF_DROP = 0.25
 

@@ -12,7 +12,7 @@ from hccl_bench.cases.case import NOT_TREES, CaseKey
 from hccl_bench.cases.result import COLUMNS, Result, column_values
 from hccl_bench.operations.dtypes import find_dtype
 from hccl_bench.operations.registry import find_operation
-from hccl_bench.store.journal_rows import REQUIRED, checked, whole_row
+from hccl_bench.store.rows import REQUIRED, checked, whole_row
 from hccl_bench.store.stored import LaterRelease
 
 _LOWER_CASE = ("reduce_op", "status", "backend", "timing", "groups", "cache")

@@ -11,9 +11,9 @@ from hccl_bench.hardware.topology import Topology
 from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.plan.plan import Plan, topology_from_data, with_tier_names
 from hccl_bench.store.journal import damaged_line, read_journal
-from hccl_bench.store.journal_rows import require_known_record, rows_of
 from hccl_bench.store.kinds import Kind
 from hccl_bench.store.results_csv import NoRows, read_results
+from hccl_bench.store.rows import require_known_record, rows_of
 from hccl_bench.store.run_record import RunRecord, damaged, read_record
 from hccl_bench.store.stored import LaterRelease
 from hccl_bench.timing.modes import TIMINGS

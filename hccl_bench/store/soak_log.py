@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Curve
 from hccl_bench.store.journal import Record, read_journal
-from hccl_bench.store.journal_rows import SOAK_EVENT, SOAK_PERIOD, fits
+from hccl_bench.store.rows import SOAK_EVENT, SOAK_PERIOD, fits
 from hccl_bench.store.run_folder import JOURNAL_FILE
 
 EVENTS_READ = 200  # of each kind

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist, median, stdev
 
+from hccl_bench.cases.result import Measurement
+
 WORST_FILED_ERROR = 0.25  # a time with a larger error is measured longer, and otherwise stays out of the database
 _T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}  # the 97.5% quantile of Student's t, by number of rounds
 _EXACT_UP_TO = 200
@@ -52,3 +54,12 @@ def percentile(ordered: Sequence[float], percent: float) -> float:
     position = (len(ordered) - 1) * percent / 100
     low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
     return low + (high - low) * (position % 1)
+
+
+def intervals_apart(change: float, one: Measurement, other: Measurement) -> bool:
+    """Whether a relative change between two measurements exceeds the sum of their relative half-intervals."""
+    return change > one.uncertainty + other.uncertainty
+
+
+def clearly_faster(one: Measurement, other: Measurement) -> bool:
+    return intervals_apart(other.time_us / one.time_us - 1, one, other)

@@ -1,10 +1,16 @@
-"""The answer of `tune`, as a document and as lines for a shell."""
+"""The answer of `tune`: as a document, as JSON, and as a file for a shell, which alone may hold a swept secret."""
 
+import os
 import shlex
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.case import CaseKey
+from hccl_bench.cases.result import significant
 from hccl_bench.documents.document import (
     Block,
     Bullets,
@@ -21,10 +27,13 @@ from hccl_bench.documents.run_blocks import provenance_facts
 from hccl_bench.documents.titles import curve_title
 from hccl_bench.documents.wording import count_cases
 from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE
-from hccl_bench.plan.env_axis import is_placeholder
-from hccl_bench.tuning.answer import recommended, tuning_data
+from hccl_bench.job.outputs import File, Outputs
+from hccl_bench.plan.env_axis import Secrets, is_placeholder
+from hccl_bench.plan.options import Options
 from hccl_bench.tuning.candidates import Candidate, TuningPlan
 from hccl_bench.tuning.choice import FEWEST_PAIRS, LEAST_GAIN, MOST_PAIRS, Confirmation, Entry, Tuner
+
+_HEADER = "# The settings that 'hccl-bench tune' recommends.\n"
 
 
 def describe(candidate: Candidate) -> str:
@@ -154,3 +163,55 @@ def _verdict(tuner: Tuner) -> str:
         return prose([use, tr("No case is slower.")])
     loss = tr("Its worst loss is {loss}, in {case}.", loss=f"{found.worst_change:.1%}", case=_title(found.worst_case))
     return prose([use, loss])
+
+
+def recommended(plan: TuningPlan, tuner: Tuner) -> dict[str, str]:
+    """Returns the value to use for every setting that was tried. An empty value means unset."""
+    return {name: tuner.winner.candidate.get(name, "") if tuner.winner else "" for name in plan.names}
+
+
+def tuning_data(plan: TuningPlan, tuner: Tuner) -> dict[str, Any]:
+    confirmation = tuner.winner and tuner.winner.confirmation
+    return {
+        "keep_defaults": tuner.winner is None,
+        "settings": recommended(plan, tuner),
+        "confirmation": confirmation and _confirmation_data(confirmation),
+        "candidates": [
+            {
+                "settings": dict(entry.candidate),
+                "first_gain": entry.first_gain and significant(entry.first_gain, 4),
+                "ruled_out": entry.ruled_out or None,
+                "confirmation": entry.confirmation and _confirmation_data(entry.confirmation),
+            }
+            for entry in tuner.entries
+        ],
+    }
+
+
+def _confirmation_data(found: Confirmation) -> dict[str, Any]:
+    figures = ("gain", "low", "high", "defaults_us", "tuned_us", "worst_change")
+    curve, size = found.worst_case
+    named = {"holds": found.holds, "pairs": found.pairs, "worst_case": f"{curve.title()}, {format_size(size)}"}
+    return named | {name: significant(getattr(found, name), 4) for name in figures}
+
+
+def refuse_secrets_in_runs(outputs: Outputs, shell_files: Sequence[Path], options: Options) -> None:
+    """`options` hold placeholders for the secrets."""
+    if any(is_placeholder(value) for sweep in options.sweeps for each in sweep.env.values() for value in each):
+        for path in shell_files:
+            if runs := outputs.run_folders_above(path):
+                raise UserError(
+                    f"--output {path} may hold a secret, and run folders get shared; write it outside {runs[0]}"
+                )
+
+
+def settings_file(path: Path, settings: Mapping[str, str], secrets: Secrets) -> File:
+    revealed = {name: secrets.reveal(name, value) for name, value in settings.items()}
+    text = _HEADER + "".join(_entry(*setting) for setting in revealed.items())
+    return File(path, os.fsencode(text), mode=0o600 if revealed != settings else None)  # the bytes that workers got
+
+
+def _entry(name: str, value: str) -> str:
+    """The line for a setting, below its caveat. The file outlives the terminal, and is passed on without the report."""
+    comment = "".join(f"# {line}\n" for line in textwrap.wrap(caveat(name, value), 78, break_on_hyphens=False))
+    return comment + shell_lines({name: value})

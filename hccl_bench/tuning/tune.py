@@ -19,10 +19,9 @@ from hccl_bench.plan.swept_secrets import hide_secrets
 from hccl_bench.ranks.launchers.detection import detect
 from hccl_bench.ranks.rendezvous.assumed import assumed_inventory
 from hccl_bench.store.run_writer import RunWriter
-from hccl_bench.tuning.answer import tuning_data
 from hccl_bench.tuning.candidates import Candidate, TuningPlan, plan_tuning, step_key
 from hccl_bench.tuning.choice import RuledOut, Times, Tuner
-from hccl_bench.tuning.page import describe
+from hccl_bench.tuning.page import describe, tuning_data
 
 
 @dataclass(frozen=True)

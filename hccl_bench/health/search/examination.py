@@ -18,8 +18,8 @@ from hccl_bench.health.search.probes import Cluster, Group, Probe, ProbeOutcome,
 from hccl_bench.health.search.screening import Screening
 from hccl_bench.health.search.state import FULL_WAIT_STAGES
 from hccl_bench.job.start import Job
-from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.loop import wait_for_busy_device
+from hccl_bench.measure.sampler import Listener
 from hccl_bench.plan.plan import Plan
 from hccl_bench.ranks import watch
 from hccl_bench.ranks.groups import GroupProbe, GroupResult, GroupRunner

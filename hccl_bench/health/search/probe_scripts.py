@@ -13,11 +13,9 @@ from hccl_bench.hardware.traits import runs_on_cpu
 from hccl_bench.health.search.duration import ALLREDUCE_ROUNDS, ROUNDS, STALL_PROBE_SECONDS
 from hccl_bench.health.search.probes import Lateness, ProbeOutcome
 from hccl_bench.measure import ranks
-from hccl_bench.measure.conditions import Conditions
 from hccl_bench.measure.gating import HostSpeed, NotGated
-from hccl_bench.measure.listener import Listener
 from hccl_bench.measure.ranks import Command
-from hccl_bench.measure.sampler import Sampler
+from hccl_bench.measure.sampler import Conditions, Listener, Sampler
 from hccl_bench.plan.plan import Plan
 from hccl_bench.timing.modes import TIMINGS
 

@@ -8,11 +8,10 @@ from typing import Any
 from hccl_bench.operations.workload import Workload
 from hccl_bench.ranks.worker.backends.base import Backend
 from hccl_bench.ranks.worker.buffers import Membership
-from hccl_bench.ranks.worker.device_speed import device_seconds
+from hccl_bench.ranks.worker.lone_probes import device_seconds, stalled_share
 from hccl_bench.ranks.worker.member import Member
 from hccl_bench.ranks.worker.profiling import ProfilerWindow
 from hccl_bench.ranks.worker.soak import SoakRound
-from hccl_bench.ranks.worker.stalls import stalled_share
 from hccl_bench.ranks.worker.timers import TIMERS, RoundOrder, Timer
 
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, NoReturn
 from hccl_bench.base.channel import encode
 from hccl_bench.base.errors import is_own_bug
 from hccl_bench.base.processes import die_with_parent
-from hccl_bench.cases.rank_errors import NOT_CAPTURABLE, UNSUPPORTED, NotCapturable
 from hccl_bench.hardware.traits import BACKENDS
+from hccl_bench.measure.ranks import NOT_CAPTURABLE, UNSUPPORTED, NotCapturable
 from hccl_bench.ranks.messages import (
     OWN_BUG,
     Attach,

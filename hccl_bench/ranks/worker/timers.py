@@ -10,7 +10,7 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from hccl_bench.cases.rank_errors import NotCapturable
+from hccl_bench.measure.ranks import NotCapturable
 from hccl_bench.operations.calls import Call
 from hccl_bench.operations.registry import operation_of
 from hccl_bench.operations.workload import Workload

@@ -8,7 +8,7 @@ from hccl_bench.cases.case import Curve
 from hccl_bench.cases.result import Measurement, Result, by_curve, timed_and_right
 from hccl_bench.operations.operation import dimensions
 from hccl_bench.operations.registry import OPERATIONS
-from hccl_bench.timing.intervals import clearly_faster
+from hccl_bench.timing.estimate import clearly_faster
 
 _MOST_DOUBT = 0.2  # in `hidden`
 

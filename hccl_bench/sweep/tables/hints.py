@@ -20,7 +20,7 @@ from hccl_bench.hardware.expectations import (
 )
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.collectives import COLLECTIVES
-from hccl_bench.timing.intervals import intervals_apart
+from hccl_bench.timing.estimate import intervals_apart
 from hccl_bench.timing.modes import host_bound
 
 RISING_GAIN = 0.10  # over the last doubling of the size

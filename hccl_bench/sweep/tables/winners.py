@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from hccl_bench.cases.case import AXES
 from hccl_bench.cases.result import Result, timed_and_right
-from hccl_bench.timing.intervals import clearly_faster
+from hccl_bench.timing.estimate import clearly_faster
 
 if TYPE_CHECKING:
     import pandas as pd

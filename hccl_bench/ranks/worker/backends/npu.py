@@ -20,11 +20,27 @@ from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.ranks.worker.backends.accelerator import Accelerator
 from hccl_bench.ranks.worker.backends.base import Graph, Profiler, Timed
 from hccl_bench.ranks.worker.backends.libhccl import DirectCall, Libhccl
-from hccl_bench.ranks.worker.backends.symmetric_memory import SymmetricBlock
 
 _BARRIER_BUFFER_MB = 1  # a communicator takes twice this, and otherwise twice HCCL_BUFFSIZE
 _WATCHDOG = "HCCL_ASYNC_ERROR_HANDLING"  # torch-npu reads it for each new group
 _CAPTURE_WAITS_BEFORE = ("2.7.1.post8", "2.9.0.post6", "2.10.0.post4", "2.11")  # the wheels of release 26.1
+
+
+class SymmetricBlock:
+    """Every member of the group must make and free its block at the same time, and with the same size."""
+
+    def __init__(self, npu: Any, device: torch.device, group: Any, size: int) -> None:
+        self._npu, self._hccl = npu, group._get_backend(device)
+        self._pool = npu.MemPool(self._hccl.mem_allocator)
+        with npu.use_mem_pool(self._pool, device=device):
+            self.tensor = torch.zeros(size, dtype=torch.uint8, device=device)
+        npu.synchronize()
+        self._hccl.register_mem_pool(self._pool, symm=True)
+
+    def free(self) -> None:
+        self._npu.synchronize()
+        self._hccl.deregister_mem_pool(self._pool)
+        del self.tensor, self._pool, self._hccl  # in this order, and before the group is destroyed
 
 
 class Hccl(Accelerator):

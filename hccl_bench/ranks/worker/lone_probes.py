@@ -1,6 +1,8 @@
-"""Times a matmul or a copy on one device alone. A throttled chip slows every collective that it takes part in."""
+"""What a rank times by itself: a matmul or a copy on its device, and the gaps in which its process did not run."""
 
+from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 
 import torch
 
@@ -8,6 +10,7 @@ from hccl_bench.operations.calls import Call
 from hccl_bench.ranks.worker.member import Member
 from hccl_bench.ranks.worker.timers import time_behind_gate
 
+_GAP_SECONDS = 200e-6  # well above an interrupt, and well below a scheduler's time slice
 _MATMUL_SIDE = {False: 4096, True: 256}  # on accelerators, and on the CPU
 _CALLS = 4
 _GATES = (0.005, 0.02, 0.08, 0.25)  # seconds, until one is long enough for the host
@@ -39,3 +42,18 @@ def _gated_round(member: Member, call: Call) -> float:
         if (report := time_behind_gate(member, seconds, call, issue, _CALLS)).in_time:
             break
     return report.samples[0]
+
+
+def stalled_share(seconds: float, clock: Callable[[], float] = perf_counter) -> float:
+    """The share of about `seconds` that was lost in gaps.
+
+    It spins, because a CPU quota never throttles a process that sleeps.
+    """
+    started = last = clock()
+    lost = 0.0
+    while last - started < seconds:
+        now = clock()
+        if now - last >= _GAP_SECONDS:
+            lost += now - last
+        last = now
+    return lost / (last - started)
