@@ -128,6 +128,8 @@ class Options(Sweep):
     config: Annotated[str | None, Parsed(text)] = None
     rank_table: Annotated[str | None, Parsed(file_name)] = None
     hostfile: Annotated[str | None, Parsed(file_name)] = None
+    ssh: bool = False
+    on_host: Annotated[str | None, Parsed(text)] = None
     per_host: bool = False
     hosts: Annotated[int | None, Parsed(whole(1, MAX_RANKS))] = None
     grid: Annotated[Numbers, Parsed(parse_grid)] = ()
