@@ -185,7 +185,7 @@ def test_the_time_left_corrects_itself(slowness, iters):
 
 def test_a_gated_round_is_expected_to_last_as_long_as_its_gate():
     plan = plan_for("allreduce", A3, sizes="1K", iters="30", no_db=True)
-    _, case = DurationModel(plan, None).stages(plan.cases)
+    _, case = DurationModel(plan, None).stretches(plan.cases)
     assert case.rounds.seconds == pytest.approx(gate_seconds(30, duration.LAUNCH_SECONDS), rel=0.2)
 
 

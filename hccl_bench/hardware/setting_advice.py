@@ -42,7 +42,7 @@ _OPERATORS = (
 def advice(
     swept: Iterable[Mapping[str, Sequence[str]]], exported: Mapping[str, str], backend: str, family: str, cann: str = ""
 ) -> list[str]:
-    """Warnings about swept and exported settings. A shell also serves other programs, so its settings draw fewer."""
+    """Returns warnings about settings. Exported ones draw fewer, since a shell also serves other programs."""
     found: list[str] = []
     for name, values in (setting for settings in swept for setting in settings.items()):
         if name not in KNOWN_SETTINGS:

@@ -55,10 +55,10 @@ class Rounds:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A stretch of a run whose end the lead hears of: a start, a group, a case, or a batch under the profiler."""
+class Stretch:
+    """A part of a run whose end the lead hears of: a start, a group, a case, or a batch under the profiler."""
 
-    kind: str | int  # stages of one kind are misjudged alike; for a case it is the order of magnitude of its size
+    kind: str | int  # stretches of one kind are misjudged alike; for a case it is the order of magnitude of its size
     keys: tuple[CaseKey, ...]  # the first news of any of these cases shows that `once` has been spent
     once: float  # the seconds outside its rounds
     rounds: Rounds | None = None
@@ -78,9 +78,9 @@ class DurationModel:
         self._per_machine = max(Counter(location.machine for location in plan.locations).values(), default=1)
 
     def seconds(self) -> float:
-        return sum(stage.seconds for stage in self.stages(self._plan.cases)) + (self._plan.options.soak or 0)
+        return sum(stretch.seconds for stretch in self.stretches(self._plan.cases)) + (self._plan.options.soak or 0)
 
-    def stages(self, cases: Iterable[Case], with_starts: bool = True) -> Iterator[Stage]:
+    def stretches(self, cases: Iterable[Case], with_starts: bool = True) -> Iterator[Stretch]:
         # CPU ranks are forked after one import.
         start = self._speeds.start_seconds * (1 if self._on_cpu else self._crowding(self._per_machine))
         group, running = self._speeds.group_seconds, None
@@ -90,16 +90,16 @@ class DurationModel:
                 continue
             if with_starts:
                 keys, settings = tuple(case_set[0].key for case_set in sets), worker_settings(sets[0][0])
-                yield Stage("group", keys, group) if settings == running else Stage("start", keys, start + group)
+                yield Stretch("group", keys, group) if settings == running else Stretch("start", keys, start + group)
                 running = settings
             yield from map(self._case, sets)
 
-    def _batches(self, sets: list[CaseSet], overhead: float) -> Iterator[Stage]:
+    def _batches(self, sets: list[CaseSet], overhead: float) -> Iterator[Stretch]:
         while sets:
             length = kernel_batch_length([case_set[0].size_bytes for case_set in sets], self._plan.options)
             batch, sets = [self._case(case_set) for case_set in sets[:length]], sets[length:]
-            keys = tuple(key for stage in batch for key in stage.keys)
-            yield Stage("batch", keys, overhead + sum(stage.seconds for stage in batch))
+            keys = tuple(key for stretch in batch for key in stretch.keys)
+            yield Stretch("batch", keys, overhead + sum(stretch.seconds for stretch in batch))
 
     def _crowding(self, ranks: int, threads: int = 1) -> float:
         return max(min(ranks, self._per_machine) * threads / self._cores, 1) if self._cores else 1
@@ -111,7 +111,7 @@ class DurationModel:
         hops = max(case.num_devices - 1, 1) if self._on_cpu else 1  # gloo goes round a ring
         return speeds.latency_seconds * hops + OPERATIONS[case.collective].bus_bytes(case) / rate / 1e9
 
-    def _case(self, case_set: CaseSet) -> Stage:
+    def _case(self, case_set: CaseSet) -> Stretch:
         case, options = case_set[0], self._plan.options
         mode, ranks = TIMINGS[case.timing], case.num_devices * len(case_set)
         limits, crowding = mode.limits(self._on_cpu), self._crowding(ranks)
@@ -133,7 +133,7 @@ class DurationModel:
         if options.check:
             once += call + case.size_bytes / CHECK_GB_S / 1e9 * crowding
         rounds = Rounds(each_round, timed, self._usual_rounds(mode, rule), rule)
-        return Stage(case.size_bytes.bit_length() // 2, (case.key,), once, rounds)
+        return Stretch(case.size_bytes.bit_length() // 2, (case.key,), once, rounds)
 
     def _usual_rounds(self, mode: TimingMode, rule: StoppingRule) -> float:
         usual: float = rule.limits.enough_rounds if mode.gated else _UNGATED_ROUNDS

@@ -1,22 +1,22 @@
-"""The time left in a run: the plan's expected duration, corrected by how long its stages have really taken."""
+"""The time left in a run: the plan's expected duration, corrected by how long its stretches have really taken."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hccl_bench.cases.case import Case, CaseKey
-from hccl_bench.measure.duration import DurationModel, Stage
+from hccl_bench.measure.duration import DurationModel, Stretch
 
 _TRUST_SECONDS = 0.05  # a correction starts as if the model had been right for this long
 
 
 @dataclass
 class _Account:
-    """The expected and the real seconds of the stages of one kind."""
+    """The expected and the real seconds of the stretches of one kind."""
 
-    ahead: float = 0.0  # the model's time for the stages that have not begun
-    begun: float = 0.0  # the model's time for the stages that have begun
-    spent: float = 0.0  # the real time that the begun stages have taken so far
+    ahead: float = 0.0  # the model's time for the stretches that have not begun
+    begun: float = 0.0  # the model's time for the stretches that have begun
+    spent: float = 0.0  # the real time that the begun stretches have taken so far
     to_finish: float = 0.0  # the time that they still need, going by their own rounds
 
     @property
@@ -26,7 +26,7 @@ class _Account:
 
 @dataclass
 class _Pending:
-    stage: Stage
+    stretch: Stretch
     account: _Account
     taken: int = 0
     timed: float = 0.0
@@ -37,12 +37,12 @@ class _Pending:
         if self.taken:
             self.after_first += seconds
         else:
-            self.account.ahead -= self.stage.seconds
-            self.account.begun += self.stage.seconds
+            self.account.ahead -= self.stretch.seconds
+            self.account.begun += self.stretch.seconds
         self.account.spent += seconds
         self.taken += 1
         self.timed += timed
-        if rounds := self.stage.rounds:
+        if rounds := self.stretch.rounds:
             each = self.after_first / (self.taken - 1) if self.taken > 1 else timed + rounds.seconds - rounds.timed
             self.expect(each * max(rounds.count(self.timed / self.taken, self.taken) - self.taken, 0))
 
@@ -61,22 +61,22 @@ class Forecast:
         self.add(cases)
 
     def add(self, cases: Sequence[Case]) -> None:
-        for stage in self._model.stages(cases, with_starts=not self._accounts):
-            pending = _Pending(stage, self._accounts[stage.kind])
-            pending.account.ahead += stage.seconds
-            for key in stage.keys:
+        for stretch in self._model.stretches(cases, with_starts=not self._accounts):
+            pending = _Pending(stretch, self._accounts[stretch.kind])
+            pending.account.ahead += stretch.seconds
+            for key in stretch.keys:
                 self._pending[key].append(pending)
 
     def sampled(self, case: Case, seconds: float, timed: float) -> None:
         """Notes a round of the case. `timed` is the part of it that counts towards the case's budget."""
         for pending in self._pending.get(case.key, ()):
-            if pending.stage.rounds or not pending.taken:
+            if pending.stretch.rounds or not pending.taken:
                 pending.heard(seconds, timed)
                 seconds = 0  # a start comes first in the list, and takes nearly all of the wait
 
     def finished(self, case: Case, seconds: float) -> None:
         for pending in self._pending.get(case.key, ()):
-            if pending.stage.rounds:
+            if pending.stretch.rounds:
                 pending.account.spent += seconds
         self.drop(case)
 
@@ -84,8 +84,8 @@ class Forecast:
         """Stops expecting any time for the case."""
         for pending in self._pending.pop(case.key, ()):
             pending.expect(0)
-            if not pending.taken and not any(key in self._pending for key in pending.stage.keys):
-                pending.account.ahead -= pending.stage.seconds
+            if not pending.taken and not any(key in self._pending for key in pending.stretch.keys):
+                pending.account.ahead -= pending.stretch.seconds
 
     def seconds_left(self) -> float:
         accounts = self._accounts.items()

@@ -37,7 +37,7 @@ class HostSpeed:
         self._seen: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_BURSTS)
 
     def learn(self, queueing: float, launch: float, calls: int) -> None:
-        """`queueing` is the time of a whole burst, and `launch` that of each of its timed calls."""
+        """Notes a burst, which took `queueing` seconds to queue in all, and `launch` for each of its timed calls."""
         self._seen.append((launch, max(queueing - calls * launch, 0.0)))
         self._launch, self._set_up = map(median_low, zip(*self._seen, strict=True))
 

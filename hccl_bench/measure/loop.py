@@ -235,7 +235,7 @@ class Loop:
         return True
 
     def _set_curve_aside(self, hung: Case, queue: deque[CaseSet]) -> None:
-        """The larger sizes of a curve that hung wait until all other curves are done, or are given up."""
+        """Postpones the larger sizes of a curve that hung until all other curves are done, or gives them up."""
         self._hangs[hung.curve] += 1
         larger = _rest_of_curve(hung, queue)
         if self._hangs[hung.curve] >= _MOST_HANGS:

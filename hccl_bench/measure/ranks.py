@@ -28,7 +28,7 @@ class Ranks(Protocol):
     scratch: str  # a folder name that every rank may use, removed when the workers stop
 
     def start(self, env: Mapping[str, str]) -> None:
-        """Start fresh, connected workers with these further settings."""
+        """Starts fresh, connected workers with these further settings."""
 
     def stop(self, gently: bool = True) -> None: ...
 

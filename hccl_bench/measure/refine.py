@@ -33,13 +33,13 @@ def _pairs(rows: list[Measurement]) -> list[tuple[int, float]]:
 
 
 def _errors(table: LookupTable, truth: LookupTable, low: int, high: int) -> list[float]:
-    """How far the table's answers are from the line between measured neighbours, across one gap."""
+    """Returns how far the table's answers in one gap are from the line between its measured ends."""
     sizes = (low * (high / low) ** place for place in _PROBED_AT)
     return [abs(table.time_inside(x) / truth.time_inside(x, between=True) - 1) for x in sizes]
 
 
 def _middle(low: Result, high: Result) -> int | None:
-    """An aligned message size near the geometric middle. Odd sizes are slower on HCCL, and models do not send them."""
+    """Returns an aligned size near the geometric middle. Odd sizes are slower on HCCL, and models send none."""
     middle = math.sqrt(low.message_bytes * high.message_bytes)
     collective = COLLECTIVES[low.collective]
     granule = collective.message_bytes(collective.granule(DTYPES[low.dtype].itemsize, low.num_devices), low.num_devices)

@@ -268,7 +268,7 @@ class Sampler:
         return trial
 
     def gating(self, case_set: CaseSet, part: str = "") -> Gating:
-        """Hosts launch a kind of call equally fast on any group, but HCCL may block them on only some groups."""
+        """Returns what is known about queueing these calls. Groups share the hosts' speed, but not a blockage."""
         case = case_set[0]
         kind = replace(case.curve, dtype="", reduce_op="", ranks=(), topology_tier=None), part
         key = kind, tuple(each.ranks for each in case_set)

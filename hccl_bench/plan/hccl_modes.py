@@ -43,7 +43,7 @@ _COPIED_PER_SERVER, _COPIED_PER_RANK = 16 << 20, 2 << 20
 
 
 def worker_settings(case: Case) -> str:
-    """The label of all the settings under which the case's workers start."""
+    """Returns the label of all the settings under which the case's workers start."""
     if not (needed := _SETTINGS[case.memory]):
         return case.env
     return env_labels({name: (value,) for name, value in (env_values(case.env) | needed).items()})[0]
@@ -76,7 +76,7 @@ def require_machine(inventory: Inventory, memories: set[str], accelerators: set[
 
 
 def require_ranks(locations: Sequence[RankLocation]) -> None:
-    """Under zero copy torch-npu moves each process to the device of its local rank."""
+    """Refuses ranks that skip a device, since under zero copy each process moves to the device of its local rank."""
     for server in by_server(locations):
         devices = [location.device for location in server]
         if None not in devices and set(devices) != set(range(len(devices))):
@@ -87,7 +87,7 @@ def require_ranks(locations: Sequence[RankLocation]) -> None:
 
 
 def zero_copy_variables(locations: Sequence[RankLocation]) -> dict[int, dict[str, str]]:
-    """For each rank, what torchrun would set. Without any one of them, zero copy stays off."""
+    """Returns the variables that torchrun would give each rank. Without any one of them, zero copy stays off."""
     index = {location.rank: number for number, location in enumerate(locations)}
     return {
         location.rank: {
@@ -102,7 +102,7 @@ def zero_copy_variables(locations: Sequence[RankLocation]) -> dict[int, dict[str
 
 
 def obstacle(case: Case, inventory: Inventory, groups: Sequence[Sequence[RankLocation]]) -> str:
-    """Why this case might not really have its memory mode, or ''."""
+    """Returns why this case might not really have its memory mode, or ''."""
     if case.memory == "plain":
         return ""
     settings = inventory.settings | env_values(case.env)

@@ -30,7 +30,7 @@ ACCELERATORS: dict[str, tuple[str | None, str | None]] = {
 
 
 def is_shim(path: Path) -> bool:
-    """Whether --install-shims wrote this file."""
+    """Says whether --install-shims wrote this file."""
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
@@ -38,7 +38,7 @@ def is_shim(path: Path) -> bool:
 
 
 def expansion_mode(accelerator: str | None, family: str, already_set: bool, cann: str = "") -> str:
-    """The value of HCCL_OP_EXPANSION_MODE that -a stands for; '' to leave it alone."""
+    """Returns the value of HCCL_OP_EXPANSION_MODE that -a stands for, or '' to leave it alone."""
     if accelerator is None:
         return "CCU_SCHED" if family == "950" and not already_set else ""
     mode = ACCELERATORS[accelerator][family != "950"]
@@ -52,7 +52,7 @@ def expansion_mode(accelerator: str | None, family: str, already_set: bool, cann
 def sweep_values(
     collective: Collective, n: int, begin: int, end: int, step: int | None, factor: float | None
 ) -> tuple[int, int, list[int]]:
-    """The banner's two ends, and the table's data_size column."""
+    """Returns the first and last size in hccl_test's banner, and the sizes in its table."""
     if begin > end:
         raise UserError(
             f"-b {exact_size(begin)} is above -e {exact_size(end)}; the first size must not exceed the last"
@@ -78,7 +78,7 @@ def sweep_values(
 
 
 def buffer_bytes(collective: Collective, itemsize: int, n: int, value: int) -> int:
-    """The bytes that hccl_test really uses for a data_size."""
+    """Returns the bytes that hccl_test really uses for a data_size."""
     count = -(-value // itemsize)
     unit = 1 if collective.split == "none" else n
     if collective.split == "pairs" and count >= _ALLTOALL_ELEMENTS * n:

@@ -23,7 +23,7 @@ _RUNTIME_BYTES = 600 << 20  # what the backend takes on a device, besides the bu
 
 
 def curve_obstacle(inventory: Inventory, case: Case) -> str:
-    """What rules out every size of the case's curve, or ''."""
+    """Returns what rules out every size of the case's curve, or ''."""
     operation = called_operation(case)
     if case.num_devices < operation.least_devices:
         return f"{operation.name} needs at least {operation.least_devices} devices"
@@ -41,13 +41,13 @@ def curve_obstacle(inventory: Inventory, case: Case) -> str:
 
 
 def memory_needed(workload: Workload, family: str) -> int:
-    """The bytes that the busiest rank holds. A copy is freed only once its call has run, so two may be alive."""
+    """Returns the bytes that the busiest rank holds. A copy is freed only after its call, so two may be alive."""
     copies = 2 * workload.case.size_bytes if copies_shares(family, workload.case) else 0
     return operation_of(workload.case).footprint(workload) + workload.evict_bytes + copies
 
 
 def memory_budget(inventory: Inventory, locations: Sequence[RankLocation]) -> int:
-    """The bytes of buffers that each of these ranks can hold, all at once."""
+    """Returns the bytes of buffers that each of these ranks can hold, all at once."""
     if not inventory.on_cpu:
         return max(int(inventory.memory * _USABLE_SHARE) - _RUNTIME_BYTES, 0)
     sharing = max(Counter(location.machine for location in locations).values())
@@ -56,7 +56,7 @@ def memory_budget(inventory: Inventory, locations: Sequence[RankLocation]) -> in
 
 
 def communicator_bytes(case: Case, settings: Mapping[str, str]) -> int:
-    """What HCCL takes on each rank for a case: every communicator has one buffer to send and one to receive."""
+    """Returns what HCCL takes on each rank. Every communicator has one buffer to send and one to receive."""
     communicators = 2 if case.algorithm == "native" and OPERATIONS[case.collective].needs_private_group else 1
     return communicators * 2 * (buffsize_mb(settings) << 20)
 

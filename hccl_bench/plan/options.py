@@ -36,7 +36,7 @@ def _tiers(value: Any) -> Any:
 
 
 def _all_or(everything: Sequence[str], parse_item: Parser) -> Parser:
-    """A list, or nccl-tests' word `all`."""
+    """Returns a parser of a list, which also takes nccl-tests' word `all`."""
     return lambda value: tuple(everything) if _is_all(value) else listed(parse_item)(value)
 
 
@@ -91,12 +91,12 @@ class Sweep(_WithAxes):
     """What to measure. Each entry of a scenario's `sweeps` is one."""
 
     def values(self, axis: str) -> Sequence[str]:
-        """The values that were asked for on a declared axis."""
+        """Returns the values that were asked for on a declared axis."""
         values: Sequence[str] = env_labels(self.env) if axis == "env" else getattr(self, AXIS_OPTIONS[axis])
         return values
 
     def value_count(self, axis: str) -> int:
-        """Without making them, since combinations of settings can be very many."""
+        """Counts an axis's values without listing them, since settings can have very many combinations."""
         return math.prod(map(len, self.env.values())) if axis == "env" else len(self.values(axis))
 
 
@@ -158,7 +158,7 @@ class Options(Sweep):
         return self.npus or len(self.device_ids) or max((n for axes in self.sweeps for n in axes.devices), default=0)
 
     def as_data(self) -> dict[str, Any]:
-        """JSON that validates back to these options."""
+        """Returns JSON that validates back to these options."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 

@@ -34,7 +34,7 @@ class Placement:
         return tier_of(self.topology.grid, [self.locations[rank].place for rank in group])
 
     def groups(self, n: int, tier: int | None, every: bool) -> list[Group]:
-        """The first group of n ranks at the tier, or every disjoint one. No tier: consecutive ranks."""
+        """Returns the first group of n ranks at the tier, or all disjoint ones. With no tier, they are in a row."""
         found: Iterator[Group]
         if tier is None:
             chunks = (tuple(range(start, start + n)) for start in range(0, len(self.locations) - n + 1, n))
@@ -109,7 +109,7 @@ def place_ranks(
 
 
 def _holding(topology: Topology, places: int) -> Topology:
-    """The topology with room for this many places. Only its outermost size grows, which keeps the tiers' meaning."""
+    """Returns the topology with room for this many places. Only its outermost size grows, so the tiers stay."""
     outer, *inner = topology.grid
     return replace(topology, grid=(max(outer, -(-places // prod(inner))), *inner))
 
@@ -121,7 +121,7 @@ def _default_topology(inventory: Inventory, hosts: int, needed: int) -> Topology
 
 
 def _host_span(inventory: Inventory, topology: Topology, hosts: int, needed: int) -> int:
-    """How many places of the grid one host covers."""
+    """Returns how many places of the grid one host covers."""
     grid: Grid = topology.grid
     device = DEVICES.get(topology.device or "")
     known = (

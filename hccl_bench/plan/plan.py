@@ -52,7 +52,7 @@ class Plan:
 
     @property
     def cases(self) -> list[Case]:
-        """The cases that are to be measured, which are all but the skipped ones."""
+        """Returns the cases that are to be measured, which are all but the skipped ones."""
         return [row.case for row in self.rows if row.status == "planned"]
 
     def workload(self, case: Case) -> Workload:
@@ -75,7 +75,7 @@ class Plan:
         return sorted(ranks, key=lambda rank: self.location_of[rank].place)
 
     def level_sizes(self, ranks: tuple[int, ...]) -> tuple[int, ...]:
-        """How many ranks the group has on each level, innermost first."""
+        """Returns how many ranks the group has on each level, innermost first."""
         return shape_of(self.topology.grid, sorted(self.location_of[rank].place for rank in ranks))[::-1]
 
     def in_doubt(self, row: Case) -> bool:

@@ -115,7 +115,7 @@ def _not_a_scenario(config: Path) -> UserError:
 
 
 def _as_typed(document: Document, place: Place) -> Place:
-    """A place in the schema, under the spellings that the file uses for its keys."""
+    """Returns a place in the schema with its keys spelt as the file spells them."""
     typed: Place = ()
     for part in place:
         siblings = (p[-1] for p in document.lines if p[:-1] == typed and p and isinstance(p[-1], str))
@@ -171,7 +171,7 @@ def _sweep(values: dict[str, Any]) -> Sweep:
 
 
 def _keeping_device(request: Request, config: str) -> Request:
-    """--grid replaces the grid of the scenario's config, but the scenario is still one for that device."""
+    """Keeps the device of the scenario's config in the request, when --grid replaces that config's grid."""
     with contextlib.suppress(UserError):  # a config that is not in use need not be readable
         device = find_topology(config, request.locate("config", config)).device
         if device and is_ascend_name(device):

@@ -18,7 +18,7 @@ _MOST_LINES = 40
 def soak_svg(
     log: SoakLog, cases: Sequence[CaseHistory], case_colour: str, median_colour: str, event_colours: Mapping[str, str]
 ) -> str:
-    """A single case is drawn in microseconds. Several are each drawn against their own start."""
+    """Draws a single case in microseconds, and each of several against its own start."""
     last = log.periods[-1]
     began = last.at - timedelta(seconds=last.seconds)
 
@@ -67,5 +67,5 @@ def _marks(log: SoakLog, kind: str) -> list[float]:
 
 
 def _on_axis(moment: datetime) -> float:
-    """The time as the clock showed it, whatever the reader's time zone."""
+    """Returns the time as the clock showed it, whatever the reader's time zone."""
     return float(date2num(moment.replace(tzinfo=None)))

@@ -23,12 +23,12 @@ class CaseHistory:
 
     @property
     def first_us(self) -> float:
-        """The time in the first quarter of the soak."""
+        """Returns the time in the first quarter of the soak."""
         return self._median_between(0, 0.25)
 
     @property
     def drift(self) -> float | None:
-        """How much longer a call took in the last quarter than in the first, as a fraction."""
+        """Returns how much longer a call took in the last quarter than in the first, as a fraction."""
         if len(self.medians_us) < _PERIODS_FOR_A_TREND:
             return None
         return self._median_between(0.75, 1) / self.first_us - 1

@@ -27,12 +27,12 @@ Reports = Mapping[int, SoakReport]
 
 class SoakListener(Protocol):
     def begin(self) -> None:
-        """The first group is open, and the soak's time starts."""
+        """Starts the soak's time, once the first group is open."""
 
     def checked(self, case_set: CaseSet, reports: Reports, warmup: bool) -> None: ...
 
     def retimed(self, old: CaseSet, new: CaseSet) -> None:
-        """From now on these cases have another timing."""
+        """Notes that these cases have another timing from now on."""
 
 
 class Soak:

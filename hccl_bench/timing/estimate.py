@@ -21,7 +21,7 @@ class Estimate:
 
     @property
     def error(self) -> float:
-        """Half the interval, as a fraction of the value."""
+        """Returns half the interval, as a fraction of the value."""
         return math.inf if self.low is None or self.high is None else (self.high - self.low) / 2 / self.value
 
 
@@ -57,7 +57,7 @@ def percentile(ordered: Sequence[float], percent: float) -> float:
 
 
 def intervals_apart(change: float, one: Measurement, other: Measurement) -> bool:
-    """Whether a relative change between two measurements exceeds the sum of their relative half-intervals."""
+    """Says whether a relative change between two measurements exceeds the sum of their relative half-intervals."""
     return change > one.uncertainty + other.uncertainty
 
 

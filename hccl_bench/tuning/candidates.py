@@ -102,7 +102,7 @@ class TuningPlan:
 
     @property
     def documented(self) -> bool:
-        """Whether the candidates are the vendor's, which change one setting each."""
+        """Says whether the candidates are the vendor's, which change one setting each."""
         return not any(sweep.env for sweep in self.request.options.sweeps)
 
     def rows(self, candidate: Candidate) -> list[Result]:

@@ -66,7 +66,7 @@ class Tuner:
     winner: Entry | None = None
 
     def run(self, candidates: Sequence[Candidate], combine: bool = False) -> None:
-        """With `combine`, the candidates change one setting each, and the best values are also tried together."""
+        """Tries the candidates. With `combine` each changes one setting, and the best are also tried together."""
         self.entries = [Entry(candidate) for candidate in candidates]
         defaults_us = self._step_us(self.measure(DEFAULTS))
         for entry in self.entries:

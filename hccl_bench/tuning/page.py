@@ -131,7 +131,7 @@ def _recommendation(settings: Mapping[str, str], found: Confirmation) -> list[Bl
 
 
 def caveat(name: str, value: str) -> str:
-    """What a user must know before exporting this setting, or ''."""
+    """Returns what a user must know before exporting this setting, or ''."""
     if (name, value) == (EXPANSION_MODE, "AIV"):
         return tr(
             "The vendor supports AIV mode only for inference, "
@@ -196,7 +196,7 @@ def _confirmation_data(found: Confirmation) -> dict[str, Any]:
 
 
 def refuse_secrets_in_runs(outputs: Outputs, shell_files: Sequence[Path], options: Options) -> None:
-    """`options` hold placeholders for the secrets."""
+    """Refuses to write a shell file that may hold a secret into a run folder."""
     if any(is_placeholder(value) for sweep in options.sweeps for each in sweep.env.values() for value in each):
         for path in shell_files:
             if runs := outputs.run_folders_above(path):
@@ -212,6 +212,6 @@ def settings_file(path: Path, settings: Mapping[str, str], secrets: Secrets) -> 
 
 
 def _entry(name: str, value: str) -> str:
-    """The line for a setting, below its caveat. The file outlives the terminal, and is passed on without the report."""
+    """Returns a setting's line below its caveat, since the file gets passed on without the report."""
     comment = "".join(f"# {line}\n" for line in textwrap.wrap(caveat(name, value), 78, break_on_hyphens=False))
     return comment + shell_lines({name: value})

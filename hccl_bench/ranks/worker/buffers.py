@@ -58,7 +58,7 @@ class Arena:
         self._backend.release_memory()
 
     def _take(self, size: int, workload: Workload, group: Any) -> torch.Tensor:
-        """The start of the block or, to keep the cache cold, the stretch after the last one taken."""
+        """Returns the start of the block or, to keep the cache cold, the stretch after the last one taken."""
         evict = workload.evict_bytes
         if self._block is None or self._block.numel() < size + evict:
             self.release()
@@ -86,7 +86,7 @@ class Arena:
         return Bound(*(operation.bind_part(context, part) if part else operation.bind(context)), context, whole)
 
     def rotation(self, workload: Workload, membership: Membership, count: int, part: str = "") -> list[Bound]:
-        """A cold case goes round the block, and its next round starts where this one stops."""
+        """Binds a round's calls. Those of a cold case go round the block, from where its last round stopped."""
         if not count:
             return []
         ring = [self.bind(workload, membership, part)]

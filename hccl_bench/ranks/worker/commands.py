@@ -81,7 +81,7 @@ class Commands:
     def prepare(
         self, case: int, workload: dict[str, Any], timer: str, check: bool, keep_graphs: bool = False
     ) -> str | None:
-        """With `check`, the answer says where this rank's result is wrong, if it is."""
+        """Prepares a case. With `check`, it returns where this rank's result is wrong, if it is."""
         self.member.keeps_graphs = keep_graphs
         self._prepared[case] = TIMERS[timer](self.member, Workload.from_data(workload))
         return self._prepared[case].check() if check else None

@@ -45,7 +45,7 @@ def _gated_round(member: Member, call: Call) -> float:
 
 
 def stalled_share(seconds: float, clock: Callable[[], float] = perf_counter) -> float:
-    """The share of about `seconds` that was lost in gaps.
+    """Returns the share of about `seconds` that was lost in gaps.
 
     It spins, because a CPU quota never throttles a process that sleeps.
     """

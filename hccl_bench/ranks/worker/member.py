@@ -67,12 +67,12 @@ class Member:
         return self._arena.rotation(workload, self.membership, count, part)
 
     def meet(self, alone: bool) -> None:
-        """A barrier. It returns once this rank's device has also finished everything before it."""
+        """Waits for the other ranks, and returns once this rank's device has also finished everything before it."""
         self.align(alone)
         self.backend.synchronize()
 
     def align(self, alone: bool) -> None:
-        """A barrier for the devices, which does not hold up an accelerator's host."""
+        """Queues a barrier for the devices, which does not hold up an accelerator's host."""
         self.phase += 1
         group = self.membership.group if alone or self._everyone is None else self._everyone
         self.backend.barrier(group, self._direct)
@@ -82,7 +82,7 @@ class Member:
         self._work += 1
 
     def position(self) -> list[int]:
-        """How far this rank has come: comparable within a group, but for the last number."""
+        """Returns how far this rank has come. The first two numbers can be compared within a group."""
         return [self.phase, sum(map(self.backend.calls_issued, self._groups())), self._work]
 
     def _groups(self) -> list[Any]:

@@ -61,7 +61,7 @@ class Accelerator(Backend):
         self.module.empty_cache()
 
     def time(self, calls: Sequence[Call]) -> Timed:
-        """Each call waits on its work, which is what lets the end mark see the collective."""
+        """Times the calls with events. Each call waits on its work, so the end mark follows the last collective."""
         start, began = self.mark(), perf_counter()
         for call in calls[:LAUNCH_CALLS]:
             call()
@@ -119,7 +119,7 @@ class Accelerator(Backend):
         raise NotImplementedError
 
     def offered_calls(self) -> list[str]:
-        """The names of the vendor's optional functions that are present."""
+        """Returns the names of the vendor's optional functions that are present."""
         return []
 
     def facts(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from hccl_bench.operations.calls import Call
 
 # The supervisors end a stalled run and name the rank. torch must not give up first.
-PATIENCE = timedelta(days=7)
+_TORCH_TIMEOUT = timedelta(days=7)
 LAUNCH_CALLS = 32  # later calls may find the device's queue full, and waiting for room is not launching
 
 
@@ -54,12 +54,12 @@ class Backend:
     # A thread of torch-npu passes work on to the device, so a call that has returned may not have reached it yet.
     has_task_queue = False
     spin: Callable[[int], None] | None = None  # keeps the current stream busy for so many of the device's cycles
-    group_options: dict[str, Any] = {"timeout": PATIENCE}
+    group_options: dict[str, Any] = {"timeout": _TORCH_TIMEOUT}
     _server: Any = None
 
     def listen(self, address: str) -> int:
         """Serves the rendezvous on this one address; left to itself, torch would take all of them."""
-        serve = partial(dist.TCPStore, address, is_master=True, timeout=PATIENCE, wait_for_workers=False)
+        serve = partial(dist.TCPStore, address, is_master=True, timeout=_TORCH_TIMEOUT, wait_for_workers=False)
         # Before 2.8 only torch's older server can take over a socket, and it aborts on a peer with no DNS name.
         modern = torch.__version__ >= "2.8"
         if modern or ip_address(address).is_loopback:
@@ -71,7 +71,7 @@ class Backend:
         return int(self._server.port)
 
     def connect(self, address: str, port: int, rank: int, world: int) -> None:
-        tcp = self._server or dist.TCPStore(address, port, world, False, PATIENCE, wait_for_workers=False)
+        tcp = self._server or dist.TCPStore(address, port, world, False, _TORCH_TIMEOUT, wait_for_workers=False)
         store = dist.PrefixStore("world", tcp)  # torch 2.5 logs its arguments, and a TCPStore's repr needs DNS
         dist.init_process_group(self.name, store=store, rank=rank, world_size=world, **self.group_options)
 
@@ -81,7 +81,7 @@ class Backend:
         self._server = None
 
     def open_group(self, members: Sequence[int], accelerator: str = "default") -> Any:
-        """Every rank of the world must call this, member or not."""
+        """Opens a group. Every rank of the world must call this, member or not."""
         return dist.new_group(list(members), **self.group_options)
 
     def expect_graphs(self, expected: bool) -> None:
@@ -102,16 +102,16 @@ class Backend:
             return 0
 
     def take_cores(self, index: int, sharing: int) -> None:
-        """This rank is the index-th of `sharing` ranks now active on its machine."""
+        """Takes the share of the cores for this rank, which is number `index` of the `sharing` ranks on its machine."""
 
     def scheduling(self) -> str:
         return "default"
 
     def groups_opened(self) -> None:
-        """This rank's communicators have just been built."""
+        """Notes that this rank's communicators have just been built."""
 
     def barrier(self, group: Any, direct: bool = False) -> None:
-        """On an accelerator this is only queued. With `direct` it takes the path of direct calls."""
+        """Waits for the group, or on an accelerator queues that wait. With `direct` it is a direct call."""
         dist.barrier(group)
 
     def direct_call(self, function: str, arguments: Sequence[Any], group: Any) -> Call:
@@ -125,7 +125,7 @@ class Backend:
         """Raises an error if calls no longer reach the device."""
 
     def allocate(self, size: int, memory: str, group: Any) -> torch.Tensor:
-        """Zeroed bytes, in the case's memory mode. Only one such block is alive at a time."""
+        """Returns zeroed bytes in the case's memory mode. Only one such block is alive at a time."""
         return torch.zeros(size, dtype=torch.uint8, device=self.device)
 
     def host_block(self, size: int, pinned: bool) -> HostBlock:
@@ -143,7 +143,7 @@ class Backend:
         return Timed(perf_counter() - start)
 
     def mark(self) -> Any:
-        """The moment at which the device will have done all that is queued so far."""
+        """Marks the moment at which the device will have done all that is queued so far."""
         return perf_counter()
 
     def aside(self, call: Call, marked: bool = False) -> Aside:
@@ -158,15 +158,15 @@ class Backend:
         return ThreadPoolExecutor(1)
 
     def mark_host(self) -> Any:
-        """The moment, on the same clock, at which all that the host has issued so far has reached the device."""
+        """Marks the moment, on the same clock, at which all that the host has issued so far has reached the device."""
         return perf_counter()
 
     def reached(self, mark: Any) -> bool:
-        """Whether the device has passed this mark. Behind a task queue, False may also mean not yet launched."""
+        """Says whether the device has passed this mark. Behind a task queue, False may also mean not yet launched."""
         return True
 
     def between(self, first: Any, second: Any) -> float:
-        """Seconds from one mark to another, once the device has been synchronised."""
+        """Returns the seconds from one mark to another, once the device has been synchronised."""
         return float(second - first)
 
     def capture(self, calls: Sequence[Call], pool: Any = None) -> Graph:

@@ -33,7 +33,7 @@ class Gloo(Backend):
         return ", ".join(self._measures) or "default"
 
     def allocate(self, size: int, memory: str, group: Any) -> torch.Tensor:
-        """torch starts a large block 64 bytes into a page. There, a socket copies half as fast on some AMD CPUs."""
+        """Returns a block that starts on a page. At torch's own offset, sockets copy half as fast on some AMD CPUs."""
         block = super().allocate(size + mmap.PAGESIZE, memory, group)
         return block.narrow(0, -block.data_ptr() % mmap.PAGESIZE, size)
 

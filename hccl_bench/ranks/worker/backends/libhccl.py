@@ -27,7 +27,7 @@ class Libhccl:
         return ctypes.CDLL("libhccl.so")
 
     def offered(self, functions: Iterable[str]) -> list[str]:
-        """Those of these functions that can be called here. An older CANN lacks some."""
+        """Returns those of these functions that can be called here. An older CANN lacks some."""
         compiled = self._torch_npu._C
         if not hasattr(compiled._distributed_c10d.ProcessGroupHCCL, "get_hccl_comm"):
             return []
@@ -39,7 +39,7 @@ class Libhccl:
             return []
 
     def bind(self, name: str, arguments: Sequence[Any], group: Any) -> Call:
-        """The group must have made its first collective, which builds its communicator."""
+        """Binds a function of libhccl. The group must have made its first collective, which builds its communicator."""
         function, communicator = getattr(self._library, name), self._communicator(group)
         current_stream, index, issued = self._torch_npu._C._npu_getCurrentRawStream, self._device.index, self._issued
 
@@ -81,7 +81,7 @@ class Libhccl:
         return events
 
     def calls_issued(self, group: Any) -> int:
-        """torch's own count of a group's calls does not include these."""
+        """Counts the group's direct calls, which torch's own count leaves out."""
         return self._issued.get(group, 0)
 
     def forget(self, group: Any) -> None:

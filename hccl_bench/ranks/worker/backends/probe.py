@@ -49,7 +49,7 @@ def _facts(backend: str, wanted_device: int) -> dict[str, Any]:
 
 
 def _version(torch_npu: Any, package: str) -> str:
-    """'' leaves it to the install files."""
+    """Returns the package's version, or '' if torch-npu cannot tell it."""
     with contextlib.suppress(UnicodeDecodeError):
         if is_version(version := str(torch_npu.npu.utils.get_cann_version(package.upper()))):
             return version
@@ -57,7 +57,7 @@ def _version(torch_npu: Any, package: str) -> str:
 
 
 def _pod_and_server(device: int) -> list[int] | None:
-    """torch-npu does not pass these on. None where CANN is too old to tell."""
+    """Asks CANN for the ids of the device's super-pod and server. Returns None where it is too old to tell."""
     ask = getattr(ctypes.CDLL("libascendcl.so"), "aclrtGetDeviceInfo", None)
     ids = []
     for attribute in (_SUPER_POD_ID, _SERVER_ID):
