@@ -14,7 +14,7 @@ from tests.support import rig
 from tests.support.preloading import FOLDER, preloading
 from tests.support.simulated_tuning import GRID, winners
 
-SETTING = {"HCCL_OP_EXPANSION_MODE": "AIV"}  # the one that the vendor documents for a single A3
+SETTING = {"HCCL_OP_EXPANSION_MODE": "AIV"}  # on an A2, where the mode changes nothing else
 SEEDS = range(1000, 2000)  # not those of the tests
 TUNE = [*PRODUCT, "tune", "allreduce", "--devices", "2", "--sizes", "4K,256K", "--format", "json"]
 
@@ -34,7 +34,7 @@ for noise in (0.01, 0.03, 0.05):
         winners(0.1, noise, seeds=SEEDS).count(GRID[1]) / len(SEEDS),
     )
     state("  share that keeps the defaults without one", winners(0, noise, seeds=SEEDS).count(None) / len(SEEDS))
-os.environ |= rig.environment() | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_DEVICES": "2"}
+os.environ |= rig.environment() | {"CANN_EMU_DEVICES": "2"}
 os.environ["PYTHONPATH"] += f"{os.pathsep}{FOLDER}"
 with preloading("hccl", ["torch_npu"], {}) as variable:  # this counts and does not time, so workers may start sooner
     os.environ |= variable

@@ -29,6 +29,7 @@ from hccl_bench.tuning.page import recommended, refuse_secrets_in_runs, settings
 from hccl_bench.tuning.tune import tune
 from tests.support.made_up import A3, CPU, ClockedPool
 from tests.support.product import bench
+from tests.support.rig import EXPAND_US, true_us
 from tests.support.simulated_tuning import GRID, decide, winners
 
 
@@ -173,7 +174,7 @@ def test_a_settings_caveat_stands_above_it_in_the_file():
 
 
 def test_a_secret_reaches_the_file_and_nothing_else():
-    ranks = TunedRanks(lambda env, size: 5 if env["A_TOKEN"] == "sesame2" else 10)
+    ranks = TunedRanks(lambda env, size: 5 if env["A_TOKEN"] == "<hidden-2>" else 10)  # the pool reveals it
     outcome, secrets = tuned("allreduce", ranks, sizes="1K", env=["A_TOKEN=sesame1,sesame2"])
     write_settings(Path("hccl.env"), recommended(outcome.plan, outcome.tuner), secrets)
     assert sourced("hccl.env", "A_TOKEN") == b"sesame2" and Path("hccl.env").stat().st_mode & 0o077 == 0
@@ -210,8 +211,9 @@ def test_nothing_to_try_or_too_much_is_refused(env, problem):
         candidates(CPU, env=env)
 
 
-def test_a_planted_gain_is_found_on_the_emulator(npu):
-    planted = npu | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_SPEED_WHEN": "HCCL_OP_EXPANSION_MODE=AIV:0.9:1.1111"}
+def test_on_an_a3_aiv_gains_the_ai_cpus_work_and_what_was_planted(npu):
+    planted = npu | {"CANN_EMU_CHIP": "Ascend910_9382", "CANN_EMU_SPEED_WHEN": "HCCL_OP_EXPANSION_MODE=AIV:0.5:2"}
+    gain = 1 - (true_us(64 << 10) / 2 + 1) / (EXPAND_US + 1)  # a graph adds about 1 us to each call
     done = bench("tune allreduce --devices 2 --sizes 64K --output hccl.env --output tuning.json", env=planted)
     assert "Use HCCL_OP_EXPANSION_MODE=AIV." in done.out and sourced("hccl.env", "HCCL_OP_EXPANSION_MODE") == b"AIV"
-    assert json.loads(Path("tuning.json").read_text())["confirmation"]["gain"] == pytest.approx(0.1, abs=0.01)
+    assert json.loads(Path("tuning.json").read_text())["confirmation"]["gain"] == pytest.approx(gain, abs=0.02)
