@@ -17,6 +17,9 @@ def curve_labels(curve: Curve) -> dict[str, str]:
         "groups": tr("group {ranks}", ranks=format_ranks(curve.ranks, most=4)),
         "skew": tr("skew {skew}", skew=curve.skew),
         "overlap": tr("overlap {shape}", shape=curve.overlap),
+        "senders": tr("senders {count}", count=curve.senders),
+        "blocks": tr("blocks {count}", count=curve.blocks),
+        "host_memory": tr("pageable memory"),
     }
     fixed = {"cold cache": tr("cold cache"), "zero copy": tr("zero copy"), "symmetric memory": tr("symmetric memory")}
     return {name: by_field.get(name) or fixed.get(label, label) for name, label in labels.items()}

@@ -15,6 +15,7 @@ from hccl_bench.measure.loop import Loop
 from hccl_bench.measure.sampler import Conditions
 from hccl_bench.plan.plan import Plan
 from hccl_bench.ranks.signals import Interrupted, ignore_signals
+from hccl_bench.store.communicator_record import CommunicatorRecord
 from hccl_bench.store.rounds import rounds_by_case
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import Status
@@ -154,6 +155,9 @@ class Recording:
             self._error, self.exit_code = fault, fault.exit_code
         self._job.ranks.exit_code = self.exit_code
 
+    def opened(self, cost: CommunicatorRecord) -> None:
+        self.writer.opened(cost)
+
     def sampled(self, case_set: Sequence[Case], taken: Round) -> None:
         self.writer.sampled(case_set, taken)
         self._observer.sampled(case_set[0], taken)
@@ -183,6 +187,9 @@ class _Unrecorded:
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
+
+    def opened(self, cost: CommunicatorRecord) -> None:
+        pass
 
     def sampled(self, case_set: Sequence[Case], taken: Round) -> None:
         self._observer.sampled(case_set[0], taken)

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from hccl_bench.base.units import name_ranks
 from hccl_bench.cases.case import Case, CaseKey, Curve
-from hccl_bench.cases.result import Result, unmeasured
+from hccl_bench.cases.result import Result, significant, unmeasured
 from hccl_bench.hardware.devices import is_roce_name
 from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.settings import blocks_host
@@ -25,9 +25,11 @@ from hccl_bench.measure.stopping import KERNEL_ROUNDS, stopping_rule
 from hccl_bench.measure.trial import CaseSet, Trial
 from hccl_bench.operations.registry import OPERATIONS, operation_of
 from hccl_bench.plan.env_axis import env_values
+from hccl_bench.plan.hccl_modes import worker_settings
 from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.timing_choice import expansion_of
+from hccl_bench.store.communicator_record import CommunicatorRecord
 from hccl_bench.timing.expansion import on_ai_cpu
 from hccl_bench.timing.modes import TIMINGS, hides_expansion
 from hccl_bench.timing.rounds import Round
@@ -64,6 +66,7 @@ def needs_private_group(case: Case) -> bool:
 
 
 class Listener(Protocol):
+    def opened(self, cost: CommunicatorRecord) -> None: ...
     def sampled(self, case_set: Sequence[Case], taken: Round) -> None: ...
     def finished(self, results: Sequence[Result]) -> None: ...
     def added(self, cases: Sequence[Case]) -> None: ...
@@ -78,6 +81,24 @@ class Conditions:
     earlier_rounds: Mapping[CaseKey, list[Round]] = field(default_factory=dict)  # of a run that is resumed
     working_curves: Set[Curve] = frozenset()  # those of which a call has already succeeded
     seconds_left: Callable[[], float] = lambda: math.inf  # until the job's deadline
+
+
+def _communicator_record(case_set: CaseSet, costs: Sequence[Mapping[str, Any]]) -> CommunicatorRecord:
+    """Sums up the members' costs. A step has ended when the last rank has finished it, so no wait counts twice."""
+    case, built = case_set[0], max(cost["build"] for cost in costs)
+    called = max(cost["build"] + cost["first_call"] for cost in costs)
+    memories = [cost["memory"] for cost in costs if cost["memory"] is not None]
+    return CommunicatorRecord(
+        num_devices=case.num_devices,
+        topology_tier=case.topology_tier,
+        env=worker_settings(case),
+        accelerator=case.accelerator,
+        groups=len(case_set),
+        first_in_process=any(cost["first_in_process"] for cost in costs),
+        build_seconds=[significant(built, 4)],
+        first_call_seconds=[significant(called - built, 4)],
+        memory_bytes=[max(*memories, 0)] if memories else [],
+    )
 
 
 class NeedsFreshWorkers(Exception):
@@ -134,8 +155,10 @@ class Sampler:
         ]
         order = {"groups": groups, "private": needs_private_group(case), "accelerator": case.accelerator}
         order["graphs"] = graphs
-        yield Command(f"setting up the group of {name_ranks(case.ranks)} for {case.title()}", "open", order)
+        answers = yield Command(f"setting up the group of {name_ranks(case.ranks)} for {case.title()}", "open", order)
         self._open = _OpenGroups()
+        if costs := [answer for answer in answers.values() if answer]:
+            self.listener.opened(_communicator_record(case_set, costs))
 
     def measure(self, case_set: CaseSet, check: bool, least_rounds: int = 1) -> Script[Trial]:
         """Measures one case set by itself. It raises `NotGated` if the case needs its timing's fallback."""

@@ -8,6 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from hccl_bench.base.errors import UserError, printable, unknown
+from hccl_bench.documents.communicators import cost_blocks
 from hccl_bench.documents.document import Document
 from hccl_bench.documents.formats import as_html, as_markdown, as_text
 from hccl_bench.documents.plotting.failures import drawing
@@ -73,6 +74,8 @@ def _table(datasets: list[Dataset], columns: Sequence[str] = ()) -> str:
         ]
         if diagnosis := dataset.record.diagnosis:
             blocks += [wrap(text, hang="") for text in diagnosis.verdict]
+    if costs := cost_blocks(datasets):
+        blocks.append(as_text(Document("", costs)).splitlines())
     summary = overview(datasets)
     if summary.curves:
         blocks.append(terminal.narrow_table(summary.table))

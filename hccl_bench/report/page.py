@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from hccl_bench.base.units import format_number
 from hccl_bench.cases.result import by_curve, timed
+from hccl_bench.documents.communicators import cost_blocks
 from hccl_bench.documents.document import (
     Block,
     Bullets,
@@ -60,7 +61,7 @@ def report_document(datasets: list[Dataset], with_plots: bool) -> Document:
             blocks += coverage_blocks(dataset)
     if with_plots:
         blocks += _plots(sweeps)
-    blocks += [*_numbers(datasets), *_provenance(datasets)]
+    blocks += [*cost_blocks(datasets), *_numbers(datasets), *_provenance(datasets)]
     names = comma_list(dataset.name for dataset in datasets[:_NAMES_IN_TITLE])
     title = tr(
         "Collective communication report: {names}", names=names + (", ..." if datasets[_NAMES_IN_TITLE:] else "")

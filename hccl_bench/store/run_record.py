@@ -10,6 +10,7 @@ from hccl_bench.base.files import read_json_object
 from hccl_bench.hardware.secrets import HIDDEN, hide_in_argument
 from hccl_bench.hardware.settings import comparable, concealed
 from hccl_bench.plan.tags import safe_tags
+from hccl_bench.store.communicator_record import CommunicatorRecord
 from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.fault_record import FaultRecord, HcclView
 from hccl_bench.store.hardware_record import HardwareRecord
@@ -85,6 +86,7 @@ class RunRecord(RequirementsRecord):
     database_root: str | None = None
     hccl_views: list[HcclView] = []
     faults: list[FaultRecord] = []
+    communicators: list[CommunicatorRecord] = []
 
     sources: list[str] = []  # the logs of an import
     tier: int | None = None  # its --tier

@@ -16,6 +16,7 @@ from hccl_bench.base.files import user_path, write_atomically
 from hccl_bench.cases.case import AXES, Case
 from hccl_bench.cases.result import Result, unmeasured
 from hccl_bench.plan.plan import Plan
+from hccl_bench.store.communicator_record import MOST_SAMPLES, CommunicatorRecord, by_kind
 from hccl_bench.store.journal import Journal, Record
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.rounds import round_record
@@ -144,6 +145,12 @@ class RunWriter:
 
     def sampled(self, case_set: Sequence[Case], taken: Round) -> None:
         self._journal.append(round_record(case_set[0], taken))
+
+    def opened(self, cost: CommunicatorRecord) -> None:
+        """Adds what a communicator cost to the run's record, unless that has enough figures of its kind."""
+        known = self.run_record.communicators
+        if not any(each.kind == cost.kind and len(each.build_seconds) >= MOST_SAMPLES for each in known):
+            self.note(communicators=list(by_kind([*known, cost]).values()))
 
     def record(self, rows: Sequence[Result]) -> None:
         """Stores results, or cases that were added to the plan."""

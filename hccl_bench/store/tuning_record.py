@@ -20,6 +20,7 @@ class StoredCandidate(Stored):
     first_gain: float | None
     ruled_out: str | None  # why
     confirmation: StoredConfirmation | None
+    memory_bytes: int | None = None  # that one communicator took on each device
 
 
 class TuningRecord(Stored):
@@ -27,3 +28,4 @@ class TuningRecord(Stored):
     settings: dict[str, str]  # the recommended ones
     confirmation: StoredConfirmation | None
     candidates: list[StoredCandidate]
+    defaults_memory_bytes: int | None = None

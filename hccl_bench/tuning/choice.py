@@ -64,6 +64,8 @@ class Tuner:
     measure: Measure
     entries: list[Entry] = field(default_factory=list)
     winner: Entry | None = None
+    # Gives the device memory that a communicator took under a candidate, where that was measured.
+    memory_bytes: Callable[[Candidate], int | None] = lambda candidate: None
 
     def run(self, candidates: Sequence[Candidate], combine: bool = False) -> None:
         """Tries the candidates. With `combine` each changes one setting, and the best are also tried together."""

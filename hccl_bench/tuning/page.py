@@ -11,6 +11,7 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.case import CaseKey
 from hccl_bench.cases.result import significant
+from hccl_bench.documents.communicators import format_memory
 from hccl_bench.documents.document import (
     Block,
     Bullets,
@@ -31,8 +32,9 @@ from hccl_bench.job.outputs import File, Outputs
 from hccl_bench.plan.env_axis import Secrets, is_placeholder
 from hccl_bench.plan.options import Options
 from hccl_bench.tuning.candidates import Candidate, TuningPlan
-from hccl_bench.tuning.choice import FEWEST_PAIRS, LEAST_GAIN, MOST_PAIRS, Confirmation, Entry, Tuner
+from hccl_bench.tuning.choice import DEFAULTS, FEWEST_PAIRS, LEAST_GAIN, MOST_PAIRS, Confirmation, Entry, Tuner
 
+_NOTABLE_BYTES = 16 << 20
 _HEADER = "# The settings that 'hccl-bench tune' recommends.\n"
 
 
@@ -78,6 +80,7 @@ def tuning_document(plan: TuningPlan, tuner: Tuner, provenance: Mapping[str, str
     blocks.append(Paragraph(weighing, quiet=True))
     if tuner.winner and tuner.winner.confirmation:
         blocks += _recommendation(recommended(plan, tuner), tuner.winner.confirmation)
+    blocks += _memory_costs(tuner)
     blocks.append(Details(tr("How it was measured"), [provenance_facts(provenance)]))
     checks = [
         Check(describe(entry.candidate), "failed" if entry.ruled_out else "passed", entry.ruled_out or _fate(entry))
@@ -101,6 +104,24 @@ def _candidates(tuner: Tuner) -> list[Block]:
         reasons = [f"{describe(entry.candidate)}: {entry.ruled_out}" for entry in entries if entry.ruled_out]
         blocks += [Heading(tr("Ruled out")), Bullets(reasons)]
     return blocks
+
+
+def _memory_costs(tuner: Tuner) -> list[Block]:
+    """Says what each candidate that takes more device memory than the defaults costs."""
+    if (usual := tuner.memory_bytes(DEFAULTS)) is None:
+        return []
+    costs = [
+        tr(
+            "With {settings}, each communicator takes {memory} of every device, which is {more} more than with the "
+            "defaults.",
+            settings=describe(entry.candidate),
+            memory=format_memory(taken),
+            more=format_memory(taken - usual),
+        )
+        for entry in tuner.entries
+        if not entry.ruled_out and (taken := tuner.memory_bytes(entry.candidate) or 0) >= usual + _NOTABLE_BYTES
+    ]
+    return [Heading(tr("The cost in memory")), Bullets(costs)] if costs else []
 
 
 def _fate(entry: Entry) -> str:
@@ -176,12 +197,14 @@ def tuning_data(plan: TuningPlan, tuner: Tuner) -> dict[str, Any]:
         "keep_defaults": tuner.winner is None,
         "settings": recommended(plan, tuner),
         "confirmation": confirmation and _confirmation_data(confirmation),
+        "defaults_memory_bytes": tuner.memory_bytes(DEFAULTS),
         "candidates": [
             {
                 "settings": dict(entry.candidate),
                 "first_gain": entry.first_gain and significant(entry.first_gain, 4),
                 "ruled_out": entry.ruled_out or None,
                 "confirmation": entry.confirmation and _confirmation_data(entry.confirmation),
+                "memory_bytes": tuner.memory_bytes(entry.candidate),
             }
             for entry in tuner.entries
         ],

@@ -18,6 +18,7 @@ from hccl_bench.plan.scenario import Request
 from hccl_bench.plan.swept_secrets import hide_secrets
 from hccl_bench.ranks.launchers.detection import detect
 from hccl_bench.ranks.rendezvous.assumed import assumed_inventory
+from hccl_bench.store.communicator_record import CommunicatorRecord
 from hccl_bench.store.run_writer import RunWriter
 from hccl_bench.tuning.candidates import Candidate, TuningPlan, plan_tuning, step_key
 from hccl_bench.tuning.choice import RuledOut, Times, Tuner
@@ -49,6 +50,16 @@ class _TuningRecording(Recording):
         super().__init__(job, writer, WarningsOnly(job.observer), compare_with_lone=False, bad_rows_count=False)
         self._plan, self._say = plan, job.observer.say
         self._timings: dict[CaseKey, str] = {}  # of the cases that count: those that the defaults first measured
+        self._candidate: Candidate = {}
+        self._memories: list[tuple[Candidate, int]] = []
+
+    def opened(self, cost: CommunicatorRecord) -> None:
+        super().opened(cost)
+        self._memories += [(self._candidate, taken) for taken in cost.memory_bytes]
+
+    def memory_bytes(self, candidate: Candidate) -> int | None:
+        """Returns the most device memory that one communicator took under this candidate."""
+        return max((taken for each, taken in self._memories if each == candidate), default=None)
 
     def finished(self, results: Sequence[Result]) -> None:
         super().finished(results)
@@ -57,7 +68,7 @@ class _TuningRecording(Recording):
 
     def times(self, candidate: Candidate) -> Times:
         self._say(f"measuring with {describe(candidate)}")
-        rows = self._plan.rows(candidate)
+        self._candidate, rows = candidate, self._plan.rows(candidate)
         try:
             self._require_all_cases(rows)
             rows = self._measure([row for row in rows if row.status == "planned"])
@@ -120,7 +131,7 @@ def tune(job: Job) -> TuningOutcome:
         f"and {plural(len(plan.step.locations), 'rank')}; run folder {writer.folder}"
     )
     recording = _TuningRecording(job, writer, plan)
-    tuner = Tuner(plan.weights, recording.times)
+    tuner = Tuner(plan.weights, recording.times, memory_bytes=recording.memory_bytes)
     with recording:
         tuner.run(plan.candidates, combine=plan.documented)
         writer.note(tuning=tuning_data(plan, tuner))

@@ -124,6 +124,7 @@ API int HcclCommInitRootInfoConfig(u32 size, const char* id, u32 rank, const Con
     return fail(HCCL_E_INTERNAL, "EJ0001: Failed to initialize the HCCP process. Maybe the last training process is running.");
   if (int error = check_settings() ?: check_expansion(config ? config->expansion_mode : 0)) return error;
   Comm* comm = new Comm{size, rank, current_device(), std::vector<int>(size, -1), config && *config->name ? config->name : id};
+  hold_host(number("INIT_US", 0));
   log_arrival(comm, id);
   if (!connect_all(comm, id)) return ranks_never_arrived(comm);
   if (!survey(comm)) return fail(HCCL_E_PARA, "EI0010: P2P communication failed. The cards of the two meshes are not in pairs.");

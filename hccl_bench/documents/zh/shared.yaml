@@ -90,3 +90,6 @@
 "The run {run} was interrupted.": "运行 {run} 被中断。"
 "The run {run} has not finished.": "运行 {run} 尚未结束。"
 "{runs} had to be set aside.": "有 {runs}未予采用。"
+"senders {count}": "{count} 个发送方"
+"blocks {count}": "{count} 个数据块"
+"pageable memory": "可分页内存"

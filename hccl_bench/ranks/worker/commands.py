@@ -3,6 +3,7 @@
 import gc
 from dataclasses import asdict
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from hccl_bench.operations.workload import Workload
@@ -41,26 +42,29 @@ class Commands:
 
     def open(
         self, groups: list[dict[str, Any]], private: bool = False, accelerator: str = "default", graphs: bool = False
-    ) -> None:
+    ) -> dict[str, Any] | None:
+        """Opens the groups. A member answers with what its own group cost."""
         self._backend.expect_graphs(graphs)
         active = {rank for group in groups for rank in group["ranks"]}
         if self._rank in active:
             mates = [rank for rank in self._machine_mates if rank in active]
             self._backend.take_cores(mates.index(self._rank), len(mates))
-        membership = None
+        membership, creating = None, 0.0
         for group in groups:
             members = [self._index[rank] for rank in group["ranks"]]
+            started = perf_counter()
             handle = self._backend.open_group(sorted(members), accelerator)
+            seconds = perf_counter() - started
             second = self._backend.open_group(sorted(members), accelerator) if private else None
             self.member.pulse()
             if self._rank in group["ranks"]:
+                creating = seconds
                 membership = Membership(
                     handle, sorted(members), members, tuple(group["levels"]), self._index[self._rank], second
                 )
         indices = sorted(self._index[rank] for rank in active)
         everyone = self._backend.open_barrier_group(indices) if len(groups) > 1 else None
-        if membership:
-            self.member.join(membership, everyone)
+        return self.member.join(membership, everyone, creating)._asdict() if membership else None
 
     def close(self) -> None:
         for case in list(self._prepared):

@@ -2,12 +2,22 @@
 
 import gc
 from functools import cached_property
-from typing import Any
+from time import perf_counter
+from typing import Any, NamedTuple
 
 from hccl_bench.operations.workload import Workload
 from hccl_bench.ranks.worker.backends.base import Backend, Graph
 from hccl_bench.ranks.worker.buffers import Arena, Bound, Membership
 from hccl_bench.ranks.worker.gate import Gate
+
+
+class GroupCost(NamedTuple):
+    """What a group's communicator cost one rank. Times are in seconds."""
+
+    build: float
+    first_call: float
+    memory: int | None  # bytes of the device, if there is one
+    first_in_process: bool
 
 
 class Member:
@@ -19,6 +29,7 @@ class Member:
         self.keeps_graphs = False
         self.kept_graphs: list[Graph] = []
         self._work = 0
+        self._has_joined = False
         self._arena = Arena(backend)
         self._membership: Membership | None = None
         self._everyone: Any = None  # all groups that run together
@@ -33,11 +44,20 @@ class Member:
     def gate(self) -> Gate:
         return Gate(self.backend)
 
-    def join(self, membership: Membership, everyone: Any) -> None:
+    def join(self, membership: Membership, everyone: Any, creating_seconds: float) -> GroupCost:
+        """Makes the first call on a group that torch took `creating_seconds` to create."""
         self._membership, self._everyone, self._direct = membership, everyone, False
-        self.meet(alone=True)  # communicators are built at their first collective
+        free, started = self.backend.free_memory(), perf_counter()
+        self.align(alone=True)
+        # On an accelerator, the first collective builds the communicator before it returns, and then is only queued.
+        built = started if free is None else perf_counter()
+        self.backend.synchronize()
+        called, left = perf_counter(), self.backend.free_memory()
         self.meet(alone=False)
         self.backend.groups_opened()
+        first, self._has_joined = not self._has_joined, True
+        memory = None if free is None or left is None else free - left
+        return GroupCost(creating_seconds + built - started, called - built, memory, first)
 
     def leave(self) -> None:
         groups = self._groups()

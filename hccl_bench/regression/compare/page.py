@@ -5,6 +5,7 @@ from functools import partial
 
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.result import Result, by_curve
+from hccl_bench.documents.communicators import change_blocks, cost_changes
 from hccl_bench.documents.coverage_blocks import coverage_text, set_aside_blocks
 from hccl_bench.documents.document import (
     Block,
@@ -55,6 +56,7 @@ def comparison_document(comparison: Comparison) -> Document:
         *_curve_table(curves),
         *_changed_sizes(curves, comparison.threshold),
         *_unpaired_table(comparison),
+        *change_blocks(cost_changes(base, new)),
         *_differences(comparison),
         *set_aside_blocks(comparison.set_aside),
         *([Figures(tr("Ratios by size"), list(_by_size(curves, comparison.threshold)))] if curves else []),
@@ -76,7 +78,8 @@ def comparison_document(comparison: Comparison) -> Document:
 
 def comparison_verdict(comparison: Comparison) -> str:
     steps = step_cost.comparison_sentences(comparison.step_costs)
-    return prose([headline(comparison.outcome), *steps, *_findings(comparison), *_scope(comparison)])
+    costs = [tr("What a communicator costs has changed.")] if cost_changes(comparison.base, comparison.new) else []
+    return prose([headline(comparison.outcome), *steps, *_findings(comparison), *costs, *_scope(comparison)])
 
 
 def _findings(comparison: Comparison) -> Iterator[str]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from hccl_bench.cases.case import CURVE_FIELDS, Curve
 from hccl_bench.cases.result import Result, by_curve
+from hccl_bench.documents.communicators import cost_changes
 from hccl_bench.documents.coverage_blocks import coverage_data, set_aside_data
 from hccl_bench.documents.language import tr
 from hccl_bench.models.pages import step_cost
@@ -107,6 +108,7 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
         "doubts": comparison.doubts,
         **scope_data(comparison),
         "step_costs": step_cost.comparison_data(comparison.step_costs),
+        "communicators": [change.as_data() for change in cost_changes(comparison.base, comparison.new)],
     }
 
 

@@ -36,3 +36,6 @@
   "建议使用 {settings}，相比默认设置收益为 {gain}。"
 "Every communicator holds twice HCCL_BUFFSIZE megabytes of device memory. vllm-ascend gives every group but the experts' a size of its own, so there this value does not reach tensor parallelism.":
   "每个通信域占用的设备内存是 HCCL_BUFFSIZE 的两倍（单位 MB）。vllm-ascend 会为专家通信组以外的通信组单独指定大小，因此在其中该值对张量并行不起作用。"
+"The cost in memory": "内存开销"
+"With {settings}, each communicator takes {memory} of every device, which is {more} more than with the defaults.":
+  "使用 {settings} 时，每个通信域在每个设备上占用 {memory}，比默认设置多 {more}。"

@@ -50,6 +50,9 @@ class Accelerator(Backend):
     def synchronize(self) -> None:
         self.module.synchronize()
 
+    def free_memory(self) -> int:
+        return int(self.module.mem_get_info(self.device.index)[0])
+
     def host_block(self, size: int, pinned: bool) -> HostBlock:
         if pinned not in self._host_blocks or self._host_blocks[pinned].tensor.numel() < size:
             node = numa_node_of(ctypes.CDLL(None).sched_getcpu())

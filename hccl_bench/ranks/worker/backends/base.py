@@ -124,6 +124,10 @@ class Backend:
     def check_task_queue(self) -> None:
         """Raises an error if calls no longer reach the device."""
 
+    def free_memory(self) -> int | None:
+        """Returns the device's free bytes, or None on the CPU."""
+        return None
+
     def allocate(self, size: int, memory: str, group: Any) -> torch.Tensor:
         """Returns zeroed bytes in the case's memory mode. Only one such block is alive at a time."""
         return torch.zeros(size, dtype=torch.uint8, device=self.device)

@@ -1,0 +1,12 @@
+"What each communicator cost": "各通信域的开销"
+"Communicators whose cost has changed": "开销发生变化的通信域"
+"What a communicator costs has changed.": "通信域的开销发生了变化。"
+"A job pays these once for each communicator, so they do not change the verdict.":
+  "作业对每个通信域只付出一次这些开销，因此它们不影响结论。"
+"communicator": "通信域"
+"cost": "开销"
+"building": "创建"
+"first call": "首次调用"
+"memory": "内存"
+"{count:,} groups at once": "{count:,} 个通信组同时创建"
+"first of its process": "进程中的第一个"
