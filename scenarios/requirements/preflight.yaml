@@ -1,6 +1,6 @@
 # The check before a job: hccl-bench accept preflight. It fits any number of hosts and devices.
 # The diagnosis finds the hosts that are broken, or slower than the others. The limits are loose on purpose, and
-# catch only a cluster that hardly works. To catch one that is slow everywhere, tighten them in a copy.
+# catch only a cluster that reaches less than a tenth of its nominal bandwidth. To ask for more, tighten them in a copy.
 description: Pre-flight check
 strict: true
 keep_going: true
