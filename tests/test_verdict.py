@@ -163,6 +163,7 @@ def test_a_host_that_lacks_a_test_is_untested(why, text, tolerated):
 def test_a_run_without_a_finished_diagnosis_does_not_pass_one():
     cut = stored(diagnosis_of(PLACES, unfinished="together"))
     assert not judge([cut]).passed and not judge([]).passed
+    assert not judge([stored(kind="diagnose", error="interrupted")]).passed
     for facts in ({"with_diagnosis": True}, {"kind": "diagnose", "with_diagnosis": False}):
         run = replace(cut, record=RunRecord(plan=cut.record.plan, error="it died", **{"kind": "accept"} | facts))
         assert [each.kind for each in judge([run]).problems if not each.unchecked] == ["unfinished"]

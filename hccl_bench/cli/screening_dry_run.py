@@ -38,7 +38,7 @@ def print_forecast(
 
 def _diagnosis_facts(forecast: ScreenForecast) -> Facts:
     planned = forecast.planned
-    stages = "a roll call, each device alone, each host alone"
+    stages = "the rendezvous, each device alone, each host alone"
     stages += f", pairs of hosts, and all {plural(planned.ranks, 'rank')} together" if planned.hosts > 1 else ""
     deadline = planned.plan.options.deadline
     limit = f"; the deadline ends it after {rough_duration(deadline)}" if deadline else ""

@@ -1,5 +1,6 @@
 """Runs an acceptance: diagnoses the ranks, measures what a requirements file asks for, and judges."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,6 @@ from hccl_bench.base.units import plural
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import unmeasured
 from hccl_bench.hardware.expectations import ceiling_gb_s
-from hccl_bench.health.acceptance.delivery import open_delivery
 from hccl_bench.health.acceptance.host_facts import devices_in_job, spans
 from hccl_bench.health.acceptance.judge import Acceptance, judge_runs
 from hccl_bench.health.acceptance.requirements import RequirementsFile
@@ -24,8 +24,12 @@ from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.options import Sweep
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import default_devices, make_plan
+from hccl_bench.store.database.folder import holds_database
+from hccl_bench.store.datasets import open_dataset, runs_under
 from hccl_bench.store.evidence import SetAside, hosts_of
-from hccl_bench.store.run_folder import Dataset
+from hccl_bench.store.lost_runs import runs_without_record
+from hccl_bench.store.run_folder import JOURNAL_FILE, RESULTS_FILE, Dataset
+from hccl_bench.store.run_record import RUN_FILE
 
 # The options that say where the ranks are. The diagnosis has its own for how to measure.
 _PLACING = ("backend", "npus", "device_ids", "config", "grid", "rank_table", "device_name", "timeout", "keep_going")
@@ -38,8 +42,40 @@ class AcceptOutcome:
 
 
 def judge_stored(file: RequirementsFile, folders: Sequence[Path], strict: bool = False) -> Acceptance:
-    runs, unreadable = open_delivery(folders)
+    runs, unreadable = _open_delivery(folders)
     return judge_runs(file, runs, strict, [SetAside(str(path), "unreadable", why) for path, why in unreadable.items()])
+
+
+def _open_delivery(paths: Sequence[Path]) -> tuple[list[Dataset], dict[Path, str]]:
+    """Returns the runs, and why the others below these folders cannot be read.
+
+    A broken host's damaged folder must neither stop the others nor vanish. But it is an error if a path that was
+    itself named cannot be read, or if nothing can be read.
+    """
+    runs, unreadable = [], {}
+    for path in paths:
+        if not (below := _runs_below(path)):
+            runs.append(open_dataset(path))
+            continue
+        for folder in below:
+            try:
+                runs.append(open_dataset(folder))
+            except UserError as error:
+                unreadable[folder] = str(error)
+        unreadable |= {folder: f"{folder}: no {RUN_FILE}" for folder in runs_without_record(path, below)}
+        if (path / JOURNAL_FILE).exists():
+            unreadable[path] = f"{path}: the import of its hosts did not finish"
+    if not runs:
+        raise UserError(next(iter(unreadable.values())))
+    names = Counter(run.name for run in runs)
+    for run in runs:
+        run.label = str(run.path) if names[run.name] > 1 else run.name
+    return runs, unreadable
+
+
+def _runs_below(path: Path) -> list[Path]:
+    is_one = not path.is_dir() or (path / RUN_FILE).exists() or (path / RESULTS_FILE).exists() or holds_database(path)
+    return [] if is_one else runs_under(path)
 
 
 def accept(
@@ -82,7 +118,7 @@ def accept(
 
 
 def _unfit_hosts(run: Dataset, strict: bool) -> set[str]:
-    """Returns the hosts that would spoil the others' groups. If that is all, those that can still run stay."""
+    """Returns the hosts that would spoil the others' groups. If that is every host, those that can run are kept."""
     findings, everyone = judge([run]).findings, set(hosts_of(run))
 
     def dropped(harmless: Sequence[str]) -> set[str]:

@@ -19,7 +19,7 @@ class ScreenForecast:
 
 
 def forecast_diagnosis(request: Request, size_bytes: int | None = None) -> ScreenForecast | None:
-    """Under a launcher, ranks other than 0 get None."""
+    """Returns how long a diagnosis should take. Under a launcher, ranks other than 0 get None."""
     planned = dry_run(request)
     return _forecast(planned, size_bytes) if planned else None
 

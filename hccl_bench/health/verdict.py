@@ -200,7 +200,7 @@ def _omitted_tests(examined: Examined, strict: bool) -> Iterator[Problem]:
         return
     dropped = {host for finding in examined.findings for host in finding.dropped}
     lacking: dict[tuple[str, str], list[str]] = {}
-    if diagnosis.unfinished:
+    if diagnosis.unfinished or (error and run.traits.probes):
         lacking["not_reached", diagnosis.unfinished] = []
     for host in hosts:
         if (stages := _lacking(diagnosis, host)) and host not in dropped:

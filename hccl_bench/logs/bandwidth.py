@@ -1,4 +1,4 @@
-"""What a log's own bandwidth columns say of its times, its collective and its number of ranks."""
+"""Checks a log's times, collective and number of ranks against its own bandwidth columns."""
 
 import math
 import re
@@ -25,7 +25,7 @@ class _Figure(NamedTuple):
 
 
 def _readings(cell: str) -> list[_Figure]:
-    """A comma may be a decimal mark, or may group thousands."""
+    """Returns each way to read a number, since a comma may be a decimal mark or may group thousands."""
     spellings = [cell.replace(",", "."), *([cell.replace(",", "")] if _GROUPED.fullmatch(cell) else [])]
     figures = []
     for number in filter(None, map(_NUMBER.fullmatch, spellings)):
@@ -35,7 +35,7 @@ def _readings(cell: str) -> list[_Figure]:
 
 
 def confirmed_time(found: LoggedRow, buffer_size: int, from_hccl: bool) -> float | None:
-    """The one reading of the time that agrees with the row's algorithm bandwidth, if there is one."""
+    """Returns the one reading of the time that agrees with the row's algorithm bandwidth, if there is one."""
     times = _readings(found.time)
     # Early nccl-tests print the bus bandwidth in both columns; rank_counts() confirms such a row.
     if (bandwidths := _readings(found.algbw)) and (from_hccl or found.algbw != found.busbw):
@@ -56,7 +56,7 @@ def confirmed_time(found: LoggedRow, buffer_size: int, from_hccl: bool) -> float
 
 
 def rank_counts(found: LoggedRow, collective: Collective, from_hccl: bool) -> range:
-    """The numbers of ranks with which this collective gives the row's bus bandwidth."""
+    """Returns the numbers of ranks with which this collective gives the row's bus bandwidth."""
     counts = range(1, MAX_RANKS + 1)
     buses, algs, times = _readings(found.busbw), _readings(found.algbw), _readings(found.time)
     if not (buses and algs and times and found.size):

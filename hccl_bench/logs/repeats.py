@@ -59,7 +59,7 @@ def label_experiments(runs: list[LoggedCurve], merge_far_apart: bool) -> bool:
 
 
 def _by_times(runs: list[LoggedCurve]) -> list[list[LoggedCurve]]:
-    """A run joins the first experiment from which at most a quarter of its sizes are far apart."""
+    """Groups runs by their times. A run joins the first group that it agrees with at three quarters of its sizes."""
     experiments: list[tuple[dict[int, float], list[LoggedCurve]]] = []
     for run in runs:
         times = {row.size_bytes: row.time_us for row in run.rows}

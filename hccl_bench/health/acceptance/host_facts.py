@@ -133,7 +133,11 @@ def differences(runs: Sequence[Dataset], hosts: Mapping[str, HostDevices]) -> li
 def measured_devices(
     hosts: Mapping[str, HostDevices], valued: Sequence[tuple[int, Source]], for_each: set[int]
 ) -> dict[str, MeasuredDevices]:
-    """`valued` has each row that gave a value, after its requirement's number. `for_each` are those of `each: host`."""
+    """Says which devices of each host were measured.
+
+    `valued` has each row that gave a value, with its requirement's number. `for_each` has the numbers of the
+    requirements with `each: host`.
+    """
     used, found = _devices_used(valued), {}
     for name, host in hosts.items():
         by_requirement = used.get(name, {})

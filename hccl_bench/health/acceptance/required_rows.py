@@ -49,12 +49,12 @@ def swept_settings(run: Dataset) -> set[str] | None:
 
 
 def under_own_settings(row: Result, swept: set[str] | None) -> bool:
-    """Tells if a row shows the cluster as it is. A setting that hccl-bench raised for the operation is no trial."""
+    """Says whether the row ran with the cluster's own settings, or only with ones that hccl-bench had to raise."""
     return not row.env or (swept is not None and not swept.intersection(env_values(row.env)))
 
 
 class RequiredRows:
-    """The evidence for one requirements file. It remembers the rows that it passed over."""
+    """Matches rows to the cases of one requirements file. It remembers the rows that it passed over."""
 
     def __init__(self, file: RequirementsFile, runs: Sequence[Dataset], left_out: Collection[str] = ()) -> None:
         self._file, self._left_out = file, left_out
@@ -112,7 +112,7 @@ class RequiredRows:
         elif requirement.span == "host" and not (self.hosts or self._file.expect.devices_per_host):
             answers = [("", Gap("no_hosts"))]
         else:
-            answers = [("", _telling(alike) or lacking)]
+            answers = [("", _tried_if_any(alike) or lacking)]
         self._used |= {id(each.row) for _, found in answers if not isinstance(found, Gap) for each in found}
         return answers
 
@@ -143,7 +143,7 @@ class RequiredRows:
         return None
 
     def _differing(self, case: Case, requirement: Requirement, source: Source) -> list[str]:
-        """Returns the open fields in which a row is not the required case."""
+        """Returns those of the fields in _OPEN in which a row differs from the required case."""
         row, named = source.row, requirement.model_fields_set
         # Other backends have no call for some plain collectives. A fused operator is never stood in for.
         only_form = row.algorithm == "composed" and case.collective in COLLECTIVES and row.backend != "hccl"
@@ -160,7 +160,7 @@ class RequiredRows:
         return [name for name, agreed in agrees.items() if not agreed]
 
     def _spans_hosts(self, source: Source) -> bool:
-        """One import may hold the logs of several single hosts, so there the tier tells."""
+        """Says whether a row's group is on several hosts. Where an imported row has no ranks, its tier tells."""
         return len(source.hosts) > 1 and (bool(source.row.ranks) or source.row.topology_tier == 0)
 
     def _preferred(
@@ -211,7 +211,7 @@ class RequiredRows:
             near.setdefault(miss.source.host, []).append(miss)
         answers: list[tuple[str, Found]] = []
         for host, devices in self.hosts.items():
-            found: Found = _telling(own.get(host, []))
+            found: Found = _tried_if_any(own.get(host, []))
             if host in self._left_out and not found:
                 found = Gap("left_out")
             elif 0 < devices.in_job < case.num_devices and not any(_tried(each.row) for each in own.get(host, ())):
@@ -219,7 +219,7 @@ class RequiredRows:
             answers.append((host, found or _nearest(near.get(host, [])) or (Gap("not_on_host") if alike else lacking)))
         if not self.hosts:
             answers.append(("", Gap("no_hosts") if alike else lacking))
-        return answers + [("", _telling(found)) for found in nameless.values()]
+        return answers + [("", _tried_if_any(found)) for found in nameless.values()]
 
 
 def _parted(
@@ -251,8 +251,8 @@ def _other_sizes(case: Case, sizes: list[int]) -> Gap:
     return Gap("size", values=(min(sizes, key=lambda size: abs(size - case.size_bytes)),)) if sizes else Gap("no_rows")
 
 
-def _telling(found: list[Source]) -> list[Source]:
-    """Drops the rows of runs that never tried the case, if another run did. A failure stands."""
+def _tried_if_any(found: list[Source]) -> list[Source]:
+    """Drops the rows of runs that never tried the case, if another run did. A failed row is kept."""
     return [each for each in found if _tried(each.row)] or found
 
 
@@ -261,5 +261,5 @@ def _tried(row: Result) -> bool:
 
 
 def _placed(row: Result) -> bool:
-    """Returns False for the row which says that there is no such group."""
+    """Says whether a row is of a real group. The planner also writes a skipped row where no such group exists."""
     return bool(row.ranks) or row.status != "skipped"

@@ -74,7 +74,7 @@ def _versions(value: Any) -> dict[str, str]:
 
 
 def _refuse_blanks(entry: Any) -> None:
-    """Elsewhere a blank value means the default. Here that would drop a condition without a word."""
+    """Refuses a key without a value, since taking the default would silently drop a condition."""
     for key, value in entry.items() if isinstance(entry, dict) else ():
         if value in (None, "", [], {}) and normal_key(key) != "name":
             raise at(UserError("has no value; give one, or remove the key"), key)
@@ -127,7 +127,7 @@ class Requirement(Sweep):
 
     @property
     def span(self) -> str:
-        """'host' or 'all' where the cluster decides the number of devices, and otherwise ''."""
+        """This is 'host' or 'all' where the cluster decides the number of devices, and otherwise ''."""
         return next((each for each in self.devices if isinstance(each, str)), "")
 
     @property
@@ -135,7 +135,7 @@ class Requirement(Sweep):
         return bool(self.each) or self.span == "host"
 
     def counts(self, spans: Mapping[str, int] | None = None) -> Numbers:
-        """Returns the numbers of devices. Until `spans` says what 'host' and 'all' are, the least that fits serves."""
+        """Returns the numbers of devices. Without `spans`, 'host' and 'all' stand for the smallest valid group."""
         return tuple(
             each if isinstance(each, int) else spans[each] if spans else max(2, self.root + 1) for each in self.devices
         )
