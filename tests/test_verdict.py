@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -309,6 +310,55 @@ def test_a_tenth_of_the_ceiling_counts_only_where_that_is_known():
     slow = diagnosis_of(PLACES, links=[MeasuredLink(ranks=(0, 2), ratio=1, tier=0, gb_s=2)])
     assert accepted(stored(), links=links).passed and not accepted(stored(slow), links=links).passed
     assert accepted(stored(slow, device=""), links=links).passed
+
+
+def test_every_run_counts_and_so_does_every_host_that_any_of_them_names():
+    unlisted = diagnosis_of(PLACES, hosts=dict.fromkeys(HOSTS[:3], HostTests(worked=STAGES)))
+    assert [each.kind for each in judge([stored(unlisted)]).hosts[3].problems] == ["unfinished"]
+    for runs in permutations([found("n1"), stored(events=[event("n2")]), stored(unlisted)]):
+        assert states(judge(runs)) == "bbgu"
+    for facts, right in (({"kind": "diagnose"}, "u"), ({"format_version": 2}, "u"), ({"format_version": 1}, "g")):
+        assert states(judge([stored(hardware=None, **facts)])) == right * 4
+    backwards = stored(diagnosis_of(PLACES[::-1]))
+    assert [judge([backwards]).hosts[0].name, accepted(backwards).verdict.hosts[0].name] == ["n4", "n1"]
+
+
+@pytest.mark.parametrize("last", [[], [unmeasured(row(range(4), groups="one"), "skipped", "no memory")]])
+def test_a_requirement_that_ran_nowhere_leaves_every_host_untested(last):
+    entries = {"devices": "host", "each": "host"}, {"devices": 4}
+    assert states(accepted(stored(rows=rows_of()[:4] + last), *entries).verdict) == "uuuu"
+
+
+@pytest.mark.parametrize("result", [MISSED, "wrong"])
+def test_doing_well_in_one_requirement_does_not_clear_a_host_in_another(result):
+    rows = [row(pair, result if 2 in pair else MET, "alone") for pair in PAIRS]
+    rows += [replace(row(pair, MET, "alone"), size_bytes=4096) for pair in PAIRS]
+    verdict = accepted(stored(rows=rows), {"devices": 2, "sizes": "4K,1M"}).verdict
+    assert named(verdict, "bad") == {"n2"} and {each.outcome for each in verdict.hosts[0].readings} == {"met"}
+
+
+ONE_SLOW_LINK = diagnosis_of(PLACES, links=[MeasuredLink(ranks=(0, 2), ratio=1, tier=0, gb_s=2)])
+
+
+@pytest.mark.parametrize(
+    ("run", "options", "kind", "text"),
+    [
+        ({"answers": {"n1": HostHardware(roce_up={1: False})}}, {"roce": True}, "ports_down", "ports are down: 1."),
+        ({"answers": {"n1": HostHardware()}}, {"roce": True}, "ports_unread", "ports could not be read"),
+        ({"diagnosis": ONE_SLOW_LINK}, {"links": {"min_gb_s": 5}}, "slow_links", "2 GB/s, and the file asks for 5."),
+        ({"diagnosis": ONE_SLOW_LINK}, {"links": {"min_gb_s": 1}}, "no_links", "no diagnosis measured one here"),
+        ({}, {"links": {"min_under_load": "9%"}}, "no_load_test", "no diagnosis loaded the links"),
+        ({"failures": [FailedLog(source="a", error="EI6")]}, {}, "failed_log", "The log a holds no result: EI6"),
+        ({"diagnosis": diagnosis_of(PLACES, unfinished="together")}, {}, "unfinished", "all hosts together"),
+        ({}, {"hosts": "n[1-5]"}, "absent", "no run is from it"),
+    ],
+)
+def test_each_problem_fails_a_test_case_with_its_reason(run, options, kind, text):
+    document = acceptance_document(accepted(stored(**run), **options))
+    assert any(each["kind"] == kind and text in each["reason"] for each in document.data["problems"])
+    assert any(each.outcome == "failed" and text in each.message for each in document.checks) and text in words(
+        document
+    )
 
 
 SETS = {"sets": (HOSTS[:3], HOSTS[3:]), "switches": ("leaf1", "leaf2")}

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hccl_bench.base import parsers
-from hccl_bench.base.errors import UserError
+from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.parsers import parsed
-from hccl_bench.cli.common import emit, emit_document, format_option
+from hccl_bench.cli.common import PATH, emit, emit_document, format_option, tell
 from hccl_bench.cli.documents import require_known_formats
 from hccl_bench.cli.flags import given, with_flags
 from hccl_bench.cli.verdict_files import VerdictFiles, topology_option, verdict_file_options
@@ -26,6 +26,7 @@ def slowdown_ratio(typed: str) -> float:
 
 
 @click.command(short_help="Find the bad host, link or device, and list the good hosts.")
+@click.argument("runs", metavar="[RUN]...", nargs=-1, type=PATH)
 @click.option(
     "--devices", metavar="N", help="The number of ranks to start. The default is all devices, or 4 on the CPU."
 )
@@ -42,6 +43,7 @@ def slowdown_ratio(typed: str) -> float:
 @format_option("json")
 @verdict_file_options
 def diagnose(
+    runs: tuple[Path, ...],
     size: str | None,
     threshold: str | None,
     topology: Path | None,
@@ -50,11 +52,14 @@ def diagnose(
 ) -> int:
     """Test each device, each host and the links between them, say who is to blame, and exit 1 on a finding.
 
+    With RUN folders, judge their results between pairs of hosts, and measure nothing.
+
     \b
     Examples:
       hccl-bench diagnose --devices 4
       srun hccl-bench diagnose --output links.html
       hccl-bench diagnose --hostfile hosts --good-hosts good --bad-hosts bad
+      hccl-bench diagnose results/pairs --topology topology.conf
     """
     from hccl_bench.health import diagnose as workflow
     from hccl_bench.health.switches import read_switches
@@ -62,8 +67,18 @@ def diagnose(
     files = VerdictFiles.take_from(flags)
     require_known_formats(files.documents)
     flags = given(flags)
-    files.inputs += [topology] if topology else []
+    files.inputs += [*runs, *([topology] if topology else [])]
     size_bytes, ratio = parsed("--size", size, parsers.size), parsed("--threshold", threshold, slowdown_ratio)
+    if runs:
+        from hccl_bench.health.stored_pairs import diagnose_stored
+
+        if flags:
+            flag = next(iter(flags)).replace("_", "-")
+            raise UserError(f"--{flag} is for measuring, and stored runs are not measured again; leave it out")
+        files.check()
+        verdict = diagnose_stored(runs, size_bytes, ratio, read_switches(topology) if topology else None, tell)
+        _show(verdict, output_format, files)
+        return ExitCode.OK if verdict.passed else ExitCode.FINDING
     flags |= {"keep_going": True} if files.lists else {}
     request: Request | UserError
     try:

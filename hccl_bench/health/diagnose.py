@@ -9,7 +9,6 @@ from hccl_bench.cases.case import Case
 from hccl_bench.faults.health_events import host_switches
 from hccl_bench.health.finding_kinds import blames_its_hosts
 from hccl_bench.health.findings import hardware_findings, roll_call_findings
-from hccl_bench.health.old_search import search_with
 from hccl_bench.health.pages.diagnosis import diagnosis_record
 from hccl_bench.health.search.examination import Examination
 from hccl_bench.health.switches import Switches, switches_of
@@ -89,15 +88,11 @@ def examine(
     detected = [host_switches(recording.writer.run_record.hardware), job.ranks.members.switches]
     switches = switches_of(job.ranks.hosts, given, detected, job.observer.warn)
     examination = Examination(job, loop.plan, loop.listener, template)
+    found = None
     try:
-        found = search_with(examination, threshold, known, job.ranks.hosts, switches)
-    except BaseException:
-        if hasattr(examination, "so_far"):
-            recording.writer.note(diagnosis=DiagnosisRecord(evidence=examination.so_far()))
-        raise
-    else:
-        recording.writer.note(diagnosis=DiagnosisRecord(evidence=found))
+        found = examination.run(threshold, known, job.ranks.hosts, switches)
     finally:
+        recording.writer.note(diagnosis=DiagnosisRecord(evidence=found or examination.so_far()))
         note_left_out(job, recording.writer)
 
 

@@ -65,7 +65,7 @@ def host_ranges(hosts: Sequence[str]) -> str:
         else:
             runs.append([host])
     names = [
-        f"{run[0]}-{run[-1][len(_name_and_number(run[0])[0]) :]}" if len(run) > 2 else comma_list(run)
+        f"{run[0]}-{run[-1][len(_name_and_number(run[0])[0]) :]}" if len(run) > 1 else run[0]
         for run in runs[:_MOST_NAMED]
     ]
     more = sum(map(len, runs[_MOST_NAMED:]))

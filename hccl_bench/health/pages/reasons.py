@@ -146,7 +146,8 @@ def all_is_well(examined: Examined) -> Iterator[str]:
         )
     else:
         yield tr("No host or link is slow among {hosts} hosts and {links}.", hosts=len(diagnosis.hosts), links=links)
-    if ratios := {name: host.ratio for name, host in diagnosis.hosts.items() if host.ratio}:
+    ratios = {name: host.ratio for name, host in diagnosis.hosts.items() if host.ratio}
+    if ratios and not any(each.symptom == "slow" for each in diagnosis.fabric):  # or the sets decide the ratios
         worst = max(ratios, key=ratios.__getitem__)
         yield tr(
             "The worst host is {host}, where links take {ratio:.2f} times as long as healthy ones.",
