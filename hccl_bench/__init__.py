@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from hccl_bench.base import bundle as _bundle
 
 if TYPE_CHECKING:
-    from hccl_bench.api import compare, load, run
+    from hccl_bench.api import compare, load, model, profile, query, run
     from hccl_bench.base.errors import Fault, UserError
 
 __version__ = "0.3.0"
-__all__ = ["Fault", "UserError", "compare", "load", "run"]
+__all__ = ["Fault", "UserError", "compare", "load", "model", "profile", "query", "run"]
 
 _bundle.offer_libraries()
 

@@ -1,6 +1,8 @@
 """The Python interface."""
 
+import json
 import os
+import pkgutil
 import signal
 import threading
 from pathlib import Path
@@ -11,8 +13,10 @@ import pytest
 import hccl_bench
 from hccl_bench.cases.result import unmeasured
 from hccl_bench.store.run_record import read_record
+from tests.support.decoders import write_config
 from tests.support.made_up import straight, write_run
-from tests.support.product import ROOT, fault, journal_has, wait_until
+from tests.support.product import ROOT, SHARED, bench, fault, journal_has, needs_shared, wait_until
+from tests.support.surveys import file_a3
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -95,3 +99,43 @@ def test_compare_gives_each_curve_its_worst_verdict():
     curves = hccl_bench.compare("a", [Path("b")]).set_index("collective")
     assert curves.verdict.to_dict() == {"allreduce": "same", "allgather": "slower", "broadcast": "failed"}
     assert curves.ratio["allgather"] == pytest.approx(2, rel=0.05) and curves.attrs["outcome"] == "regression"
+
+
+def same_rows(frame, printed):
+    return json.loads(frame.to_json(orient="records", double_precision=9)) == printed and list(frame) == list(printed[0])
+
+
+def test_model_gives_the_rows_of_the_command_and_its_totals(capfd):
+    file_a3("2")
+    config = write_config("llama-8b")
+    frame = hccl_bench.model(config, engine="vllm-ascend", tp=[2, 4], tokens=8, db=Path("results/db"))
+    assert capfd.readouterr() == ("", "")
+    done = bench(f"model {config} --engine vllm-ascend --tp 2,4 --tokens 8 --db results/db --format json", code=1)
+    assert same_rows(frame, json.loads(done.out)) and frame.time_us.isna().tolist() == list(frame.tp == 4)
+    assert [step["step_us"] for step in frame.attrs["steps"]] == [pytest.approx(frame.step_us.sum()), None]
+    assert hccl_bench.model(config).pipe(lambda silent: silent.empty and list(silent) == list(frame))
+    assert hccl_bench.model(config, transfer="kv", context=1024, tp=8).total_bytes[0] == 128 << 20
+    for options, message in (({"token": 2}, "did you mean 'tokens'"), ({"sequence_parallel": "no"}, "True or False")):
+        with pytest.raises(hccl_bench.UserError, match=message):
+            hccl_bench.model(config, **options)
+
+
+def test_query_gives_the_rows_of_the_command_and_a_miss_is_a_row():
+    file_a3("2")
+    frame = hccl_bench.query(Path("results/db"), "AllReduce", [1024, "3M"], 2)
+    done = bench("db query results/db --collective allreduce --sizes 1K,3M --devices 2 --format json")
+    assert same_rows(frame, json.loads(done.out)) and frame.time_us[0] == 21
+    missed = hccl_bench.query("results/db", "allreduce", "1M", devices=4)
+    assert list(missed.method) == ["miss"] and missed.time_us.dtype == "float64" and missed.time_us.isna().all()
+
+
+@needs_shared
+def test_profile_gives_the_rows_and_the_verdict_of_the_command():
+    frame = hccl_bench.profile(SHARED / "profiles/level1_text")
+    bench(f"profile {SHARED}/profiles/level1_text --output p.json", code=None)
+    written = json.loads(Path("p.json").read_text())
+    assert same_rows(frame, written["rows"]) and frame.attrs["verdict"]["kind"] == written["verdict"]["kind"] == "idle"
+
+
+def test_no_subpackage_hides_a_function():
+    assert not {each.name for each in pkgutil.iter_modules(hccl_bench.__path__)} & set(hccl_bench.__all__)
