@@ -7,7 +7,7 @@ docs/statistics.md has the methods and the constants.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, median, median_low, stdev
+from statistics import NormalDist, fmean, median, stdev
 
 from hccl_bench.regression.compare.noise import (
     EQUIVALENCE_ALPHA,
@@ -62,19 +62,7 @@ def judge(curves: Sequence[Mapping[int, Pair]], threshold: float, strict: bool =
             by_size.setdefault(size, []).append((each, place))
     noise_known = any(map(shows_scatter, pairs))
     for cases in by_size.values():
-        beyond = [(curve, place) for curve, place in cases if curve.changes[place] > rules.limit]
-        usual = len(cases) > 1 and median_low(curve.changes[place] for curve, place in cases) > rules.limit
-        if usual and _slower_on_average(cases, rules.limit, len(by_size)):
-            confirmed = beyond
-        else:
-            confirmed = _outliers_in_many(cases, len(by_size))
-        for curve, place in confirmed:
-            curve.slower_with_others.append(place)
-        for curve, place in beyond:
-            noise_assumed = not (noise_known or curve.pairs[place].has_intervals)
-            clear_and_alone = len(cases) == 1 and curve.changes[place] > _OUTLYING_Z * curve.noise[place]
-            if strict or usual or noise_assumed or clear_and_alone:
-                curve.unexplained.append(place)
+        _mark_one_size(cases, rules.limit, len(by_size), noise_known, strict)
     return [each.judgement() for each in tested]
 
 
@@ -232,6 +220,20 @@ def _runs_above(values: list[float], level: float) -> Iterator[range]:
 
 
 _Case = tuple[_Curve, int]  # a curve, and the place of one size in it
+
+
+def _mark_one_size(cases: list[_Case], limit: float, sizes: int, noise_known: bool, strict: bool) -> None:
+    """Looks at one size in all the curves that have it, and marks where it is slower or may be."""
+    beyond = [(curve, place) for curve, place in cases if curve.changes[place] > limit]
+    in_most = len(beyond) > max(len(cases) // 2, 1)
+    confirmed = beyond if in_most and _slower_on_average(cases, limit, sizes) else _outliers_in_many(cases, sizes)
+    for curve, place in confirmed:
+        curve.slower_with_others.append(place)
+    for curve, place in beyond:
+        noise_assumed = not (noise_known or curve.pairs[place].has_intervals)
+        clear_and_alone = len(cases) == 1 and curve.changes[place] > _OUTLYING_Z * curve.noise[place]
+        if strict or in_most or noise_assumed or clear_and_alone:
+            curve.unexplained.append(place)
 
 
 def _slower_on_average(cases: list[_Case], limit: float, sizes: int) -> bool:
