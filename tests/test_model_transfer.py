@@ -2,13 +2,19 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
 
 import hccl_bench
 from hccl_bench.models.decoder import parse_decoder
+from hccl_bench.models.engines.engine import Traffic
+from hccl_bench.models.layout import Layout
+from hccl_bench.models.machines import MachineOptions, find_machines
+from hccl_bench.models.prices import RunPrices
+from hccl_bench.models.transfer import plan_transfer, price_transfer
+from hccl_bench.store.run_folder import read_run
 from tests.support.decoders import DECODERS, HYBRIDS, write_config
 from tests.support.made_up import A3, write_run
 from tests.support.product import bench, refused
@@ -58,7 +64,7 @@ def test_every_byte_that_is_received_is_sent_once():
         layouts = {"tp": 2 ** rng.randrange(5), "to_tp": 2 ** rng.randrange(5), "pp": rng.choice([1, 3])}
         how = rng.choice([{"kind": "weights"}, {"context": rng.randrange(1, 10**5)}])
         moved = transfer(rng.choice(["llama-8b", "qwen3-30b", "deepseek-v3", "glm-5.3"]), **layouts, **how)
-        assert 0 <= moved.senders * moved.sender_bytes - moved.total_bytes < moved.senders
+        assert 0 <= moved.senders * moved.sender_bytes - moved.total_bytes < 2 * moved.senders
         assert 0.999 * moved.unique_bytes <= moved.total_bytes <= moved.receivers * moved.unique_bytes
         assert 1 <= moved.blocks <= moved.sender_bytes
 
@@ -95,17 +101,30 @@ def test_sendrecv_rows_price_a_transfer_and_the_output_says_so():
     assert transfer("llama-8b", context=8192, tp=2, db="small").priced_from == "nominal"
 
 
+def test_measured_transfers_come_before_sendrecv_but_only_with_the_same_senders():
+    how = {"inventory": A3, "devices": "4", "sizes": "1M,16M", "device_name": DEVICE}
+    run = read_run(write_run("run", "sendrecv", lambda row: 100, **how))
+    run.rows += [replace(row, collective="transfer", senders="2", time_us=row.size_bytes / 1024) for row in run.rows]
+    machines = replace(find_machines(MachineOptions([run.path])), price_lists=[RunPrices(run.path, [run])])
+    even = plan_transfer("kv", Traffic(parse_decoder("", DECODERS["llama-8b"]), Layout(2), 1, context=128), 2)
+    assert price_transfer("", even, machines).times[0] == (1, pytest.approx(8192e-6), "transfer")
+    assert price_transfer("", replace(even, senders=3, receivers=1), machines).times[0].source == "sendrecv"
+
+
 def test_a_transfer_over_unknown_links_has_no_time():
     write_run("cpu")
     done = bench(f"model {write_config('llama-8b')} --transfer weights --db cpu --output t.json", code=1)
     assert "is unknown" in done.out and json.loads(Path("t.json").read_text())["transfer"]["time_s"] is None
 
 
-def test_the_scenario_has_the_senders_their_size_and_their_pages():
-    bench(f"model {write_config('llama-8b')} --transfer kv --context 1024 --tp 4 --to-tp 2 --scenario s.yaml")
-    (sweep,) = YAML(typ="safe").load(Path("s.yaml"))["sweeps"]
-    wanted = {"collectives": "transfer", "devices": 6, "senders": 4, "sizes": ["32M"], "blocks": 32 * 2 * 8}
-    assert sweep.items() >= wanted.items()
+def test_running_the_scenario_gives_the_transfer_its_price(no_process_left):
+    command = f"model {write_config('llama-8b', num_hidden_layers=2)} --transfer kv --context 200 --tp 2 --to-tp 1"
+    bench(f"{command} --scenario s.yaml")
+    bench("run s.yaml --backend gloo --rounds 2 --iters 1 --out run")
+    row = hccl_bench.load("run").iloc[0]
+    assert (row.num_devices, row.senders, row.blocks, row.size_bytes) == (3, "2", "8", 200 * LLAMA_TOKEN // 32)
+    data = json.loads(bench(f"{command} --db run --format json").out)["transfer"]
+    assert (data["priced_from"], data["time_s"]) == ("transfer", pytest.approx(row.time_us / 1e6, rel=1e-5))
 
 
 def test_a_ranking_counts_the_cache_at_its_load():

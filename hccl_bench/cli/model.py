@@ -147,7 +147,7 @@ def _show_transfer(
 
     contents = document_files(lambda: transfer_document(priced), outputs, lang)
     if scenario:
-        said = f"wrote {scenario}; run it on {priced.transfer.devices} devices or more, and give the run to --db"
+        said = f"wrote {scenario}; run it, and give the run to --db"
         contents.append(File(scenario, transfer_scenario(priced), said))
 
     def show() -> None:

@@ -52,7 +52,7 @@ def gated_delta(config: Config) -> Attention:
 
 
 class LinearHeads(NamedTuple):
-    count: int
+    heads: int
     size: int
     kernel: int  # of the convolution; 0 if there is none
 

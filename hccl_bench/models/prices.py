@@ -169,10 +169,8 @@ class RunPrices:
 def _same_traffic(curve: Curve, message: Message) -> bool:
     """Says whether a curve moves the same data as a message. Its other axes only change how the data is sent."""
     asked = dict(message.axes)
-    if "senders" in asked:
-        senders = str(getattr(curve, "senders", ""))
-        return asked["senders"] == (senders if senders.isdigit() else str(curve.num_devices // 2))
-    return curve.quantize == asked.get("quantize", "none")
+    same_senders = curve.senders == asked.get("senders", curve.senders)
+    return same_senders and curve.quantize == asked.get("quantize", "none")
 
 
 def _times(rows: Sequence[Result]) -> dict[tuple[Curve, int], float]:

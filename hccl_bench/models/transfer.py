@@ -11,9 +11,8 @@ from hccl_bench.models.layout import Layout
 from hccl_bench.models.machines import Machines
 from hccl_bench.models.prices import RunPrices
 from hccl_bench.models.step import Message
+from hccl_bench.operations.transfer import TRANSFER
 from hccl_bench.plan.scenario_writer import Wanted, scenario_text
-
-OPERATION = "transfer"
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,8 @@ class Transfer:
 
     @property
     def sender_bytes(self) -> int:
-        return -(-self.total_bytes // self.senders)
+        """Returns one sender's share, rounded up to whole elements of 16 bits."""
+        return 2 * -(-self.total_bytes // (2 * self.senders))
 
     @property
     def busiest_bytes(self) -> int:
@@ -96,7 +96,7 @@ def _time(transfer: Transfer, machines: Machines, tier: int) -> TransferTime:
     message = Message(
         purpose=transfer.kind,
         ranks=range(transfer.devices),
-        collective=OPERATION,
+        collective=TRANSFER.name,
         dtype=transfer.source.decoder.dtype,
         message_bytes=transfer.sender_bytes,
         calls_per_step=1,
@@ -125,7 +125,7 @@ def transfer_scenario(priced: PricedTransfer) -> str:
     # The senders and the receivers are consecutive ranks, unless they would then be nearer than in the job.
     placed = not machines.grid_assumed and tier != tier_of(machines.grid, (0, transfer.devices - 1))
     wanted = Wanted(
-        OPERATION,
+        TRANSFER.name,
         transfer.source.decoder.dtype,
         transfer.devices,
         tier if placed else None,

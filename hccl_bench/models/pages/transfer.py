@@ -5,7 +5,7 @@ from typing import Any
 
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.result import significant
-from hccl_bench.documents.document import Bullets, Check, Document, Heading, Paragraph, Table
+from hccl_bench.documents.document import Block, Bullets, Check, Document, Heading, Paragraph, Table
 from hccl_bench.documents.language import prose, tr
 from hccl_bench.models.pages.notes import basis, uncounted_parts
 from hccl_bench.models.transfer import PricedTransfer, TransferTime
@@ -49,7 +49,7 @@ def transfer_document(priced: PricedTransfer) -> Document:
         [topology.tier_cell(tier), format_number(seconds), sources.get(source, tr("not found"))]
         for tier, seconds, source in priced.times
     ]
-    blocks = [
+    blocks: list[Block] = [
         Heading(title),
         Table([tr("side"), tr("devices"), tr("bytes on each"), tr("blocks")], sides, "<>>>"),
         Table([tr("tier"), tr("time (s)"), tr("price from")], times, "<><"),
@@ -59,8 +59,7 @@ def transfer_document(priced: PricedTransfer) -> Document:
     verdict, (record, *further) = _verdict(priced, nearest), transfer_records(priced)
     checks = [Check(title, "passed" if nearest.seconds else "failed", verdict)] if priced.machines.price_lists else []
     data = {"model": priced.name, "grid": priced.machines.grid, "transfer": record, "outer_tiers": further}
-    tone = nearest.source == "transfer"
-    return Document(title, blocks, verdict, "good" if tone else "unsure", checks, data)
+    return Document(title, blocks, verdict, "good" if nearest.source == "transfer" else "unsure", checks, data)
 
 
 def transfer_notes(priced: PricedTransfer) -> Iterator[str]:
