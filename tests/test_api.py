@@ -102,7 +102,8 @@ def test_compare_gives_each_curve_its_worst_verdict():
 
 
 def same_rows(frame, printed):
-    return json.loads(frame.to_json(orient="records", double_precision=9)) == printed and list(frame) == list(printed[0])
+    records = json.loads(frame.to_json(orient="records", double_precision=9))
+    return records == printed and list(frame) == list(printed[0])
 
 
 def test_model_gives_the_rows_of_the_command_and_its_totals(capfd):
