@@ -211,7 +211,8 @@ def test_the_kubernetes_example_holds_back_every_pod_if_one_is_bad():
 
 def preflight_on(several, env):
     command = command_for(
-        "accept preflight --backend gloo --hostfile hosts --timeout 5 --good-hosts good --bad-hosts bad --format json"
+        "accept preflight --backend gloo --hostfile hosts --timeout 5 --format json "
+        "--good-hosts good --bad-hosts bad --untested-hosts untested"
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     started = [
@@ -222,16 +223,17 @@ def preflight_on(several, env):
     return json.loads(lead.out)
 
 
-# Only one link works in each, so none can seem slow beside another. The second hangs only in the last stage.
-@pytest.mark.parametrize(("count", "hang"), [(3, "unplugged:0:0"), (2, "stuck:0:1048576")])
+# Only one link works in each, so none can seem slow beside another. The second hangs only in the last stage,
+# where two hosts cannot show which of them is at fault.
+@pytest.mark.parametrize(("count", "hang", "state"), [(3, "unplugged:0:0", "bad"), (2, "stuck:0:1048576", "untested")])
 @pytest.mark.quiet_machine
-def test_one_launch_sorts_real_hosts_of_which_the_lead_hangs(hosts, count, hang):
+def test_one_launch_sorts_real_hosts_of_which_the_lead_hangs(hosts, count, hang, state):
     lines = [f"host{n}:1\n" for n in range(count)]
     Path("hosts").write_text("".join(lines))
     with hosts(count) as several:
         data = preflight_on(several, fault(hang))
-    assert re.fullmatch(r"host0:1  # .*(hang|hung).*\n", Path("bad").read_text())
+    assert re.fullmatch(r"host0:1  # .*(hang|hung).*\n", Path(state).read_text())
     assert Path("good").read_text() == "".join(lines[1:])
     assert data["requirements"][1]["readings"][0]["ranks"] == list(range(1, count))
     assert data["requirements"][1]["passed"]
-    assert f"{count - 1} of {count} hosts passed; host0 did not" in data["verdict"]
+    assert f"{count - 1} of {count} hosts passed; host0 " in data["verdict"]

@@ -1,11 +1,12 @@
 """Verdicts of whole commands, on the emulator and the stand-ins for the vendor's tools."""
 
 import json
+import signal
 from pathlib import Path
 
 import pytest
 
-from tests.support.product import ROOT, bench
+from tests.support.product import ROOT, bench, command_for, finish, start, wait_until
 from tests.test_hardware_runs import on_hosts, stack
 
 pytestmark = pytest.mark.usefixtures("no_process_left")
@@ -28,8 +29,8 @@ def test_the_partner_of_a_host_whose_port_is_down_is_untested(hosts, npu):
 
 def test_a_host_whose_npu_smi_hangs_is_untested(npu):
     env = stack(npu, alarm=1, tool_trouble="npu-smi:hung") | {"HCCL_BENCH_TOOL_TIMEOUT": "1"}
-    done = bench(f"accept preflight -p 1 {LISTS}", code=1, env=env)
-    assert list(map(len, listed())) == [0, 0, 1] and "npu-smi did not answer in time" in " ".join(done.out.split())
+    bench(f"accept preflight -p 1 {LISTS}", code=1, env=env)
+    assert list(map(len, listed())) == [0, 0, 1] and "Not checked: health" in Path("untested").read_text()
 
 
 @pytest.mark.parametrize("command", ["accept preflight", "diagnose --good-hosts good"])
@@ -51,3 +52,23 @@ def test_the_preflight_check_fails_below_a_tenth_of_the_ceiling(npu):
 def test_a_diagnosis_warns_of_a_misspelt_setting(npu):
     done = bench("diagnose --devices 2 --size 4K", env=npu | {"HCCL_BUFSIZE": "400"})
     assert "HCCL_BUFSIZE" in done.err and "HCCL_BUFFSIZE" in done.err
+
+
+@pytest.mark.parametrize(("flag", "leaves"), [("", ["s0", "s1"]), ("--topology leaves.csv", ["a", "b"])])
+def test_the_search_is_told_each_hosts_switch(hosts, flag, leaves):
+    def slurm(rank):
+        return {"SLURM_TOPOLOGY_ADDR": f"top.s{rank}.host{rank}", "SLURM_TOPOLOGY_ADDR_PATTERN": "switch.switch.node"}
+
+    Path("leaves.csv").write_text("host,switch\nhost0,a\nhost1,b\n")
+    with hosts(2) as two:
+        lead, _ = two.launch(command_for(f"diagnose --backend gloo --size 4K --out run {flag}"), ".", extra=slurm)
+    tests = json.loads(Path("run/run.json").read_text())["diagnosis"]["evidence"]["hosts"]
+    assert [host["switch"] for host in tests.values()] == leaves, lead.stderr
+
+
+def test_a_fault_of_the_hardware_stays_when_the_run_is_interrupted(npu):
+    running = start(f"accept preflight --out run {LISTS}", env=stack(npu, alarm=1))
+    wait_until(Path("run/hardware/readings.json").exists)
+    running.send_signal(signal.SIGTERM)
+    assert finish(running, None).returncode > 1
+    assert list(map(len, listed())) == [0, 1, 0] and "its health is Alarm" in Path("bad").read_text()

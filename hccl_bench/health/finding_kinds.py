@@ -194,6 +194,12 @@ def _slow_rank(finding: Finding, who: str) -> str:
 
 
 def _slow_link(finding: Finding, who: str) -> str:
+    if finding.stage == "together":
+        return tr(
+            "{link} is slow in an allreduce, which takes {ratio} times as long as it should.",
+            link=who,
+            ratio=_ratio(finding),
+        )
     return tr("{link} is slow: it takes {ratio} times as long as a healthy one.", link=who, ratio=_ratio(finding))
 
 

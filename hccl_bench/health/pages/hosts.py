@@ -9,6 +9,7 @@ from hccl_bench.base.errors import printable
 from hccl_bench.documents.coverage_blocks import some_names
 from hccl_bench.documents.document import Block, Check, Details, Gauge, Paragraph, Table
 from hccl_bench.documents.language import comma_list, prose, tr
+from hccl_bench.health.acceptance.required_rows import Gap
 from hccl_bench.health.pages.reasons import first_few, problem_lines, problem_text
 from hccl_bench.health.verdict import STATES, HostVerdict, Problem, Verdict
 from hccl_bench.ranks.launchers.hostfile import HostLine, spelled_as
@@ -38,8 +39,9 @@ class Reasons:
     def of(self, host: HostVerdict) -> list[str]:
         """Says why a host is not good. Of its unmet requirements, only the first is given."""
         problems = [each for each in host.problems if each.state != "good"]
-        first_unmet = next((each for each in problems if each.reading), None)
-        chosen = [each for each in problems if each is first_unmet or not each.reading]
+        unmet = (each for each in problems if each.reading and each.reading.gap != Gap("left_out"))
+        first_unmet = next(unmet, None)
+        chosen = [each for each in problems if each is first_unmet or not each.reading] or problems[:1]
         return list(dict.fromkeys(map(self._text, chosen[:_MOST_REASONS])))
 
     def _text(self, problem: Problem) -> str:

@@ -91,7 +91,7 @@ def _end(location: RankLocation, has_ranks: bool) -> str:
 def heat_map(examined: Examined, ratios: Mapping[tuple[int, int], float]) -> Plot:
     """Plots the links between hosts or, on a single host, between its ranks. `ratios` are by pair of ranks."""
     in_order = sorted(examined.locations.values(), key=lambda at: at.place)
-    caption = tr("A darker cell is a slower link. Grey pairs were not measured.")
+    caption = tr("A darker cell is a slower link. Grey pairs failed, or were not measured.")
     if len(examined.devices) == 1:
         labels = {at.rank: str(at.rank) for at in in_order}
         sets, axis = [list(labels.values())], tr("rank")

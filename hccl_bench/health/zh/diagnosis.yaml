@@ -1,6 +1,6 @@
 "1 link": "1 条链路"
-"A darker cell is a slower link. Grey pairs were not measured.":
-  "颜色越深，链路越慢。灰色表示未测量。"
+"A darker cell is a slower link. Grey pairs failed, or were not measured.":
+  "颜色越深，链路越慢。灰色表示失败或未测量。"
 "A late rank's delay lowers the bandwidth of its links. Their ratios do not include that delay.":
   "迟到 rank 的延迟会拉低其链路的带宽，耗时比中已扣除这段延迟。"
 "device {number}": "设备 {number}"

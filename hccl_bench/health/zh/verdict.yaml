@@ -1,5 +1,7 @@
 "cannot take part": "无法参与"
 "{who} is slow: its links take {ratio} times as long as healthy ones.": "{who}较慢：其链路的耗时是正常链路的 {ratio} 倍。"
+"{link} is slow in an allreduce, which takes {ratio} times as long as it should.":
+  "{link}在 allreduce 中较慢，耗时是应有耗时的 {ratio} 倍。"
 "It may only need more time, so try a longer --timeout.": "也可能只是需要更多时间，请尝试加大 --timeout。"
 "The network is split: {sets} cannot reach each other. Only {first} can be used. Ask the network team to check the uplinks between them.":
   "网络被分割：{sets} 彼此不通，只有 {first} 可以使用。请网络团队检查它们之间的上行链路。"
@@ -61,7 +63,7 @@
 "stalled": "停顿"
 "had a port that cannot connect": "有端口无法建链"
 "showed a fault in npu-smi or hccn_tool": "在 npu-smi 或 hccn_tool 中显示故障"
-"Note: {sentence}": "注：{sentence}"
+"Note: {sentence}": "注意：{sentence}"
 "{count:,} {symptom}": "{count:,} 台{symptom}"
 "These are stored results between pairs of hosts, at {size} bytes. Nothing was measured.":
   "这些是已保存的主机两两测试结果，消息大小为 {size} 字节。本次没有进行测量。"
