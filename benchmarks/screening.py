@@ -16,6 +16,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import cache
 
 from common import state
 
@@ -34,15 +35,22 @@ def size(seed: int) -> tuple[int, int]:
     return round(least * (most / least) ** rng.random()), devices
 
 
+@cache
+def even_steps(hosts: int, devices: int) -> int:
+    """Returns the steps on an even cluster, where nothing is tried again."""
+    cluster = SimulatedCluster(hosts, devices)
+    cluster.screen()
+    return cluster.steps
+
+
 def healthy(cluster: SimulatedCluster) -> tuple[Counter, float]:
-    """Also returns its steps, divided by those of an even cluster, on which nothing is tried again."""
-    found = cluster.screen()
-    states = cluster.states(found)
-    dropped = sum(own != "good" for own in states.values())
-    even = SimulatedCluster(cluster.hosts, cluster.devices)
-    even.screen()
-    counts = Counter(healthy=cluster.hosts, dropped=dropped, failed=not cluster.verdict(found).passed)
-    return counts, cluster.steps / even.steps
+    """Also returns its steps, divided by those of an even cluster."""
+    verdict = cluster.verdict(cluster.screen())
+    dropped = [int(host.name[1:]) for host in verdict.hosts if host.state != "good"]
+    racks = [leaf // cluster.leaves_per_rack for leaf in cluster.leaf]
+    alone = bool(dropped) and not cluster.known_switches and all(racks.count(racks[host]) == 1 for host in dropped)
+    counts = Counter(healthy=cluster.hosts, dropped=len(dropped), failed=not verdict.passed, alone=alone)
+    return counts, cluster.steps / even_steps(cluster.hosts, cluster.devices)
 
 
 def with_bad_hosts(cluster: SimulatedCluster, label: str) -> Counter:
@@ -84,8 +92,10 @@ def accuracy(pool: ProcessPoolExecutor, seeds: range) -> None:
     print(f"{len(seeds):,} healthy fabrics with {counts['healthy']:,} hosts, from seed {seeds[0]}")
     state("  hosts dropped (%)", 100 * counts["dropped"] / counts["healthy"], at_most=0.1)
     state("  runs that exit 1 (%)", 100 * counts["failed"] / len(seeds), at_most=1)
+    state("    for a host alone in its rack, with no switches known (%)", 100 * counts["alone"] / len(seeds))
     state("  steps, to those of an even cluster: median", steps[len(steps) // 2])
-    state("  at most", steps[-1], at_most=2)
+    state("    99th percentile", steps[len(steps) * 99 // 100], at_most=2)
+    state("    at most", steps[-1], at_most=2)
     for label, title in (("30%", "broken or 30% slower"), ("15%", "15% slower, on a quiet cluster of up to 128")):
         kinds = [kind for kind in HOST_FAULTS if counts[label, kind]]
         bad, named = (sum(counts[(label, kind, *more)] for kind in kinds) for more in ((), ("bad",)))

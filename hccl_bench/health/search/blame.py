@@ -9,7 +9,7 @@ from statistics import median, median_low
 from typing import Any, Literal
 
 from hccl_bench.health.search.fabric import fabric_entry, readings, switch_sets
-from hccl_bench.health.search.link_table import LinkRecord, Mesh, Port, Reading, components
+from hccl_bench.health.search.link_table import LinkRecord, Mesh, Port, Reading, components, connected, leaving
 from hccl_bench.health.search.probes import Lateness
 from hccl_bench.health.search.standard import FABRIC_THRESHOLD, PARTNERS, TRIES
 from hccl_bench.store.diagnosis_record import Fabric, Finding
@@ -33,6 +33,7 @@ class Blame:
         self._guilty: dict[int, list[LinkRecord]] = {}  # by rank: the links that show it
         self._explained: set[LinkRecord] = set()
         self._excused: set[int] = set()  # ranks that fail like all others
+        self._connected = connected(reading.table)
         self._judge_failures()
         self._judge_slowness()
         self._blame_ranks()
@@ -41,12 +42,12 @@ class Blame:
 
     def _judge_failures(self) -> None:
         reading, guilty = self._reading, Guilty()
-        part_of = {port: part for mesh in reading.connected for part in mesh for port in part}
+        part_of = {port: part for mesh in self._connected for part in mesh for port in part}
         for port in dict.fromkeys(port for record in reading.failed for port in record.ports):
             if failed := self._own_failures(port, part_of):
                 guilty[port] = failed
         if self._table.between and reading.failed:
-            sides = [side for mesh in reading.connected for side in self._smaller_sides(mesh, guilty)]
+            sides = [side for mesh in self._connected for side in self._smaller_sides(mesh, guilty)]
             sides += self._whole_switches(guilty) + self._unconnected_hosts()
             self._divide("split", sides, reading.failed, guilty)
         self._judge_dead_meshes(guilty)
@@ -67,7 +68,7 @@ class Blame:
 
     def _own_failures(self, port: Port, part_of: dict[Port, list[Port]]) -> list[LinkRecord]:
         """Returns the port's failed links, if the failures are its own."""
-        records = self._table.records_of[port]
+        records = port.records
         failed = [record for record in records if record.failure]
         if any(r.failure and r.failure.failure == "lost" and port.rank in r.failure.culprits for r in failed):
             return failed
@@ -84,7 +85,7 @@ class Blame:
 
     def _raised_all(self, port: Port) -> bool:
         """Says whether this port alone raised the error of each of its links. Wrong data may be the sender's fault."""
-        failures = [record.failure for record in self._table.records_of[port]]
+        failures = [record.failure for record in port.records]
         if any(each is None or each.culprits != (port.rank,) for each in failures):
             return False
         return len(failures) >= PARTNERS or any(each and each.failure != "wrong" for each in failures)
@@ -98,22 +99,22 @@ class Blame:
     def _whole_switches(self, guilty: Guilty) -> list[list[int]]:
         """Takes the blame from ports if all others on their rail and switch are bad too. Returns their ranks."""
         cluster, mates = self._cluster, defaultdict(list)
-        for port in self._table.records_of if guilty and cluster.switch_of else ():
+        for port in self._table.ports.values() if guilty and cluster.switch_of else ():
             if port.rank in cluster.switch_of and not port.network.crossed:
                 mates[cluster.switch_of[port.rank], cluster.rail_of[port.rank], port.network].append(port)
         whole = [ports for ports in mates.values() if len(ports) > 1 and all(port in guilty for port in ports)]
         for port in (port for ports in whole for port in ports):
             del guilty[port]
-        return [[rank for rank, _ in ports] for ports in whole]
+        return [[port.rank for port in ports] for ports in whole]
 
     def _judge_dead_meshes(self, guilty: Guilty) -> None:
         """Blames a host in which no link works. If that is so on a whole rail or in all hosts, nobody is to blame."""
         reading = self._reading
-        meshes = [[part[0] for part in mesh] for mesh in reading.connected if len(mesh[0]) == 1 and len(mesh) > 2]
+        meshes = [[part[0] for part in mesh] for mesh in self._connected if len(mesh[0]) == 1 and len(mesh) > 2]
         everywhere = not reading.working and len(self._cluster.ranks_of) > 1
         if not (self._table.between or everywhere):
             unexplained = (ports for ports in meshes if guilty.keys().isdisjoint(ports))
-            guilty |= {port: self._table.records_of[port] for ports in unexplained for port in ports}
+            guilty |= {port: port.records for ports in unexplained for port in ports}
             return
         links = reading.failed if everywhere else self._links_of(port for ports in meshes for port in ports)
         links = [record for record in links if record not in self._explained]
@@ -133,15 +134,13 @@ class Blame:
             if len(mesh[0]) == 1:
                 self._judge_whole_mesh([part[0] for part in mesh], guilty)
                 continue
-            for part in mesh[1:] if not mesh[0][0].network.crossed else ():
-                links = [
-                    (r, other) for r, other in reading.leaving(part) if self._counts(r) and other in reading.trusted
-                ]
+            for part in mesh[1:]:
+                links = [(r, other) for r, other in leaving(part) if self._counts(r) and other in reading.trusted]
                 if len(links) < PARTNERS or sum(record.tries_alone for record, _ in links) < self._tries:
                     continue
                 if len(part) > 1:
                     slow = median_low(record.ratio for record, _ in links) >= reading.fabric_threshold
-                    sides += [[rank for rank, _ in part]] if slow and self._table.between else []
+                    sides += [[port.rank for port in part]] if slow and self._table.between else []
                 else:
                     suspects[part[0]] = [record for record, _ in links]
         behind = {host for ranks in sides for host in self._cluster.hosts_of(ranks)}
@@ -155,7 +154,7 @@ class Blame:
                 guilty[port] = records
         if self._table.between:
             sides += self._whole_switches(guilty) + self._behind_own_switch(guilty)
-            slow_ones = [record for record in reading.working if not reading.is_fast(record)]
+            slow_ones = [record for record in reading.working if record not in reading.fast_links]
             self._divide("slow", sides, slow_ones, guilty)
         self._convict(guilty)
 
@@ -166,7 +165,7 @@ class Blame:
         """Says whether the port is slow with most partners, and with some by more than distance explains."""
         reading = self._reading
         beyond = sorted(r.ratio / (1 if self._cluster.share_switch(r.link) else reading.distant) for r in records)
-        best = min(record.ratio for record in self._table.records_of[port] if not record.failure)
+        best = min(record.ratio for record in port.records if not record.failure)
         # The links that are much slower than its best also cross a slow uplink.
         usual = median_low([record.ratio for record in records if record.ratio < FABRIC_THRESHOLD * best] or [best])
         return usual >= reading.threshold and beyond[-1] >= reading.threshold and beyond[-2] >= reading.doubtful
@@ -175,11 +174,11 @@ class Blame:
         """Blames a host in which all links are slow. One rail that is slow on all hosts is nobody's fault."""
         reading = self._reading
         links = [record for record in self._links_of(ports) if self._counts(record)]
-        if len(ports) <= 2 or len(links) < TRIES or ports[0].network.crossed:
+        if len(ports) <= 2 or len(links) < TRIES:
             return
         ratio = median_low(record.ratio for record in links)
         if self._table.between and ratio >= reading.fabric_threshold:
-            self._keep("group", [rank for rank, _ in ports], links, dropped=())
+            self._keep("group", [port.rank for port in ports], links, dropped=())
         elif not self._table.between and ratio >= reading.threshold * reading.distant:
             guilty |= dict.fromkeys(ports, links)
 
@@ -193,7 +192,7 @@ class Blame:
             return []  # its other ports show that the way is clear
         for port in ports:
             del guilty[port]
-        return [[rank for rank, _ in ports]]
+        return [[port.rank for port in ports]]
 
     def _divide(
         self,
@@ -209,8 +208,8 @@ class Blame:
         on_switch = [[host for host in own if host in named] for own in switch_sets(cluster)]
         edges = ((own[0], host) for own in (*hosts, *on_switch) for host in own)
         sets = components((host for host in cluster.ranks_of if host in named), edges)
-        blamed = {cluster.host_of[rank] for rank in (*self._guilty, *(rank for rank, _ in guilty))}
-        linked = {cluster.host_of[rank] for rank, _ in self._table.records_of}
+        blamed = {cluster.host_of[rank] for rank in (*self._guilty, *(port.rank for port in guilty))}
+        linked = {cluster.host_of[port.rank] for port in self._table.ports.values()}
         rest = [host for host in cluster.ranks_of if host not in named and host not in blamed and host in linked]
         first = {host: index for index, host in enumerate(cluster.ranks_of)}
         sets = sorted(filter(None, [rest, *sets]), key=lambda own: (-len(own), first[own[0]]))
@@ -231,11 +230,11 @@ class Blame:
             )
 
     def _links_of(self, ports: Iterable[Port]) -> list[LinkRecord]:
-        return list(dict.fromkeys(record for port in ports for record in self._table.records_of[port]))
+        return list(dict.fromkeys(record for port in ports for record in port.records))
 
     def _convict(self, guilty: Guilty) -> None:
-        for (rank, _), records in guilty.items():
-            self._guilty.setdefault(rank, []).extend(records)
+        for port, records in guilty.items():
+            self._guilty.setdefault(port.rank, []).extend(records)
 
     def _blame_ranks(self) -> None:
         on_host = defaultdict(list)

@@ -51,9 +51,8 @@ def racks(reading: Reading, bad: Collection[str], complete: bool, size_bytes: in
     follow the order of the hosts, or their switches.
     """
     cluster, routes = reading.table.cluster, defaultdict(list)
-    for record in reading.working:
-        if not record.network.crossed:
-            routes[cluster.hosts_of(record.link)].append(record)
+    for record in reading.straight:
+        routes[cluster.hosts_of(record.link)].append(record)
     hosts = dict.fromkeys(host for host in cluster.ranks_of if host not in bad)
     routes = defaultdict(list, {ends: own for ends, own in routes.items() if ends[0] in hosts and ends[1] in hosts})
     fast = {ends for ends, own in routes.items() if median_low(r.ratio for r in own) < reading.doubtful}

@@ -9,7 +9,7 @@ from statistics import median
 
 from hccl_bench.health.search.bridges import Bridges
 from hccl_bench.health.search.fabric import Round, loss_under_load
-from hccl_bench.health.search.link_table import LinkRecord, LinkTable, Network, Port, components
+from hccl_bench.health.search.link_table import LinkRecord, LinkTable, Network, Port, components, connected, leaving
 from hccl_bench.health.search.pairings import batches
 from hccl_bench.health.search.probes import Link, ProbeOutcome
 from hccl_bench.health.search.standard import PARTNERS, TRIES
@@ -17,6 +17,7 @@ from hccl_bench.health.search.standard import PARTNERS, TRIES
 SAMPLE_STEPS = 3  # in which some links of the busiest round are measured alone
 _HOSTS_PER_QUIET_LINK = 8  # where the switches are unknown, links that are so few rarely meet
 _MOST_PASSES = 60
+_WIDE = 16  # links in a quiet step
 # Components that are divided only under load are joined on every rail for so many steps, then on any for as many.
 _SPARE_STEPS = 6
 _MOST_SLOW_LINKS, _COLLIDED_LINKS = 16, 2  # that are tried alone in all, and that turn out to be fast
@@ -57,13 +58,13 @@ class LinkSearch:
         """Joins the components that only failed links divide so far."""
         self._unconnected, only_alike = False, True
         for turn in range(_MOST_PASSES):
-            links = Bridges(self.table.read(), self._random).across_failures(only_alike, suspects_first=turn % 2 == 0)
+            links = Bridges(self.table, self._random).across_failures(only_alike, suspects_first=turn % 2 == 0)
             if self.cut_short or not (links or only_alike):
                 break
             outcomes = self._run(links, alone=False)
             only_alike = only_alike and any(not each.failure for each in outcomes)
-        parts = (part for mesh in self.table.read().connected if sum(map(len, mesh)) > 2 for part in mesh[1:])
-        self._side_of = {rank: side for side, part in enumerate(parts) for rank, _ in part}
+        parts = (part for mesh in connected(self.table) if sum(map(len, mesh)) > 2 for part in mesh[1:])
+        self._side_of = {port.rank: side for side, part in enumerate(parts) for port in part}
 
     def finish(self) -> None:
         """Tries again whatever looks slow or late, with no other traffic on its path."""
@@ -72,8 +73,8 @@ class LinkSearch:
         self._sample()
         self._confirm_lateness()
         self._join_fast()
-        if self._quiet_batches_collide():
-            self._quiet_width = 1
+        while self._quiet_batches_collide():
+            self._quiet_width = max(self._quiet_width // _HOSTS_PER_QUIET_LINK, 1)
             for record in self.table.records.values():
                 record.tries_alone *= self._cluster.share_switch(record.link)
             self._sample()
@@ -124,7 +125,7 @@ class LinkSearch:
             for link, outcome in zip(batch, self._run(batch, alone=True), strict=False):
                 if not outcome.failure and not outcome.delay_us:
                     self.samples[link] = under_load[link], outcome.value
-                    times[table.family(table.records[link])].append(outcome.value)
+                    times[table.records[link].kind.family].append(outcome.value)
         harmless = all(loaded < table.read().doubtful * us for loaded, us in self.samples.values())
         table.set_times_alone({family: median(own) for family, own in times.items()}, bool(times) and harmless)
 
@@ -155,7 +156,7 @@ class LinkSearch:
     def _usual_links(self) -> Round:
         """Returns a few usual links of each kind that has a slow one."""
         reading = self.table.read()
-        of_kind: dict[Hashable, list[LinkRecord]] = {r.kind: [] for r in reading.working if not reading.is_fast(r)}
+        of_kind: dict[Hashable, list[LinkRecord]] = {r.kind: [] for r in reading.working if r not in reading.fast_links}
         for record in reading.working:
             if record.kind in of_kind and record.ratio < reading.doubtful:
                 of_kind[record.kind].append(record)
@@ -179,14 +180,15 @@ class LinkSearch:
         """
         width, began = len(self._cluster.host_of) / 2 / loss_under_load(self.samples) ** 1.5, self._steps
         for turn in range(_MOST_PASSES):
-            reading, settled = self.table.read(), self._settled(self._steps - began)
-            if self.cut_short or not (links := Bridges(reading, self._random).across_slowness(settled, True)):
+            settled = self._settled(self._steps - began)
+            if self.cut_short or not (links := Bridges(self.table, self._random).across_slowness(settled, True)):
                 return
             quiet = self._quiet_batches(links)
             if len(quiet) <= 2 or width <= 2 * len(quiet[0]) or not self.table.between or self._cluster.on_cpu:
                 if turn % 2 == 0:  # every other pass tries the suspects with healthy ports first
-                    quiet = self._quiet_batches(Bridges(reading, self._random).across_slowness(settled, False))
-                for batch in quiet[: max(len(quiet) // 2, 2)]:  # what these show may settle the rest
+                    quiet = self._quiet_batches(Bridges(self.table, self._random).across_slowness(settled, False))
+                # Where each step has few links, what the first steps show may settle the rest.
+                for batch in quiet[: max(len(quiet) // 2, 2)] if self._quiet_width < _WIDE else quiet:
                     self._run(batch, alone=True)
                 continue
             self._random.shuffle(links)
@@ -194,7 +196,7 @@ class LinkSearch:
             for step in range(steps):
                 self._run(links[step::steps], alone=False)
             reading, records = self.table.read(), self.table.records
-            joined = sum(link in records and reading.is_fast(records[link]) for link in links)
+            joined = sum(records.get(link) in reading.fast_links for link in links)
             if joined < 0.4 * len(links):
                 width = min(width, len(links)) / 2
 
@@ -205,13 +207,11 @@ class LinkSearch:
         if steps >= 2 * _SPARE_STEPS:
             joined = set(self._cluster.ranks_of)
         elif steps >= _SPARE_STEPS:
-            fast = ((host_of[r.link[0]], host_of[r.link[1]]) for r in reading.working if reading.is_fast(r))
+            fast = ((host_of[r.link[0]], host_of[r.link[1]]) for r in reading.fast_links)
             joined = set(components(self._cluster.ranks_of, fast)[0])
 
         def settled(part: list[Port]) -> bool:
-            links = [record for record, _ in reading.leaving(part) if not record.failure]
-            if part[0].network.crossed:  # its ports are judged by their own rails
-                return True
+            links = [record for record, _ in leaving(part) if not record.failure]
             if len(part) == 1:
                 return len(links) > PARTNERS and all(r.ratio < reading.threshold * reading.distant for r in links)
             return not self.table.between or (host_of[part[0].rank] in joined and not any(r.tries_alone for r in links))
@@ -221,10 +221,10 @@ class LinkSearch:
     def _quiet_batches_collide(self) -> bool:
         """Checks on a few slow links that they are as slow when nothing else runs at all."""
         reading = self.table.read()
-        if not self.table.between or self._quiet_width == 1 or self._cluster.on_cpu:
+        if not self.table.between or self._quiet_width == 1 or self._cluster.on_cpu or self.cut_short:
             return False
-        parts = [part for mesh in reading.fast for part in mesh[1:]]
-        slow = [record for part in parts for record, _ in reading.leaving(part) if record.tries_alone]
+        evidence = ([r for r, _ in leaving(part) if r.tries_alone] for mesh in reading.fast for part in mesh[1:])
+        slow = [record for own in evidence if len(own) >= PARTNERS for record in own]
         samples = [self.table.records[link] for link in self.samples]
         slow += samples if samples and median(each.ratio for each in samples) >= reading.fabric_threshold else []
         slow = [record for record in slow if not record.failure and not self._cluster.share_switch(record.link)]
@@ -258,13 +258,14 @@ class LinkSearch:
         reading, part_of = self.table.read(), dict[Port, int]()
         slow = [r for r in reading.working if r.ratio >= reading.slow_link_ratio and r.tries_alone < TRIES]
         for mesh in reading.fast if slow else ():
-            if sum(map(len, mesh)) > 2 and not mesh[0][0].network.crossed:
+            if sum(map(len, mesh)) > 2:
                 parts = (part for part in mesh if self.table.between or len(part) == 1)
                 part_of |= {port: id(part) for part in parts for port in part}
 
         def unexplained(record: LinkRecord) -> bool:
             if record.network.crossed:  # its ports are judged on their own rails
-                return all(Port(rank, Network(record.network.tier, False)) in reading.trusted for rank in record.link)
+                network = Network(record.network.tier, crossed=False)
+                return all(self.table.ports.get((rank, network)) in reading.trusted for rank in record.link)
             return part_of.get(record.ports[0]) == part_of.get(record.ports[1])
 
         return list(filter(unexplained, slow))

@@ -5,7 +5,7 @@ through links that are fast. A fault of a host leaves a port by itself, and a fa
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
@@ -16,6 +16,7 @@ from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.health.search.probes import Cluster, Lateness, Link, ProbeOutcome
 from hccl_bench.health.search.standard import (
     FABRIC_THRESHOLD,
+    PARTNERS,
     UNEVEN_THRESHOLD,
     doubtful_from,
     healthy_time,
@@ -33,11 +34,21 @@ class Network(NamedTuple):
     crossed: bool  # its links join different rails
 
 
-class Port(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Port:
     """A rank, as the end of the links of one network."""
 
     rank: int
     network: Network
+    records: list["LinkRecord"] = field(default_factory=list, repr=False)
+
+
+@dataclass(slots=True, eq=False)
+class Kind:
+    """Stands for the links that should be equally fast."""
+
+    network: Network
+    family: Hashable  # the kinds for which one time without load stands
 
 
 Node = TypeVar("Node", bound=Hashable)
@@ -63,7 +74,7 @@ def components(nodes: Iterable[Node], edges: Iterable[tuple[Node, Node]]) -> lis
 class LinkRecord:
     link: Link
     ports: tuple[Port, Port]
-    kind: Hashable  # links of one kind should be equally fast
+    kind: Kind
     near: bool  # its ends may well share a switch, so it has no right to the time of a distant link
     tries: int = 0
     tries_alone: int = 0  # with no other traffic on its path
@@ -76,10 +87,10 @@ class LinkRecord:
 
     @property
     def network(self) -> Network:
-        return self.ports[0].network
+        return self.kind.network
 
     def other(self, port: Port) -> Port:
-        return self.ports[self.ports[0] == port]
+        return self.ports[self.ports[0] is port]
 
 
 @dataclass
@@ -90,11 +101,12 @@ class LinkTable:
     between: bool
     fixed_threshold: float | None = None
     records: dict[Link, LinkRecord] = field(default_factory=dict)
-    records_of: dict[Port, list[LinkRecord]] = field(default_factory=dict)
-    alone_us: dict[Hashable, float] = field(default_factory=dict)  # by `family`: a usual link's time without load
+    ports: dict[tuple[int, Network], Port] = field(default_factory=dict)
+    alone_us: dict[Hashable, float] = field(default_factory=dict)  # by family: a usual link's time without load
     load_is_harmless: bool = False  # some links were measured alone too, and were no faster
     noises: list[float] = field(default_factory=list)
     latencies_us: list[float] = field(default_factory=list)
+    _kinds: dict[Hashable, Kind] = field(default_factory=dict)
     _reading: "Reading | None" = None
 
     def network(self, link: Link) -> Network:
@@ -103,25 +115,24 @@ class LinkTable:
         crossed = self.between and rail_of[link[0]] != rail_of[link[1]] and len(self.cluster.ranks_of) > 2
         return Network(self.cluster.tier(link), crossed)
 
-    def family(self, record: LinkRecord) -> Hashable:
-        """Returns what the links have in common whose time without load stands for this link's."""
-        return record.network if self.between else record.kind
+    def _kind(self, link: Link) -> Kind:
+        """Returns the link's kind. Where other hosts have the same pair of devices, only that pair is alike."""
+        network, rail_of, hosts = self.network(link), self.cluster.rail_of, len(self.cluster.ranks_of)
+        by_devices = hosts > 2 and not network.crossed if self.between else hosts > 1
+        key = network, by_devices and (rail_of[link[0]], rail_of[link[1]])
+        return self._kinds.get(key) or self._kinds.setdefault(key, Kind(network, network if self.between else key))
 
-    def _kind(self, link: Link, network: Network) -> Hashable:
-        """Where other hosts have the same pair of devices, only that pair is alike."""
-        cluster, hosts = self.cluster, len(self.cluster.ranks_of)
-        if self.between:
-            return network, cluster.rail_of[link[0]] if hosts > 2 and not network.crossed else None
-        return network, (cluster.rail_of[link[0]], cluster.rail_of[link[1]]) if hosts > 1 else None
+    def _port(self, rank: int, network: Network) -> Port:
+        return self.ports.get((rank, network)) or self.ports.setdefault((rank, network), Port(rank, network))
 
     def add(self, link: Link, outcome: ProbeOutcome, alone: bool, near: bool) -> None:
         self._reading = None
         if (record := self.records.get(link)) is None:
-            network = self.network(link)
-            ports = Port(link[0], network), Port(link[1], network)
-            record = self.records[link] = LinkRecord(link, ports, self._kind(link, network), near, late=outcome.late)
+            kind = self._kind(link)
+            ports = self._port(link[0], kind.network), self._port(link[1], kind.network)
+            record = self.records[link] = LinkRecord(link, ports, kind, near, late=outcome.late)
             for port in ports:
-                self.records_of.setdefault(port, []).append(record)
+                port.records.append(record)
             if not outcome.failure:
                 self.noises.append(outcome.noise)
                 self.latencies_us.append(outcome.latency_us)
@@ -149,6 +160,31 @@ class LinkTable:
 Mesh = list[list[Port]]  # the components of a set of ports that should all reach each other, the largest first
 
 
+def meshes(table: LinkTable, joining: Iterable[LinkRecord], dividing: Collection[LinkRecord]) -> list[Mesh]:
+    """Returns the components that the joining links make, for each mesh that has several."""
+    if not dividing:
+        return []
+    parts = components(table.ports.values(), (record.ports for record in joining))
+    index = {port: number for number, part in enumerate(parts) for port in part}
+    found = components(range(len(parts)), ((index[each.ports[0]], index[each.ports[1]]) for each in dividing))
+    return [[parts[number] for number in mesh] for mesh in found if len(mesh) > 1]
+
+
+def connected(table: LinkTable) -> list[Mesh]:
+    """Returns the components of the links that work, in the meshes that failed links divide."""
+    records = table.records.values()
+    return meshes(table, (each for each in records if not each.failure), [each for each in records if each.failure])
+
+
+def leaving(part: list[Port]) -> Iterator[tuple[LinkRecord, Port]]:
+    """Yields each link that leaves a component, with its far end."""
+    inside = set(part)
+    for port in part:
+        for record in port.records:
+            if (other := record.other(port)) not in inside:
+                yield record, other
+
+
 class Reading:
     """Compares the links of a table with each other, and sets their ratios."""
 
@@ -156,33 +192,35 @@ class Reading:
         self.table = table
         self.working = [record for record in table.records.values() if not record.failure]
         self.failed = [record for record in table.records.values() if record.failure]
-        times = self._best_times()
-        self.standards = self._standards(times)
+        # Most links between different rails have only a time under load, so ports are judged by the others.
+        self.straight = [record for record in self.working if not record.kind.network.crossed]
+        self._times = self._best_times()
+        self.standards = standards = self._standards()
         for record in self.working:
-            ratio = record.net_us / self.standards[record.kind]
+            ratio = record.net_us / standards[record.kind]
             record.ratio = max(ratio, 1.0) if record.delayed else ratio
-        self._times = times
 
-    def _best_times(self) -> dict[Hashable, list[float]]:
+    def _best_times(self) -> dict[Kind, list[float]]:
         """Returns each port's best time, by kind. Other traffic can only make a link slower."""
-        best: dict[Hashable, dict[int, float]] = defaultdict(dict)
-        delayed: dict[Hashable, list[float]] = defaultdict(list)
+        best: dict[Kind, dict[Port, float]] = defaultdict(dict)
+        delayed: dict[Kind, list[float]] = defaultdict(list)
+        ends = 2 if self.table.between or len(self.table.cluster.ranks_of) == 1 else 1  # else a port has one of a kind
         for record in self.working:
             if record.delayed:  # what is left after a delay was subtracted is too rough to be a standard
                 delayed[record.kind].append(record.best_us)
                 continue
-            own = best[record.kind]
-            for rank in record.link if self.table.between or len(self.table.cluster.ranks_of) == 1 else record.link[:1]:
-                if record.net_us < own.get(rank, inf):
-                    own[rank] = record.net_us
+            own, time = best[record.kind], record.net_us
+            for port in record.ports[:ends]:
+                if time < own.get(port, inf):
+                    own[port] = time
         return delayed | {kind: list(own.values()) for kind, own in best.items()}
 
-    def _standards(self, times: dict[Hashable, list[float]]) -> dict[Hashable, float]:
-        standards = {kind: healthy_time(own) for kind, own in times.items()}
-        kinds_of: dict[Hashable, list[Hashable]] = defaultdict(list)
-        for kind, record in {record.kind: record for record in self.working}.items():
-            kinds_of[self.table.family(record)].append(kind)
-        for family, kinds in kinds_of.items():
+    def _standards(self) -> dict[Kind, float]:
+        standards = {kind: healthy_time(own) for kind, own in self._times.items()}
+        families = defaultdict(list)
+        for kind in standards:
+            families[kind.family].append(kind)
+        for family, kinds in families.items():
             usual = min(median_low(standards[kind] for kind in kinds), self.table.alone_us.get(family, inf))
             standards |= {kind: usual for kind in kinds if standards[kind] >= _CONGESTED * usual}
         return standards
@@ -192,12 +230,8 @@ class Reading:
         """The ratio from which a port is slow. Collisions widen the spread of links, so it counts only so far."""
         if self.table.fixed_threshold:
             return self.table.fixed_threshold
-        crossed = {
-            record.kind for record in self.working if record.network.crossed
-        }  # each has only its time under load
-        samples = (times for kind, times in self._times.items() if kind not in crossed)
-        spread = min(threshold_for_spread(samples), UNEVEN_THRESHOLD)
-        return max(threshold_for_noise(self.table.noises, self.table.cluster.on_cpu), spread)
+        spread = threshold_for_spread(times for kind, times in self._times.items() if not kind.network.crossed)
+        return max(threshold_for_noise(self.table.noises, self.table.cluster.on_cpu), min(spread, UNEVEN_THRESHOLD))
 
     @cached_property
     def doubtful(self) -> float:
@@ -209,104 +243,71 @@ class Reading:
         return max(FABRIC_THRESHOLD, self.threshold)
 
     @cached_property
+    def slow_link_ratio(self) -> float:
+        """The ratio from which a single link is slow."""
+        by_default = self.table.between and not self.table.fixed_threshold
+        return self.distant * (self.fabric_threshold if by_default else self.threshold)
+
+    @cached_property
     def cleared(self) -> set[Port]:
-        """The ports that have a fast link. Slowness does not follow them from partner to partner."""
-        return {port for record in self.working if record.ratio < self.doubtful for port in record.ports}
+        """The ports that have a link as fast as the standard. Slowness does not follow them to every partner."""
+        doubtful = self.doubtful
+        return {port for record in self.straight if record.ratio < doubtful for port in record.ports}
 
     @cached_property
     def distant(self) -> float:
         """How many times as long the distant links of healthy ports take: between racks, or between a host's cards."""
-        table, cleared = self.table, self.cleared
+        table, cleared, records = self.table, self.cleared, self.straight
         if not table.between and len(table.cluster.ranks_of) > 1:
             return 1.0  # each link is compared with the same one on other hosts
-        records = (record for record in self.working if cleared.issuperset(record.ports))
-        records = (each for each in records if each.tries_alone or table.load_is_harmless or not table.alone_us)
+        if table.alone_us and not table.load_is_harmless:
+            records = [each for each in records if each.tries_alone]
         if table.between:
-            crossing = (each for each in records if not table.cluster.share_switch(each.link))
-            records = (each for each in crossing if each.ratio < FABRIC_THRESHOLD and not each.network.crossed)
-        ratios = sorted(record.ratio for record in records) or [1.0]
+            records = [r for r in records if r.ratio < FABRIC_THRESHOLD and not table.cluster.share_switch(r.link)]
+        ratios = sorted(each.ratio for each in records if cleared.issuperset(each.ports)) or [1.0]
         ratio = ratios[int((1 - _DISTANT_SHARE) * (len(ratios) - 1))]
         return ratio if ratio > _SAME_SPEED else 1.0
 
     @cached_property
     def alone_on_switch(self) -> set[str]:
         """The hosts that have no partner on their own switch, unless that is so for most."""
-        cluster, hosts_on = self.table.cluster, defaultdict(set)
-        for rank, _ in self.table.records_of if self.table.between and cluster.switch_of else ():
-            hosts_on[cluster.switch_of.get(rank)].add(cluster.host_of[rank])
-        alone = {host for switch, hosts in hosts_on.items() if switch and len(hosts) == 1 for host in hosts}
+        cluster, hosts_on = self.table.cluster, defaultdict(list)
+        if self.table.between and cluster.switches:
+            for host in cluster.hosts_of(port.rank for port in self.table.ports.values()):
+                hosts_on[cluster.switches.get(host)].append(host)
+        alone = {hosts[0] for switch, hosts in hosts_on.items() if switch and len(hosts) == 1}
         return alone if 2 * len(alone) < len(cluster.ranks_of) else set()
 
     @cached_property
-    def _distant_hosts(self) -> set[str]:
-        """Those of them that have no fast link on any port. They may stand in a rack of their own."""
-        host_of = self.table.cluster.host_of
-        return self.alone_on_switch and self.alone_on_switch - {
-            host_of[p.rank] for p in self.cleared if not p.network.crossed
-        }
+    def fast_links(self) -> dict[LinkRecord, None]:
+        """The links that are as fast as a link of their kind and distance should be."""
+        cleared, doubtful, host_of = self.cleared, self.doubtful, self.table.cluster.host_of
+        if_distant = doubtful * self.distant
+        if_cleared = max(self.fabric_threshold if self.table.between else self.slow_link_ratio, if_distant)
+        # A host that is alone on its switch and has no fast link at all may stand in a rack of its own.
+        remote = self.alone_on_switch and self.alone_on_switch - {host_of[port.rank] for port in cleared}
 
-    @cached_property
-    def _suspects(self) -> set[Port]:
-        """The ports that are slower with several partners than distance explains. Their faster links may be near."""
-        limit, found = self.threshold * self.distant, set()
-        for port in self.table.records_of.keys() - self.cleared:
-            ratios = [
-                (record.ratio, record.tries_alone) for record in self.table.records_of[port] if not record.failure
-            ]
-            if sum(alone > 0 and limit <= ratio < FABRIC_THRESHOLD * min(ratios)[0] for ratio, alone in ratios) > 1:
-                found.add(port)
-        return found
+        def is_fast(record: LinkRecord) -> bool:
+            unclear = [port for port in record.ports if port not in cleared]
+            if not unclear or (record.ratio < FABRIC_THRESHOLD and remote.issuperset(host_of[p.rank] for p in unclear)):
+                return True
+            return record.ratio < if_distant and not record.near and not any(map(self._slower_than_distant, unclear))
 
-    def is_fast(self, record: LinkRecord) -> bool:
-        """Says whether a link that worked is as fast as a link of its kind and distance should be."""
-        if record.ratio < self.doubtful:
-            return True
-        limit = self.doubtful * self.distant
-        if not (unclear := [port for port in record.ports if port not in self.cleared]):
-            return record.ratio < max(
-                self.fabric_threshold if self.table.between else self.threshold * self.distant, limit
-            )
-        if self._distant_hosts.issuperset(self.table.cluster.host_of[rank] for rank, _ in unclear):
-            return record.ratio < max(FABRIC_THRESHOLD, limit)
-        return record.ratio < limit and not record.near and self._suspects.isdisjoint(unclear)
+        return dict.fromkeys(r for r in self.straight if r.ratio < doubtful or (r.ratio < if_cleared and is_fast(r)))
 
-    @cached_property
-    def connected(self) -> list[Mesh]:
-        """The components of the links that work, in the meshes where a link failed."""
-        return self._meshes(self.table.records.values(), lambda record: not record.failure) if self.failed else []
-
-    @cached_property
-    def fast(self) -> list[Mesh]:
-        """The components of the fast links, in the meshes of working links where some are slow."""
-        return self._meshes(self.working, self.is_fast)
+    def _slower_than_distant(self, port: Port) -> bool:
+        """Says whether several links are slower than distance explains. The port's faster links are then near ones."""
+        records = [record for record in port.records if not record.failure]
+        limit = FABRIC_THRESHOLD * min(record.ratio for record in records)
+        return sum(self.threshold * self.distant <= r.ratio < limit for r in records if r.tries_alone) >= PARTNERS
 
     @cached_property
     def trusted(self) -> set[Port]:
         """The ports that are not slow, as far as the table shows."""
-        return {port for record in self.working if self.is_fast(record) for port in record.ports}
-
-    def _meshes(self, records: Iterable[LinkRecord], joins: Callable[[LinkRecord], bool]) -> list[Mesh]:
-        joining: list[tuple[Port, Port]] = []
-        dividing: list[tuple[Port, Port]] = []
-        for record in records:
-            (joining if joins(record) else dividing).append(record.ports)
-        if not dividing:
-            return []
-        parts = components(self.table.records_of, joining)
-        index = {port: number for number, part in enumerate(parts) for port in part}
-        meshes = components(range(len(parts)), ((index[one], index[other]) for one, other in dividing))
-        return [[parts[number] for number in mesh] for mesh in meshes if len(mesh) > 1]
+        return {port for record in self.fast_links for port in record.ports}
 
     @cached_property
-    def slow_link_ratio(self) -> float:
-        """The ratio from which a single link is slow."""
-        by_default = self.table.between and not self.table.fixed_threshold
-        return self.distant * (self.fabric_threshold if by_default else self.threshold)
-
-    def leaving(self, part: list[Port]) -> Iterator[tuple[LinkRecord, Port]]:
-        """Yields each link that leaves a component, with its far end."""
-        inside = set(part)
-        for port in part:
-            for record in self.table.records_of[port]:
-                if (other := record.other(port)) not in inside:
-                    yield record, other
+    def fast(self) -> list[Mesh]:
+        """The components of the fast links, in the meshes that slow links divide."""
+        fast = self.fast_links
+        return meshes(self.table, fast, [record for record in self.straight if record not in fast])
