@@ -31,6 +31,7 @@ ProblemKind = Literal[
     "unchecked", "ports_down", "ports_unread", "network_untested",  # from the vendor's tools
     "requirement", "no_requirement", "slow_links", "no_links", "no_load_test", "failed_log", "unreadable",
     "absent", "untested", "few_hosts", "few_devices", "version",  # from `expect`
+    "soak_wrong", "soak_fault", "soak_short",  # from `soak`
 ]  # fmt: skip
 
 

@@ -64,6 +64,13 @@ def problem_text(problem: Problem) -> str:
         "no_links": tr("The file has a limit for links between hosts, but no diagnosis measured one here."),
         "no_load_test": tr("The file has a limit for links under load, but no diagnosis loaded the links."),
         "failed_log": tr("The log {log} holds no result: {error}", log=problem.subject, error=found),
+        "soak_wrong": tr("The soak gave wrong data in {case}.", case=problem.subject),
+        "soak_fault": tr("The soak crashed, hung or gave an error: {error}", error=found),
+        "soak_short": tr(
+            "The file asks for a soak of {expected}, but its devices were soaked for {found}.",
+            expected=expected,
+            found=found,
+        ),
         "unreadable": found,
         "absent": tr("The file expects this host, but no run is from it."),
         "untested": tr("The file expects this host, but no requirement was measured on it."),

@@ -74,3 +74,7 @@
 "{hosts} passed only without --strict, and will not be listed as good.": "{hosts} 仅因未使用 --strict 而通过，不会列入正常主机。"
 "it was left out after the diagnosis": "诊断之后未让它参与"
 "The limits for the links are not met.": "链路未达到限值。"
+"The soak gave wrong data in {case}.": "长稳测试中 {case} 的数据有误。"
+"The soak crashed, hung or gave an error: {error}": "长稳测试崩溃、卡住或报错：{error}"
+"The file asks for a soak of {expected}, but its devices were soaked for {found}.":
+  "文件要求长稳测试 {expected}，但其设备只测试了 {found}。"
