@@ -19,6 +19,13 @@ from hccl_bench.timing.rounds import Round
 
 _REDRAW_SECONDS = 0.25
 _LINE_SECONDS = 5.0
+_STAGES = {
+    "roll_call": "the rendezvous",
+    "device": "each device alone",
+    "host": "each host alone",
+    "pairs": "pairs of hosts",
+    "together": "all good hosts together",
+}
 
 
 class Progress:
@@ -26,7 +33,8 @@ class Progress:
 
     def __init__(self, total: int, seconds_left: Callable[[], float]) -> None:
         self._total, self._done, self._seconds_left = total, 0, seconds_left
-        self._shown = time.monotonic()
+        self._began = self._shown = time.monotonic()
+        self._stage = ""
         self._bar: Any = None
         if sys.stderr.isatty():
             from rich.console import Console
@@ -43,12 +51,31 @@ class Progress:
     def grow(self, cases: int) -> None:
         self._total += cases
 
+    def enter_stage(self, name: str, number: int, count: int) -> None:
+        """From now on, progress is counted in stages."""
+        if (stage := f"stage {number}/{count}: {name}") == self._stage:
+            return
+        self._stage, self._done, self._shown = stage, 0, time.monotonic()
+        if self._bar:
+            self._bar.columns = self._bar.columns[0], self._bar.columns[-1]  # the text has the count
+            self._bar.update(self._task, completed=number - 1, total=count)
+        self._show_stage(stage)
+
+    def _show_stage(self, text: str) -> None:
+        if self._bar:
+            self._bar.update(self._task, description=text, refresh=True)
+        else:
+            tell(text)
+
     def at(self, row: Case, finished: int = 0) -> None:
         self._done += finished
         now = time.monotonic()
         if now - self._shown < (_REDRAW_SECONDS if self._bar else _LINE_SECONDS):
             return
         self._shown = now
+        if self._stage:
+            self._show_stage(f"{self._stage}, {self._done:,} tests done, {format_clock(now - self._began)} so far")
+            return
         remaining = f"{format_clock(self._seconds_left())} left, "
         if self._bar:
             case = f"{row.collective} {row.dtype} x{row.num_devices} {format_size(row.size_bytes)}"
@@ -83,6 +110,9 @@ class MessagesAndProgress(Messages):
         """The seconds since the last news."""
         before, self._heard = self._heard, time.monotonic()
         return self._heard - before
+
+    def stage(self, name: str, stages: Sequence[str]) -> None:
+        self._progress.enter_stage(_STAGES.get(name, name), stages.index(name) + 1, len(stages))
 
     def added(self, cases: Sequence[Case]) -> None:
         self._forecast.add(cases)

@@ -22,6 +22,9 @@ class Observer:
     def started(self, plan: Plan, cases: Sequence[Case]) -> None:
         """Measuring begins."""
 
+    def stage(self, name: str, stages: Sequence[str]) -> None:
+        """A search is in this one of its stages. It adds cases as it goes, so their number is not known."""
+
     def added(self, cases: Sequence[Case]) -> None: ...
 
     def replaced(self, old: Sequence[Case], new: Sequence[Case]) -> None: ...
