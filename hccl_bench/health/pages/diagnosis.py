@@ -13,6 +13,7 @@ from hccl_bench.faults.hardware_page import hardware_blocks
 from hccl_bench.faults.hardware_text import cause_text
 from hccl_bench.health.finding_kinds import KINDS
 from hccl_bench.health.pages import hosts
+from hccl_bench.health.pages.handover import handover_blocks, handover_data
 from hccl_bench.health.pages.links import link_blocks
 from hccl_bench.health.pages.reasons import (
     blind_spots,
@@ -104,6 +105,7 @@ def diagnosis_document(verdict: Verdict) -> Document:
         *cpu_notice([run]),
         *findings,
         *_host_blocks(verdict, said=listed or sentences),
+        *handover_blocks(verdict),
         *hardware_blocks([run]),
         Heading(tr("Links")),
         *link_blocks(examined),
@@ -122,7 +124,7 @@ def diagnosis_document(verdict: Verdict) -> Document:
         prose([hosts.hosts_sentence(verdict), found, *not_checked(verdict)]),
         tone,
         [*_checks(verdict), *hosts.hardware_checks(verdict)],
-        diagnosis_data(verdict),
+        diagnosis_data(verdict) | {"handover": handover_data(verdict)},
         [*hosts.host_gauges(verdict), Gauge("findings", "The number of findings.", count)],
     )
 
@@ -176,11 +178,16 @@ def no_verdict_document(error: Stop | None, verdict: Verdict) -> Document:
     text = no_verdict_text(error)
     return Document(
         tr("No verdict"),
-        list(_host_blocks(verdict, said=())),
+        [*_host_blocks(verdict, said=()), *handover_blocks(verdict)],
         prose([text, hosts.hosts_sentence(verdict)]),
         "bad",
         [Check("the job starts" if error else "the job finishes", "failed", text)],
-        {"passed": False, "error": str(error or "not finished"), "host_states": hosts.hosts_data(verdict)},
+        {
+            "passed": False,
+            "error": str(error or "not finished"),
+            "host_states": hosts.hosts_data(verdict),
+            "handover": handover_data(verdict),
+        },
         list(hosts.host_gauges(verdict)),
         finished=False,
     )

@@ -78,3 +78,13 @@
 "The soak crashed, hung or gave an error: {error}": "长稳测试崩溃、卡住或报错：{error}"
 "The file asks for a soak of {expected}, but its devices were soaked for {found}.":
   "文件要求长稳测试 {expected}，但其设备只测试了 {found}。"
+"Commands that take the bad hosts out of use": "停用故障主机的命令"
+"None of these was run. Check that your scheduler knows the hosts by these names.":
+  "hccl-bench 没有执行其中任何一条命令。请确认调度器中的主机名与这里一致。"
+"Keep one job away from them:": "让一个作业避开这些主机："
+"Let their jobs finish, and start no new ones:": "让其上的作业运行完，并且不再启动新作业："
+"Only mark them:": "只做标记："
+"Keep new pods away from them:": "不再向这些主机调度新的 Pod："
+"Also evict the pods that are running on them:": "同时驱逐其上正在运行的 Pod："
+"There is no command for {hosts}, since such a name could mean other hosts.":
+  "没有为 {hosts} 生成命令，因为这样的名称可能指向其他主机。"
