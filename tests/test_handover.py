@@ -16,8 +16,6 @@ from hccl_bench.health.verdict import judge_diagnosis
 from hccl_bench.store.diagnosis_record import Diagnosis, Finding, HostTests
 
 RECORDER = f"#!{sys.executable} -S\nimport json, sys\nprint(json.dumps([sys.argv[0].split('/')[-1], *sys.argv[1:]]))\n"
-    f"#!{sys.executable} -S\nimport json, sys\nprint(json.dumps([sys.argv[0].rpartition('/')[2], *sys.argv[1:]]))\n"
-)
 
 
 def verdict_of(bad, good=(), untested=(), cause=""):
@@ -57,9 +55,7 @@ def test_a_long_cause_of_several_lines_gives_one_short_line():
     assert command.isprintable() and len(words_of([command])[0][-1]) == len("Reason=") + 200
 
 
-@pytest.mark.parametrize(
-    "name", ["ALL", "n[1-9]", "n1,n3", "-l", "pod/n1", "number 4", "n1#2", "n9\n", "节点", "N1"]
-)
+@pytest.mark.parametrize("name", ["ALL", "n[1-9]", "n1,n3", "-l", "pod/n1", "number 4", "n1#2", "n9\n", "节点", "N1"])
 def test_a_name_that_could_mean_other_hosts_gets_no_command(name):
     verdict = verdict_of([name, "n2"], ["n1"])
     data = handover_data(verdict)
