@@ -13,9 +13,11 @@ from typing import Literal
 import psutil
 
 from hccl_bench import __version__
+from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import parse_size
 from hccl_bench.hardware.traits import BACKENDS
 
+NODE_VARIABLE = "HCCL_BENCH_NODE"
 ASCEND_ROOT = Path("/usr/local/Ascend")
 _CGROUP_FILES = (("memory.max", "memory.stat", "anon"), ("memory.limit_in_bytes", "memory.stat", "total_rss"))
 
@@ -27,9 +29,17 @@ def _read(path: Path | str) -> str:
         return ""
 
 
+def own_name() -> str:
+    """Returns the name by which this host is reported. Inside a pod, only the variable can tell the node's name."""
+    given = os.environ.get(NODE_VARIABLE, "").strip()
+    if given and not re.fullmatch(r"\w[\w.:-]{0,252}", given, re.ASCII):
+        raise UserError(f"{NODE_VARIABLE}={given[:60]!r} is not a host's name; correct or unset it")
+    return given or socket.gethostname()
+
+
 def identity() -> dict[str, str]:
     """Returns the host's name, its machine, and its network, which tells namespaces of one machine apart."""
-    name, network = socket.gethostname(), ""
+    name, network = own_name(), ""
     with contextlib.suppress(OSError):
         network = os.readlink("/proc/self/ns/net")
     return {"host": name, "machine": _read("/proc/sys/kernel/random/boot_id") or name, "network": network}
