@@ -45,6 +45,14 @@ def test_addresses_and_plain_lists():
         ("192.0.2.1", 4), ("2001:db8::1", 2), ("2001:db8::2", None), ("2001:db8::3", 3), ("n1.example.org", None),
     ]  # fmt: skip
     assert expand_names("r[2-3]n[09-10],gpu1") == ["r2n09", "r2n10", "r3n09", "r3n10", "gpu1"]
+    assert expand_names("n[7,1-5/2,099-100],m[00,9-10]") == ["n7", "n1", "n3", "n5", "n099", "n100", "m00", "m9", "m10"]
+    assert expand_names("n[01-100]") == [f"n{number:02}" for number in range(1, 101)]
+
+
+def test_a_host_keeps_its_user():
+    hosts = read("Ann@n[1-2]:8\nn3 user=Bob\nn4:2:user=cy\nn5\n")
+    assert [host.login for host in hosts] == ["Ann@n1", "Ann@n2", "Bob@n3", "cy@n4", "n5"]
+    assert hosts[1].text == "Ann@n2:8"
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,13 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_text
+from hccl_bench.hardware.host import own_name
 from hccl_bench.ranks.launchers.interfaces import as_address, is_loopback, own_addresses, resolve
 
 MAX_HOSTS = 1 << 16
@@ -22,7 +24,8 @@ _MAX_NAME = 253
 _MAX_RANGES = 8  # in one name
 _LOOKUPS_AT_ONCE = 32
 _NAME = re.compile(r"(?![\d.]+$)\w[\w-]{0,62}(?:\.[\w-]{1,63})*\.?", re.ASCII)
-_RANGE = re.compile(r"\[(\d[\d,-]*)\]", re.ASCII)
+_USER = re.compile(r"\w[\w.@$-]{0,100}", re.ASCII)
+_RANGE = re.compile(r"\[(\d[\d,/-]*)\]", re.ASCII)
 _WORD = re.compile(r"(?:\[[^\]\[\s]*\]|[^\s,;])[^\s,;\[]*(?:(?:\[[^\]\[\s]*\]|\[)[^\s,;\[]*){0,16}")
 _USUAL_LINE = re.compile(r"([\w.-]+)(?:(?::| slots=)([1-9]\d{0,2}))?", re.ASCII)
 _SLOT_KEYS = ("slots", "slot", "cpu", "count", "max_slots", "max-slots")  # Open MPI's; the first that is given counts
@@ -36,6 +39,12 @@ class HostLine:
     slots: int | None
     number: int  # of its line in the file
     text: str  # a line for this host alone, in the same form
+    user: str = ""
+
+    @property
+    def login(self) -> str:
+        """Returns the host as ssh takes it."""
+        return f"{self.user}@{self.name}" if self.user else self.name
 
 
 def is_host(text: str) -> bool:
@@ -54,28 +63,40 @@ def expand_names(pattern: str) -> list[str]:
 def _expanded(word: str, room: int) -> list[str]:
     """Returns the names of one word. They are counted before they are made, and at most `room` are allowed."""
     pieces = _RANGE.split(word)  # text and ranges in turn
-    texts, ranges = pieces[::2], [_parse_range(piece) for piece in pieces[1::2]]
+    texts, ranges = pieces[::2], pieces[1::2]
     if sum(map(len, texts)) > _MAX_NAME or len(ranges) > _MAX_RANGES:
         raise UserError(f"{word[:60]!r}... is too long for a host's name")
-    if prod(sum(len(numbers) for numbers, _ in parts) for parts in ranges) > room:
+    if prod(map(_count, ranges)) > room:
         raise UserError(_TOO_MANY)
-    names = texts[:1]
-    for parts, text in zip(ranges, texts[1:], strict=True):
-        names = [f"{name}{number:0{width}}{text}" for name in names for numbers, width in parts for number in numbers]
-    return names
+    pattern = "%s".join(text.replace("%", "%%") for text in texts)
+    return [pattern % numbers for numbers in product(*map(_numbers, ranges))]
 
 
-def _parse_range(text: str) -> list[tuple[range, int]]:
-    """Returns the numbers of each part of '01-08,12', with their width."""
-    if text.count(",") >= MAX_HOSTS:
+def _count(ranges: str) -> int:
+    """Counts the numbers of '01-08,12'. ClusterShell has no limit, and would first make them all."""
+    if ranges.count(",") >= MAX_HOSTS:
         raise UserError(_TOO_MANY)
-    parts = []
-    for part in text.split(","):
-        bounds = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
+    count = 0
+    for part in ranges.split(","):
+        bounds = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?:/([1-9]\d{0,8}))?)?", part)
         if not bounds or int(bounds[2] or bounds[1]) < int(bounds[1]):
-            raise UserError(f"[{text[:60]}] is not a range; write it as [01-08,12]")
-        parts.append((range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1), len(bounds[1])))
-    return parts
+            raise UserError(f"[{ranges[:60]}] is not a range; write it as [01-08,12]")
+        count += (int(bounds[2] or bounds[1]) - int(bounds[1])) // int(bounds[3] or 1) + 1
+    return count
+
+
+def _numbers(ranges: str) -> list[str]:
+    """Expands each part by itself, since the order of the hosts counts and ClusterShell would sort them.
+
+    It also refuses '01-100', which Slurm and pdsh accept. So it gets no zeros in front, and they are put back.
+    """
+    from ClusterShell.RangeSet import RangeSet
+
+    return [
+        number.zfill(len(part.partition("-")[0]))
+        for part in ranges.split(",")
+        for number in RangeSet(re.sub(r"\b0+\B", "", part)).striter()
+    ]
 
 
 def read_hostfile(path: Path) -> tuple[HostLine, ...]:
@@ -89,10 +110,10 @@ def read_hostfile(path: Path) -> tuple[HostLine, ...]:
         try:
             listed = _hosts_on(line, min(room, MAX_HOSTS))
             room -= len(listed)
-            for name, slots in listed:
+            for name, slots, user in listed:
                 whole = len(listed) == 1 and name in line
-                text = line.partition("#")[0].strip() if whole else _with_slots(name, slots)
-                listings.setdefault(_comparable(name), []).append(HostLine(name, slots, number, text))
+                text = line.partition("#")[0].strip() if whole else _as_line(name, slots, user)
+                listings.setdefault(_comparable(name), []).append(HostLine(name, slots, number, text, user))
             if len(listings) > MAX_HOSTS:
                 raise UserError(_TOO_MANY)
         except UserError as error:
@@ -105,7 +126,8 @@ def read_hostfile(path: Path) -> tuple[HostLine, ...]:
 def _one_for_each_host(path: Path, listings: Collection[list[HostLine]]) -> tuple[HostLine, ...]:
     """PBS and LSF repeat every host's name, once for each slot. Any other repetition is likely a mistake."""
     if all(1 < len(own) <= MAX_SLOTS and not any(line.slots for line in own) for own in listings):
-        return tuple(replace(own[0], slots=len(own), text=_with_slots(own[0].name, len(own))) for own in listings)
+        counted = [replace(own[0], slots=len(own)) for own in listings]
+        return tuple(replace(line, text=_as_line(line.name, line.slots, line.user)) for line in counted)
     for first, second, *_ in (own for own in listings if len(own) > 1):
         raise UserError(
             f"{path}:{second.number}: {second.name} is listed twice, first on line {first.number}; "
@@ -114,28 +136,30 @@ def _one_for_each_host(path: Path, listings: Collection[list[HostLine]]) -> tupl
     return tuple(own[0] for own in listings)
 
 
-def _with_slots(name: str, slots: int | None) -> str:
-    if not slots:
-        return name
-    return f"[{name}]:{slots}" if ":" in name else f"{name}:{slots}"
+def _as_line(name: str, slots: int | None, user: str) -> str:
+    if slots:
+        name = f"[{name}]:{slots}" if ":" in name else f"{name}:{slots}"
+    return f"{user}@{name}" if user else name
 
 
 def _comparable(name: str) -> str:
     return (":" in name and as_address(name)) or name.lower().rstrip(".")
 
 
-def _hosts_on(line: str, room: int) -> list[tuple[str, int | None]]:
+def _hosts_on(line: str, room: int) -> list[tuple[str, int | None, str]]:
+    """Returns the name, the slots and the user of each host."""
     if len(line) > _MAX_LINE:
         raise UserError(f"the line is longer than the limit of {_MAX_LINE:,} characters")
     if not (text := unicodedata.normalize("NFKC", line).partition("#")[0].replace('"', "").strip()):
         return []
     if (usual := _USUAL_LINE.fullmatch(text)) and is_host(usual[1]):  # which is five times quicker to read
-        return [(usual[1], int(usual[2]) if usual[2] else None)]
+        return [(usual[1], int(usual[2]) if usual[2] else None, "")]
     text = re.sub(r" ?= ?", "=", " ".join(text.split()))
     words = _WORD.findall(re.sub(r" ?: ?(?=\d+\b)", ":", text))
     if len(words) > MAX_HOSTS:
         raise UserError(_TOO_MANY)
-    options = dict(word.lower().split("=", 1) for word in words[1:] if re.match(r"[\w-]+=", word))
+    pairs = (word.split("=", 1) for word in words[1:] if re.match(r"[\w-]+=", word))
+    options = {key.lower(): value for key, value in pairs}
     names = [word for index, word in enumerate(words) if not (index and re.match(r"[\w-]+=", word))]
     counts = [options[key] for key in _SLOT_KEYS if key in options][:1]
     if len(names) == 2 and names[1].isdecimal():
@@ -145,14 +169,17 @@ def _hosts_on(line: str, room: int) -> list[tuple[str, int | None]]:
     # Spaces separate an address from its name in /etc/hosts, and the words of a title. Commas separate hosts.
     if len(names) > 1 and (counts or not re.search(r"[,;]", _RANGE.sub("", text))):
         raise UserError(f"cannot read {text[:60]!r}; {_FORMS}, and begin a remark with #")
-    hosts: list[tuple[str, int | None]] = []
+    hosts: list[tuple[str, int | None, str]] = []
     for word in names:
-        hosts += _hosts_of_word(word, counts, room - len(hosts))
+        hosts += _hosts_of_word(word, counts, options.get("user") or options.get("username", ""), room - len(hosts))
     return hosts
 
 
-def _hosts_of_word(word: str, counts: list[str], room: int) -> list[tuple[str, int | None]]:
-    word = re.sub(r":(ifhn|binding|user)=.*", "", word).rpartition("@")[2]
+def _hosts_of_word(word: str, counts: list[str], user: str, room: int) -> list[tuple[str, int | None, str]]:
+    named = re.search(r":user=([^:]*)", word)
+    before, _, word = re.sub(r":(ifhn|binding|user)=.*", "", word).rpartition("@")
+    if (user := before or (named[1] if named else user)) and not _USER.fullmatch(user):
+        raise UserError(f"{user[:60]!r} is not a user's name; write the host as USER@NAME")
     if bracketed := re.fullmatch(r"\[([^\]:]*:[^\]]*)\](?::(.*))?", word):
         pattern, count = bracketed.groups()
     else:
@@ -166,7 +193,7 @@ def _hosts_of_word(word: str, counts: list[str], room: int) -> list[tuple[str, i
         if not is_host(name):
             raise UserError(f"{name[:60]!r} is not a host's name or address; {_FORMS}")
     slots = int(min(given)) if given else None
-    return [(name, slots) for name in names]
+    return [(name, slots, user) for name in names]
 
 
 def same_name(first: str, second: str) -> bool:
@@ -189,17 +216,23 @@ def spelled_as(names: Iterable[str], known: Iterable[str]) -> list[str]:
 
 def own_line(path: Path, hosts: Sequence[HostLine]) -> int:
     """Returns this host's index. The name service is asked only if no line has this host's name or address."""
-    name, addresses = socket.gethostname(), own_addresses()
+    names, addresses = list(dict.fromkeys([own_name(), socket.gethostname()])), own_addresses()
     outer = {address for address in addresses if not is_loopback(address)}
-    found = [i for i, host in enumerate(hosts) if same_name(host.name, name) or as_address(host.name) in outer]
+    found = [
+        index
+        for index, host in enumerate(hosts)
+        if any(same_name(host.name, name) for name in names) or as_address(host.name) in outer
+    ]
     if not found:
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
             resolved = list(pool.map(resolve, (host.name for host in hosts)))
         found = [i for i, each in enumerate(resolved) if outer.intersection(each)]
         found = found or [i for i, each in enumerate(resolved) if each and all(map(is_loopback, each))]
     if not found:
-        known = ", ".join([name, *sorted(address for address in outer if not address.startswith("fe80"))[:4]])
-        raise UserError(f"{path} does not list this host ({known}); add one of these, or do not start it here")
+        known = ", ".join([*names, *sorted(address for address in outer if not address.startswith("fe80"))[:4]])
+        raise UserError(
+            f"{path} does not list this host ({known}); add --ssh to start the hosts from here, or list one of these"
+        )
     if len(found) > 1:
         first, second = (hosts[index] for index in found[:2])
         raise UserError(
