@@ -85,19 +85,27 @@ def _with_cure(backend: str, problem: str) -> str:
 
 
 def choose(wanted: str, needs_npu: str | None, device: int, launched: bool, probe: Probe) -> tuple[str, Facts, str]:
+    """Chooses the backend by this host's devices."""
+    needs_npu = needs_npu or ("this host has NPUs" if host.npu_nodes() else None)
+    return choose_among(wanted, needs_npu, launched, lambda backend: survey(backend, device, probe))
+
+
+def choose_among(
+    wanted: str, needs_npu: str | None, launched: bool, facts_of: Callable[[str], Facts]
+) -> tuple[str, Facts, str]:
     """Returns the backend, its facts, and why it was chosen. `needs_npu` is a reason not to fall back."""
     if wanted != "auto":
-        if "problem" in (facts := survey(wanted, device, probe)):
+        if "problem" in (facts := facts_of(wanted)):
             raise UserError(f"--backend {wanted}: {facts['problem']}")
         return wanted, facts, "as asked"
-    if "problem" not in (facts := survey("hccl", device, probe)):
+    if "problem" not in (facts := facts_of("hccl")):
         return "hccl", facts, f"found {facts['device_count']} x {facts['chip']}"
     why = facts["problem"]
-    if needs_npu := needs_npu or ("this host has NPUs" if host.npu_nodes() else None):
+    if needs_npu:
         raise UserError(f"{needs_npu}, but hccl cannot run: {why}. To measure the CPU instead, pass --backend gloo")
-    facts = survey("nccl", device, probe)
+    facts = facts_of("nccl")
     if "problem" not in facts and (facts["device_count"] > 1 or (launched and (facts["visible"] or facts.get("uuid")))):
         return "nccl", facts, f"found {facts['device_count']} x {facts['chip']}"
-    if "problem" in (facts := survey(CPU_BACKEND, 0, probe)):
+    if "problem" in (facts := facts_of(CPU_BACKEND)):
         raise UserError(facts["problem"])
     return CPU_BACKEND, facts, f"{why}, and there are fewer than two GPUs"

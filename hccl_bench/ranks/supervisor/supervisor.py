@@ -21,7 +21,7 @@ from typing import Any
 from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Switchboard, encode
 from hccl_bench.faults.error_codes import LONGEST_ERROR, summary
 from hccl_bench.hardware.hccl_timeouts import timeout_settings
-from hccl_bench.hardware.survey import Facts, survey
+from hccl_bench.hardware.survey import Facts, might_work, survey
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.ranks.launchers.interfaces import address_towards, is_loopback
 from hccl_bench.ranks.messages import (
@@ -120,7 +120,8 @@ class Supervisor:
                 facts = survey(order.backend, order.device, partial(self.probe, seconds=order.seconds))
                 self._report(Done(order.number, facts))
             case StandBy():
-                self._standby.start(order.backend, order.workers)
+                if not might_work(order.backend):
+                    self._standby.start(order.backend, order.workers)
                 self._report(Done(order.number))
             case StopWorkers():
                 self.stop(order.gently, order.ranks)
