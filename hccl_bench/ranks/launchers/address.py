@@ -1,13 +1,20 @@
 """Where the lead supervisor, rank 0, listens, and how the others learn of it."""
 
+import contextlib
 import errno
 import os
 import re
+import shlex
 import socket
 import sys
+import time
 from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
 
 from hccl_bench.base.errors import Fault, UserError
+from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.hardware.survey import torch_environment
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.hostfile import is_host, same_name
@@ -60,8 +67,34 @@ class Address:
             return socket.create_server(("", self.port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
         except OSError as error:
             if error.errno == errno.EADDRINUSE and self.port is not None:
-                raise UserError(f"port {self.port} is in use on rank 0's host; set MASTER_PORT to a free one") from None
+                raise UserError(_port_in_use(self.port)) from None
             raise UserError(f"rank 0 cannot listen on {self}: {error.strerror}") from None
+
+
+def _port_in_use(port: int) -> str:
+    """Names the job that holds the port, if it is one of ours. Linux shows only this user's, except to root."""
+    with contextlib.suppress(psutil.Error):
+        for each in psutil.net_connections("tcp"):
+            if not (each.pid and each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port):
+                continue
+            process = psutil.Process(each.pid)
+            words = process.cmdline()
+            if ours := [at for at, word in enumerate(words[:4]) if Path(word).name in ("hccl-bench", "hccl_bench")]:
+                command = shlex.join(["hccl-bench", *map(hide_in_argument, words[ours[0] + 1 :])])
+                since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(process.create_time()))
+                return (
+                    f"port {port} is in use by an earlier job, which has run since {since}: {command[:200]}; to stop "
+                    f"it on all its hosts, run 'kill {each.pid}' on {socket.gethostname()}, or else set MASTER_PORT "
+                    "to a free port"
+                )
+    return f"port {port} is in use on rank 0's host; set MASTER_PORT to a free one"
+
+
+def listen_for_hosts() -> tuple[list[str], socket.socket]:
+    """Listens on a free port for the hosts that --ssh starts. It also returns the addresses for them to try."""
+    outer = [each for each in own_addresses() if not (is_loopback(each) or each.startswith("fe80"))]
+    addresses = [host] if (host := _given_host()) else sorted(outer, key=lambda each: (":" in each, each))
+    return addresses, Address("", _given_port() or 0).listen()
 
 
 def _is_own(address: str) -> bool:
