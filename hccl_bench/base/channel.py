@@ -35,6 +35,12 @@ class Channel:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
+    def give_up_after(self, seconds: int) -> None:
+        """Has Linux end a TCP connection whose other end has acknowledged nothing for this long, even if it is idle."""
+        options = {socket.TCP_KEEPIDLE: 1, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: seconds * 1000}
+        for option, value in options.items():
+            self.socket.setsockopt(socket.IPPROTO_TCP, option, value)
+
     def fileno(self) -> int:
         return self.socket.fileno()
 

@@ -11,6 +11,8 @@ from hccl_bench.plan.scenario import Request
 from hccl_bench.sweep.dry_run import dry_run
 from hccl_bench.sweep.dry_run_page import dry_run_document, rough_duration
 
+_WITH_VALUES = ("--hosts", "--hostfile", "--on-host")
+
 
 def print_dry_run(request: Request) -> int:
     if planned := dry_run(request):
@@ -29,7 +31,7 @@ def real_arguments(arguments: Sequence[str]) -> Iterator[str]:
     """The command line without what belongs to the dry run or to one launcher, and without secrets."""
     words = iter(arguments)
     for word in words:
-        if word in ("--hosts", "--hostfile"):
+        if word in _WITH_VALUES:
             next(words, None)
-        elif word not in ("--dry-run", "--per-host") and not word.startswith(("--hosts=", "--hostfile=")):
+        elif word.partition("=")[0] not in ("--dry-run", "--per-host", "--ssh", *_WITH_VALUES):
             yield hide_in_argument(word)

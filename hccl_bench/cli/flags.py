@@ -39,7 +39,13 @@ FLAGS: dict[str, tuple[str, str | None, str]] = {
     "config": ("--config", "FILE|DEVICE", "Take the topology from a comm_config.yaml, or from a built-in device."),
     "grid": ("--grid", "N,...", "Give the topology as a grid, with the outermost dimension first."),
     "rank_table": ("--rank-table", "FILE", "Read the cluster's layout from an HCCL rank table."),
-    "hostfile": ("--hostfile", "FILE", "Run this command once on each host of FILE. The first host leads."),
+    "hostfile": ("--hostfile", "FILE", "The job's hosts. Add --ssh, or start this command once on each of them."),
+    "ssh": ("--ssh", None, "Start the hosts of --hostfile from here, with ssh. All files are written here."),
+    "on_host": (
+        "--on-host",
+        "TEMPLATE",
+        "With --ssh: what runs on each host, with {} for hccl-bench, as in 'docker exec -i train {}'.",
+    ),
     "per_host": ("--per-host", None, "The launcher starts one process on each host, which starts that host's ranks."),
     "hosts": ("--hosts", "N", "With --dry-run: the number of hosts to plan for."),
     "tiers": (
@@ -100,18 +106,35 @@ FLAGS: dict[str, tuple[str, str | None, str]] = {
 
 
 def with_flags(*names: str) -> Callable[[Function], Function]:
-    """Gives a command these flags of `run`, or all of them."""
+    """Gives a command these flags of `run`, or all of them. The flags of --ssh come with `hostfile`."""
+    wanted = [*(names or FLAGS)]
+    if "hostfile" in wanted and "ssh" not in wanted:
+        wanted += ["ssh", "on_host"]
 
     def decorate(function: Function) -> Function:
-        for name in reversed(names or list(FLAGS)):
+        for name in reversed(wanted):
             spellings, value, text = FLAGS[name]
             kind: dict[str, Any] = (
                 {"metavar": value, "multiple": name in ("env", "tag")} if value else {"is_flag": True}
             )
             function = click.option(*spellings.split(), name, help=text, **kind)(function)
-        return function
+        return _follow_ssh_option(function) if "ssh" in wanted else function
 
     return decorate
+
+
+def _follow_ssh(context: click.Context, _: click.Parameter, typed: bool) -> None:
+    if typed:
+        from hccl_bench.ranks.rendezvous.joining import follow_invitation
+
+        follow_invitation()
+        context.exit()
+
+
+# This is what --ssh starts on each host.
+_follow_ssh_option = click.option(
+    "--follow-ssh", is_flag=True, hidden=True, is_eager=True, expose_value=False, callback=_follow_ssh
+)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

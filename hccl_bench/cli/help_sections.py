@@ -6,7 +6,7 @@ import cloup
 _OWN = "Options"  # of the command itself; they come first
 _SECTIONS = {
     "What to measure": "sizes minbytes maxbytes stepfactor stepbytes dtype op devices tiers root size_basis soak env",
-    "Where to run": "backend hostfile per_host npus device_ids config grid rank_table dry_run hosts",
+    "Where to run": "backend hostfile ssh on_host per_host npus device_ids config grid rank_table dry_run hosts",
     "Output": "out outputs output good_hosts bad_hosts untested_hosts format output_format lang tag",
     "The database": "db no_db device_name cann_version refine refine_points",
     "Limits": "timeout deadline keep_going max_memory",

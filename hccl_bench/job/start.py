@@ -21,7 +21,7 @@ from hccl_bench.plan.scenario import Request
 from hccl_bench.plan.swept_secrets import hide_secrets
 from hccl_bench.plan.timing_choice import with_preferred_mode
 from hccl_bench.ranks.deadline import Deadline
-from hccl_bench.ranks.launchers.detection import Launcher, detect
+from hccl_bench.ranks.launchers.detection import Launcher, detect, over_ssh
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.ranks.rendezvous.joining import Intent, join
 from hccl_bench.ranks.rendezvous.members import Members
@@ -37,7 +37,7 @@ _OUTPUT_FLAGS = (
     "--good-hosts", "--bad-hosts", "--untested-hosts",
 )  # fmt: skip
 # These say how this process was started. They are not stored, since a run may be resumed in another way.
-_LAUNCH = {"hostfile": None, "per_host": False, "deadline": None}
+_LAUNCH = {"hostfile": None, "ssh": False, "on_host": None, "per_host": False, "deadline": None}
 
 
 class Verdicts(Protocol):
@@ -100,7 +100,7 @@ def open_job(
     Report the results inside the block: a launcher may kill rank 0 as soon as another rank exits.
     Files may exist only on rank 0's host, so another rank that cannot resolve the request joins anyway.
     """
-    launcher, trust = None if alone else _launcher(flags, request), _trust(flags, request)
+    launcher, trust = None if alone else find_launcher(flags, request), _trust(flags, request)
     command_line = command_line or {"command": "run"} | {_as_flag(name): value for name, value in flags.items()}
     ignored = (*_OWN_FLAGS, *(_OUTPUT_FLAGS if launcher and launcher.job else ()))
     shared = {name: value for name, value in command_line.items() if name not in ignored}
@@ -135,7 +135,9 @@ def open_job(
             verdicts.failed(error, members)
 
     may_be_idle = command_line["command"] == "resume"  # the run may lack nothing
-    intent = Intent(shared, scenario, timeout, trust, deadline, problem, keep_going, may_be_idle, secrets, missed_lead)
+    intent = Intent(
+        shared, scenario, timeout, trust, deadline, problem, keep_going, may_be_idle, secrets, missed_lead, observer.say
+    )
 
     with raising_on_signals(), deadline.enforced(), join(launcher, intent, report, observer.warn) as ranks:
         assert isinstance(request, Request)
@@ -154,12 +156,20 @@ def _as_flag(name: str) -> str:
     return name if name == "target" else f"--{name.replace('_', '-')}"
 
 
-def _launcher(flags: dict[str, Any], request: Request | UserError) -> Launcher | None:
+def find_launcher(flags: dict[str, Any], request: Request | UserError) -> Launcher | None:
     if isinstance(request, UserError):
+        if flags.get("ssh"):  # no host has been started, so none must hear of the error
+            return None
         hostfile = user_path(flags["hostfile"]) if flags.get("hostfile") else None
         return detect(per_host=bool(flags.get("per_host")), hostfile=hostfile)
     options = request.options
     hostfile = request.locate("hostfile", options.hostfile) if options.hostfile else None
+    if options.on_host is not None and not flags.get("on_host"):
+        raise UserError("a file must not choose the command that runs on the hosts; give on_host as --on-host")
+    if options.ssh:
+        return over_ssh(hostfile, options.on_host)
+    if options.on_host is not None:
+        raise UserError("--on-host says what --ssh runs on each host; add --ssh")
     return detect(per_host=options.per_host, hostfile=hostfile)
 
 

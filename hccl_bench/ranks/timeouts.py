@@ -26,6 +26,13 @@ class Timeouts:
     handshake: float = 1  # after which a connection gives way to a newcomer, if there are too many
     after_bad_input: float = 5  # a lead that must refuse its command waits this long, so that all exit alike
     agent_store: float = 60  # at least, since that process imports torch on a busy host
+    say_absent: float = 5  # after which the lead says whom it waits for, and again whenever the wait has doubled
+
+    # --ssh.
+    reach_lead: float = 5  # for a host to find an address of the lead that answers
+    more_failures: float = 3  # after a host that cannot be started, so that one message names them all
+    cut_off: int = 6  # without a packet from the other end, after which a host and the lead give each other up
+    hosts_exit: float = 3  # after the job, before their ssh is killed
 
     # Staying in touch.
     ping: float = 1  # from the lead to the followers
@@ -57,6 +64,10 @@ class Timeouts:
     def rendezvous(self, timeout: float, remaining: float, keep_going: bool) -> float:
         """When hosts may be left out, an absent one must leave time for the others."""
         return max(min(timeout, remaining / 3 if keep_going else remaining - self.alarm), 0)
+
+    def ssh_connect(self, hosts: int) -> float:
+        """Many ssh clients share the lead's processor while they connect."""
+        return 10 + hosts / 50
 
     def survey(self, usual: float, remaining: float) -> float:
         """A device that hangs in the probe must leave time for the others."""

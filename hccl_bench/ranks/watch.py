@@ -14,7 +14,8 @@ from hccl_bench.faults.error_codes import is_waiting, waited_in_call
 from hccl_bench.faults.explanation import first_rank
 from hccl_bench.measure.ranks import CallError, RankFault
 from hccl_bench.ranks.deadline import Deadline, DeadlineReached
-from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.launchers.detection import SSH, Launcher
+from hccl_bench.ranks.launchers.ssh import connection_is_closed
 from hccl_bench.ranks.messages import Crashed, Error, Signalled
 from hccl_bench.ranks.signals import Interrupted, raise_lost_signal
 from hccl_bench.ranks.timeouts import TIMEOUTS
@@ -54,10 +55,13 @@ class ParentWatch:
         self.deadline = deadline or Deadline()
         self._name = launcher and launcher.name
         self._parent = launcher and launcher.parent()
+        self._started_by_ssh = bool(launcher and launcher.name == SSH and launcher.rank)
 
     def check(self) -> None:
         raise_lost_signal()
         self.deadline.check()
+        if self._started_by_ssh and connection_is_closed():
+            raise Fault("the ssh connection from the lead is closed")
         if self._parent:
             with contextlib.suppress(psutil.NoSuchProcess):
                 if self._parent.is_running() and self._parent.status() != psutil.STATUS_ZOMBIE:

@@ -131,8 +131,8 @@ def _launch_lines(booking: Booking, arguments: Sequence[str]) -> list[Block]:
     if hosts == 1:
         return [Paragraph("One host needs no launcher:"), Code("\n".join(_continued(["hccl-bench", *quoted])))]
     if booking.ranks != hosts * per_host:
-        command = ["hccl-bench", *quoted, "--hostfile", "HOSTFILE"]
-        lead_in = "The hosts have different numbers of ranks, so start this on each, with their slots in HOSTFILE:"
+        command = ["hccl-bench", *quoted, "--hostfile", "HOSTFILE", "--ssh"]
+        lead_in = "The hosts have different numbers of ranks, so start this, with their slots in HOSTFILE:"
         return [Paragraph(lead_in), Code("\n".join(_continued(command)))]
     meeting = f"--nnodes {hosts} --node-rank HOST_NUMBER --master-addr FIRST_HOST"
     launchers = [
@@ -155,6 +155,7 @@ def _host_launch_lines(booking: Booking, arguments: list[str]) -> list[str]:
     pdsh = f"pdsh -S -f {booking.hosts} -w ^HOSTFILE hccl-bench".split()
     remote = [shlex.quote(word).replace("%", "%%") for word in arguments]  # pdsh and a second shell read them
     commands = (
+        ["hccl-bench", *arguments, "--hostfile", "HOSTFILE", "--ssh"],
         [*pdsh, *remote, "--hostfile", "HOSTFILE"],
         ["IMAGE=IMAGE", "examples/docker-pdsh.sh", "HOSTFILE", *arguments],
         ["hccl-bench", *arguments, "--per-host"],

@@ -11,9 +11,11 @@ from pathlib import Path
 import psutil
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.hardware.host import own_name
 from hccl_bench.ranks.launchers.hostfile import MAX_HOSTS, HostLine, expand_names, own_line, read_hostfile
 
 MAX_JOB_RANKS = 1 << 17
+SSH = "ssh"  # the launcher whose lead starts the hosts, and is none of them
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,17 @@ class Launcher:
     hosts: tuple[str, ...] = ()  # their names, in order, where the launcher tells them
     hostfile_lines: tuple[HostLine, ...] = ()
     devices: int | None = None  # the devices that the launcher has given this host
+    on_host: str | None = None  # the template of --on-host
+
+    @property
+    def supervisors(self) -> range:
+        """Returns the numbers of the processes that can have ranks."""
+        return range(1 if self.name == SSH else 0, self.world)
 
     @property
     def slots(self) -> int | None:
         """Returns the number of ranks that a hostfile gives this host."""
-        return self.hostfile_lines[self.rank].slots if self.hostfile_lines else None
+        return self.hostfile_lines[self.rank].slots if self.name == "hostfile" else None
 
     @property
     def not_for_workers(self) -> tuple[str, ...]:
@@ -198,6 +206,20 @@ def _from_hostfile(path: Path, environment: Mapping[str, str], outer: Launcher |
         job=_job_id(outer, environment) if outer and outer.world == len(hosts) else "",
         hosts=hosts, hostfile_lines=lines,
     )  # fmt: skip
+
+
+def over_ssh(hostfile: Path | None, on_host: str | None) -> Launcher:
+    """Returns the launcher of a lead that starts the hosts itself. It is number 0, and the hosts count from 1."""
+    if not hostfile:
+        raise UserError("--ssh starts the hosts of a hostfile; add --hostfile FILE")
+    if on_host is not None and "{}" not in on_host:
+        raise UserError("--on-host needs {} in the place of hccl-bench's command, as in 'docker exec -i train {}'")
+    outer = _by_convention(os.environ, per_host=False)
+    if outer and outer.rank_variable and outer.world > 1:
+        raise UserError(f"--ssh starts the hosts itself, but {outer.name} has started this command; leave one out")
+    lines = read_hostfile(hostfile)
+    hosts = (own_name(), *(line.name for line in lines))
+    return Launcher(SSH, 0, len(hosts), per_host=True, hosts=hosts, hostfile_lines=lines, on_host=on_host)
 
 
 def _host_names(environment: Mapping[str, str], launcher: Launcher) -> tuple[str, ...]:

@@ -1,15 +1,18 @@
 """The lead admits its followers, and turns strangers away."""
 
 import contextlib
+import math
 import os
 import selectors
 import socket
 import struct
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hccl_bench.base.channel import MAX_MESSAGE_BYTES, POLL_SECONDS, Channel
 from hccl_bench.ranks.launchers.interfaces import far_end
+from hccl_bench.ranks.launchers.ssh import SshSessions
 from hccl_bench.ranks.messages import Crashed, Ping, Report, Signalled, Unreadable, reader
 from hccl_bench.ranks.rendezvous.handshake import (
     HANDSHAKE_BYTES,
@@ -43,8 +46,18 @@ class _Candidate:
 class Admission:
     """Fills in `members`. Unless hosts may be left out, a follower that leaves again ends the wait for the others."""
 
-    def __init__(self, members: Members, identity: Identity, timeout: float, parent: ParentWatch) -> None:
+    def __init__(
+        self,
+        members: Members,
+        identity: Identity,
+        timeout: float,
+        parent: ParentWatch,
+        say: Callable[[str], None],
+        ssh: SshSessions | None = None,
+    ) -> None:
         self._members, self._identity, self._timeout, self._parent = members, identity, timeout, parent
+        self._say, self._ssh = say, ssh
+        self._give_up_at = math.inf  # once a host cannot be started
         self._selector = selectors.DefaultSelector()
         self._candidates: dict[Channel, _Candidate] = {}  # the oldest first
         self._admitted: dict[Channel, int] = {}
@@ -53,7 +66,11 @@ class Admission:
     def wait_for_all(self, listener: socket.socket, at_most: float) -> float:
         """Returns once all have come or the time is up, with the seconds that they were given."""
         pinged = began = now = time.monotonic()
+        say_after = TIMEOUTS.say_absent
         listener.setblocking(False)
+        starters = self._ssh.channels if self._ssh else []
+        for channel in starters:
+            self._selector.register(channel, selectors.EVENT_READ, channel)
         self._selector.register(listener, selectors.EVENT_READ)
         try:
             while now - began < (seconds := self._seconds(at_most, now - began)) and not self._complete():
@@ -61,12 +78,17 @@ class Admission:
                 for key, _ in self._selector.select(POLL_SECONDS):
                     if key.fileobj is listener:
                         self._accept(listener)
+                    elif key.data in starters:
+                        self._read_starter(key.data)
                     elif not key.data.closed:
                         self._read(key.data)
                 if (now := time.monotonic()) - pinged > TIMEOUTS.ping:
                     pinged = now
                     for channel in self._admitted:
                         channel.send(Ping())
+                    if now - began > say_after and (awaited := self._awaited()):
+                        say_after *= 2
+                        self._say(f"waiting for {self._members.name_absent(awaited)}, for up to {seconds:.0f} s")
             return seconds
         finally:
             for channel in self._candidates:
@@ -80,9 +102,25 @@ class Admission:
 
     def _complete(self) -> bool:
         members = self._members
-        if members.departed and not members.keep_going:
+        if (members.departed and not members.keep_going) or time.monotonic() > self._give_up_at:
             return True
-        return len(members.hellos) + len(members.departed) == self._identity.launcher.world
+        settled = len(members.hellos) + len(members.departed) + len(members.not_started)
+        return settled == len(self._identity.launcher.supervisors)
+
+    def _awaited(self) -> list[int]:
+        given_up = self._members.departed | self._members.not_started
+        return [index for index in self._members.absent() if index not in given_up]
+
+    def _read_starter(self, channel: Channel) -> None:
+        assert self._ssh
+        for ended in self._ssh.receive(channel):
+            if own := self._members.channels.get(ended.index):
+                self._drop(own)
+            self._members.note_not_started(ended.index, ended.reason)
+            if not self._members.keep_going:
+                self._give_up_at = min(self._give_up_at, time.monotonic() + TIMEOUTS.more_failures)
+        if channel.closed:
+            self._selector.unregister(channel)
 
     def _accept(self, listener: socket.socket) -> None:
         if len(self._candidates) >= MOST_CANDIDATES:
@@ -130,6 +168,11 @@ class Admission:
         if index in members.hellos:
             self._turn_away(channel, _NO_PLACE, Refusal(request.host, f"its place is taken by {members.who(index)}"))
             return
+        if index in members.not_started:  # its ssh has just ended
+            self._drop(channel)
+            return
+        if self._ssh:
+            channel.give_up_after(TIMEOUTS.cut_off)
         del self._candidates[channel]
         members.departed.pop(index, None)
         channel.limit = MAX_MESSAGE_BYTES
@@ -142,7 +185,8 @@ class Admission:
         index = self._admitted[channel]
         if isinstance(message, Signalled | Crashed):
             raise stop_for(message, self._members.who(index))
-        self._members.departed[index] = self._members.host(index)
+        if not self._ssh:  # whose end will tell why
+            self._members.departed[index] = self._members.host(index)
         self._drop(channel)
 
     def _turn_away(self, channel: Channel, index: int, refusal: Refusal) -> None:

@@ -6,6 +6,7 @@ import select
 import signal
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
@@ -13,6 +14,7 @@ from hccl_bench.base.channel import CLOSED, MAX_MESSAGE_BYTES, POLL_SECONDS, Cha
 from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError, printable
 from hccl_bench.ranks.deadline import DeadlineReached
 from hccl_bench.ranks.launchers.address import Address
+from hccl_bench.ranks.launchers.detection import SSH
 from hccl_bench.ranks.launchers.interfaces import near_end
 from hccl_bench.ranks.messages import (
     Ask,
@@ -50,6 +52,7 @@ from hccl_bench.ranks.timeouts import TIMEOUTS
 from hccl_bench.ranks.watch import ParentWatch
 
 Expected = TypeVar("Expected")
+_SPEAKERS = 3  # the followers that say that they wait, since a launcher shows the output of all
 _NOT_A_LEAD = "what listens there does not answer as this version's lead does; set MASTER_PORT to a free port"
 
 
@@ -59,11 +62,20 @@ class _Finished(Exception):
 
 class Follower:
     def __init__(
-        self, identity: Identity, address: Address, hello: Hello, timeout: float, trust: Trust, parent: ParentWatch
+        self,
+        identity: Identity,
+        address: Address,
+        hello: Hello,
+        timeout: float,
+        trust: Trust,
+        parent: ParentWatch,
+        say: Callable[[str], None] = lambda text: None,
     ) -> None:
         self._identity, self._address, self._parent, self._deadline = identity, address, parent, parent.deadline
         self._inbox: deque[Any] = deque()
-        self._lead, admitted = self._meet_lead(hello, timeout)
+        self._lead, admitted = self._meet_lead(hello, timeout, say)
+        if identity.launcher.name == SSH:
+            self._lead.give_up_after(TIMEOUTS.cut_off)
         self._lead_name, self._timeout = admitted.lead, admitted.timeout
         self._deadline.follow(admitted.deadline)
         self._heard_at, self._lead_is_writing = time.monotonic(), False
@@ -72,10 +84,11 @@ class Follower:
         own, standby = near_end(self._lead.socket), Standby(identity.launcher.not_for_workers)
         self._supervisor = Supervisor(self._board, self._report, self._during_task, trust, own, standby)
 
-    def _meet_lead(self, hello: Hello, timeout: float) -> tuple[Channel, Admitted]:
+    def _meet_lead(self, hello: Hello, timeout: float, say: Callable[[str], None]) -> tuple[Channel, Admitted]:
         """A forwarder accepts and then drops connections until the lead listens, so any failure is tried again."""
         seconds = min(timeout, self._deadline.remaining() - 2 * POLL_SECONDS)
         until, decode = time.monotonic() + seconds, reader(FromLead | Order | Ping | Writing | Finish)
+        say_at = time.monotonic() + TIMEOUTS.say_absent if self._identity.launcher.rank <= _SPEAKERS else math.inf
         while True:
             try:
                 with contextlib.ExitStack() as on_failure:
@@ -87,12 +100,18 @@ class Follower:
             except OSError as error:
                 if time.monotonic() > until:
                     raise self._no_lead(max(seconds, 0), error) from None
+                if time.monotonic() > say_at:
+                    say_at = math.inf
+                    say(f"waiting for {self._lead_in_words()} at {self._address}, for up to {seconds:.0f} s")
                 self._parent.check()
                 time.sleep(TIMEOUTS.reconnect * (1 + self._identity.launcher.world / 256))
 
-    def _no_lead(self, seconds: float, error: OSError) -> Fault:
+    def _lead_in_words(self) -> str:
         launcher = self._identity.launcher
-        lead = f"the first host, {launcher.hosts[0]}," if launcher.per_host and launcher.hosts else "rank 0"
+        return f"the first host, {launcher.hosts[0]}," if launcher.per_host and launcher.hosts else "rank 0"
+
+    def _no_lead(self, seconds: float, error: OSError) -> Fault:
+        launcher, lead = self._identity.launcher, self._lead_in_words()
         cure = "move another host to the top of the hostfile" if launcher.hostfile_lines else "start the job without it"
         return Fault(
             f"{lead} never arrived at {self._address} in {seconds:.3g} s ({error.strerror or error}), or has begun "

@@ -16,7 +16,7 @@ import hmac
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -103,6 +103,7 @@ class Identity:
     launcher: Launcher
     command_line: Mapping[str, Any]
     scenario: Mapping[str, Any] | None = None  # a host that cannot read the scenario needs none
+    key: bytes | None = field(default=None, repr=False)  # the job's token, unless it is in the environment
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -121,15 +122,15 @@ class Identity:
             _digests(self.parts, nonce),
             scenario,
         )
-        return replace(request, proof=proof("follower", challenge, request))
+        return replace(request, proof=proof("follower", challenge, request, key=self.key))
 
     def leads_proof(self, challenge: str, request: JoinRequest) -> str:
-        return proof("lead", challenge, request, self.parts)
+        return proof("lead", challenge, request, self.parts, self.key)
 
     def other_job(self, challenge: str, request: JoinRequest) -> str:
         """Says why the request is not from one of the processes that this job's launcher started, or returns ''."""
         own = self.launcher
-        if not same_proof(request.proof, proof("follower", challenge, request)):
+        if not same_proof(request.proof, proof("follower", challenge, request, key=self.key)):
             return f"its {TOKEN_VARIABLE} is not the lead's"
         if request.per_host != own.per_host:
             return "only one of it and the lead has --per-host or --hostfile"
@@ -157,10 +158,10 @@ def new_nonce() -> str:
     return os.urandom(16).hex()
 
 
-def proof(role: str, challenge: str, request: JoinRequest, unsent: object = None) -> str:
+def proof(role: str, challenge: str, request: JoinRequest, unsent: object = None, key: bytes | None = None) -> str:
     """`role` is 'lead' or 'follower', so that neither proof can be sent back as the other."""
     covered = [role, challenge, vars(replace(request, proof="")), unsent]
-    return hmac.new(token(), _canonical(covered).encode(), hashlib.sha256).hexdigest()
+    return hmac.new(key or token(), _canonical(covered).encode(), hashlib.sha256).hexdigest()
 
 
 def same_proof(offered: str, expected: str) -> bool:

@@ -9,7 +9,7 @@ from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.hardware import settings
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.servers import hccs_is_off, require_whole_logical_pods, with_servers
-from hccl_bench.hardware.survey import Facts, choose
+from hccl_bench.hardware.survey import Facts, choose, choose_among
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
@@ -84,7 +84,7 @@ class JoinedRanks:
         recorded = settings.recorded(os.environ) if 0 in facts else self.members.hellos[min(facts)].settings
         inventory = Inventory(
             backend, first["chip"], min(found["memory"] for found in facts.values()), first["cache_bytes"],
-            self.members.names[0], self._place(options, facts, on_cpu), self._launched(),
+            self.members.names[min(self.members.names)], self._place(options, facts, on_cpu), self._launched(),
             max(found.get("device_count", 0) for found in facts.values()), first.get("total_memory", 0),
             frozenset(first.get("vendor_calls", ())), first["versions"], recorded, first.get("hccs"),
         )  # fmt: skip
@@ -100,9 +100,11 @@ class JoinedRanks:
         devices, own = first_devices(self.members, options), {}
         if equipped := [index for index, hello in self.members.hellos.items() if index and hello.has_npus]:
             needs_npu = needs_npu or f"{self.members.host(equipped[0])} has NPUs"
+        if 0 not in devices:
+            return self._choose_by_hosts(options, needs_npu, devices)
 
         def probe(backend: str, device: int) -> Facts:
-            self.pool.task(devices, lambda number, i: StandBy(number, backend, self._expected_workers(i, options)), 0)
+            self._stand_by(backend, options)
             own[backend] = self.pool.local.probe(backend, device, self._probe_seconds(TIMEOUTS.probe))
             return own[backend]
 
@@ -123,6 +125,29 @@ class JoinedRanks:
         if backend != _NPU_BACKEND and _NPU_BACKEND in own and (found := without_the_lead(_NPU_BACKEND, why)):
             return found
         return backend, {0: facts} | self._probe_followers(backend, devices, options), why
+
+    def _choose_by_hosts(
+        self, options: Options, needs_npu: str | None, devices: Mapping[int, int]
+    ) -> tuple[str, dict[int, Facts], str]:
+        """Under --ssh the lead has no ranks, so the backend is the first that works on any host."""
+        probed: dict[str, dict[int, Facts]] = {}
+
+        def ask(backend: str) -> Facts:
+            if not BACKENDS[backend].on_cpu:
+                self._stand_by(backend, options)
+            facts = probed[backend] = self._probe_followers(backend, devices, options)
+            if not facts:  # their devices may hang, so another backend's result would mislead
+                self._usable(backend, facts, options)
+            if usable := [found for found in facts.values() if "problem" not in found]:
+                return usable[0]
+            return {"problem": f"{facts[min(facts)]['problem']} (on {self.members.host(min(facts))})"}
+
+        backend, _, why = choose_among(options.backend, needs_npu, True, ask)
+        return backend, probed[backend], why
+
+    def _stand_by(self, backend: str, options: Options) -> None:
+        hosts = self.members.hellos
+        self.pool.task(hosts, lambda number, i: StandBy(number, backend, self._expected_workers(i, options)), 0)
 
     def _probe_seconds(self, usual: float) -> float:
         return TIMEOUTS.survey(usual, self.pool.deadline.remaining())

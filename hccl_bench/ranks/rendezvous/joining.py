@@ -1,31 +1,38 @@
 """Joins this process to its job, however it was started."""
 
 import contextlib
+import json
+import math
 import os
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hccl_bench import __version__
 from hccl_bench.base.errors import ExitCode, Stop, UserError, printable
 from hccl_bench.hardware import host, settings
+from hccl_bench.hardware.secrets import redacted
 from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.ranks.deadline import Deadline
-from hccl_bench.ranks.launchers.address import find_lead
-from hccl_bench.ranks.launchers.detection import Launcher, slurm_switch
+from hccl_bench.ranks.launchers.address import find_lead, listen_for_hosts
+from hccl_bench.ranks.launchers.detection import SSH, Launcher, slurm_switch
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, address_towards, as_address, is_loopback, near_end
+from hccl_bench.ranks.launchers.ssh import INVITATION_VARIABLE, Invitation, SshSessions, host_script, reach_lead
 from hccl_bench.ranks.rank_pool import RankPool
 from hccl_bench.ranks.rendezvous.admission import Admission
 from hccl_bench.ranks.rendezvous.follower import Follower
-from hccl_bench.ranks.rendezvous.handshake import Hello, Identity, abridged
+from hccl_bench.ranks.rendezvous.handshake import TOKEN_VARIABLE, Hello, Identity, abridged, new_nonce
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.ranks.rendezvous.members import Members
-from hccl_bench.ranks.signals import ignore_signals
+from hccl_bench.ranks.signals import ignore_signals, raising_on_signals
 from hccl_bench.ranks.supervisor.standby import own_standby
 from hccl_bench.ranks.supervisor.trust import Trust
 from hccl_bench.ranks.supervisor_links import allow_many_sockets
 from hccl_bench.ranks.timeouts import TIMEOUTS
 from hccl_bench.ranks.watch import ParentWatch
+
+_HOSTS_QUOTED = 3
 
 
 class FollowerFinished(Exception):
@@ -50,6 +57,7 @@ class Intent:
     may_be_idle: bool = False  # the command can succeed without measuring anything
     secrets: Secrets = field(default_factory=Secrets)
     missed_lead: Callable[[Stop], None] = lambda error: None  # called on a follower that never meets its lead
+    say: Callable[[str], None] = lambda text: None
 
 
 @contextlib.contextmanager
@@ -61,21 +69,26 @@ def join(
     `report` gets any error before the followers may exit, since a launcher then kills the lead.
     """
     allow_many_sockets()
-    members = Members(launcher, {0: _own_hello(launcher)}, warn, intent.keep_going)
+    own, ssh = _own_hello(launcher), SshSessions(launcher) if launcher and launcher.name == SSH else None
+    members = Members(launcher, {} if ssh else {0: own}, warn, intent.keep_going)
     parent = ParentWatch(launcher, intent.deadline)
     joined = follower = None
     code: int = ExitCode.FAULT
     try:
-        if launcher and launcher.world > 1:
-            address, listener = find_lead(launcher, intent.timeout)
+        if ssh and not intent.problem:
+            listener, identity = _invite_hosts(ssh, own, members, intent)
+            _admit_followers(listener, members, own, identity, intent, parent, ssh)
+            _warn_of_own_settings(own, members)
+        elif launcher and launcher.world > 1 and not ssh:
+            address, listening = find_lead(launcher, intent.timeout)
             identity = Identity(launcher, intent.command_line, intent.scenario)
-            if listener is None:
-                follower = Follower(identity, address, members.hellos[0], intent.timeout, intent.trust, parent)
+            if listening is None:
+                follower = Follower(identity, address, own, intent.timeout, intent.trust, parent, intent.say)
                 raise FollowerFinished(follower.serve(intent.may_be_idle))
-            _admit_followers(listener, members, identity, intent, parent)
+            _admit_followers(listening, members, own, identity, intent, parent)
         if intent.problem:
             raise intent.problem
-        joined = JoinedRanks(members, _pool(members, members.hellos[0].address or LOOPBACK, parent, intent.secrets))
+        joined = JoinedRanks(members, _pool(members, _lead_address(members, own), parent, intent.secrets))
         yield joined
         code = joined.exit_code
     except Stop as error:
@@ -87,18 +100,85 @@ def join(
         raise
     finally:
         ignore_signals()
-        (joined.pool if joined else _pool(members, LOOPBACK, parent, intent.secrets)).finish(code)
+        try:
+            (joined.pool if joined else _pool(members, LOOPBACK, parent, intent.secrets)).finish(code)
+            if ssh:
+                _show_last_words(ssh, members, min(TIMEOUTS.hosts_exit, intent.deadline.until_end() or math.inf))
+        finally:
+            if ssh:
+                ssh.close()
+
+
+def _invite_hosts(ssh: SshSessions, own: Hello, members: Members, intent: Intent) -> tuple[socket.socket, Identity]:
+    """Starts the hosts. They get all their orders from the lead, so only the fresh token identifies the job."""
+    launcher = members.launcher
+    assert launcher
+    (addresses, listener), token = listen_for_hosts(), new_nonce() + new_nonce()
+    common = (addresses, listener.getsockname()[1], _network(own), intent.timeout, intent.trust.out)
+    folder = None if launcher.on_host else os.getcwd()  # a template has its own way to choose one
+    scripts = {}
+    for index, line in zip(launcher.supervisors, launcher.hostfile_lines, strict=True):
+        invitation = json.dumps(vars(Invitation(__version__, index, launcher.world, line.slots, *common)))
+        variables = {TOKEN_VARIABLE: token, INVITATION_VARIABLE: invitation}
+        scripts[index] = host_script(intent.command_line["command"], variables, folder)
+    ssh.start(scripts)
+    return listener, Identity(Launcher(SSH, 0, launcher.world, per_host=True), {}, key=token.encode())
+
+
+def follow_invitation() -> None:
+    """Serves the lead that has started this process with --ssh. The lead reports how the job went."""
+    if INVITATION_VARIABLE not in os.environ:
+        raise UserError("--follow-ssh is only for the processes that --ssh starts")
+    given = json.loads(os.environ.pop(INVITATION_VARIABLE))
+    if given["version"] != __version__:
+        raise UserError(f"it has hccl-bench {__version__}, but the lead has {given['version']}; install the same")
+    allow_many_sockets()
+    invitation = Invitation(**given)
+    launcher = Launcher(SSH, invitation.index, invitation.world, per_host=True)
+    hello, trust = replace(_own_hello(launcher), slots=invitation.slots), Trust(out=invitation.out)
+    with raising_on_signals():
+        address = reach_lead(invitation, _network(hello))
+        follower = Follower(Identity(launcher, {}), address, hello, invitation.timeout, trust, ParentWatch(launcher))
+        follower.serve(may_be_idle=True)
+
+
+def _network(hello: Hello) -> str:
+    return f"{hello.machine} {hello.network}"
+
+
+def _warn_of_own_settings(own: Hello, members: Members) -> None:
+    theirs = members.hellos[min(members.hellos)].settings
+    if names := [name for name, value in settings.shared(own.settings).items() if theirs.get(name) != value]:
+        members.warn(
+            f"the hosts do not get this shell's {', '.join(names[:3])}; to set a variable there, "
+            f"use --on-host 'env {names[0]}=VALUE {{}}'"
+        )
+
+
+def _show_last_words(ssh: SshSessions, members: Members, seconds: float) -> None:
+    """Waits for the hosts to exit, and shows the output of the first few that failed, such as a traceback."""
+    failed = [ended for ended in ssh.wait(set(members.hellos), seconds) if ended.code and ended.lines]
+    for ended in failed[:_HOSTS_QUOTED]:
+        for line in ended.lines:
+            members.warn(f"{members.host(ended.index)}: {redacted(line)}")
 
 
 def _admit_followers(
-    listener: socket.socket, members: Members, identity: Identity, intent: Intent, parent: ParentWatch
+    listener: socket.socket,
+    members: Members,
+    own: Hello,
+    identity: Identity,
+    intent: Intent,
+    parent: ParentWatch,
+    ssh: SshSessions | None = None,
 ) -> None:
     """A lead whose intent has a problem waits only briefly for the others, so that all exit alike."""
     at_most = min(intent.timeout, TIMEOUTS.after_bad_input) if intent.problem else intent.timeout
     try:
-        seconds = Admission(members, identity, intent.timeout, parent).wait_for_all(listener, at_most)
+        seconds = Admission(members, identity, intent.timeout, parent, intent.say, ssh).wait_for_all(listener, at_most)
     finally:
-        members.hellos[0] = replace(members.hellos[0], address=_lead_address(members))
+        if not ssh:
+            members.hellos[0] = replace(own, address=_lead_address(members, own))
         members.names = members.host_names(on_cpu=False)
     if not intent.problem:
         members.note_absent(seconds)
@@ -116,15 +196,14 @@ def _own_hello(launcher: Launcher | None) -> Hello:
 
 def _pool(members: Members, address: str, parent: ParentWatch, secrets: Secrets) -> RankPool:
     standby = own_standby(members.launcher.not_for_workers if members.launcher else ())
-    names = {index: members.who(index) for index in members.hellos}
+    names = {index: members.who(index) for index in (0, *members.hellos)}
     return RankPool(members.channels, names, address, parent, standby, secrets)
 
 
-def _lead_address(members: Members) -> str:
+def _lead_address(members: Members, own: Hello) -> str:
     """Returns the lead's own address as other hosts reach it, or loopback if there are none."""
-    own = members.hellos[0]
     for index, channel in members.channels.items():
-        if ((hello := members.hellos[index]).machine, hello.network) != (own.machine, own.network):
+        if _network(hello := members.hellos[index]) != _network(own):
             address = near_end(channel.socket)
             if is_loopback(address) and (peer := as_address(hello.address)):  # a proxy on this host has forwarded it
                 address = address_towards(peer)

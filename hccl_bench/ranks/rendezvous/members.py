@@ -9,12 +9,14 @@ from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.base.units import name_ranks
 from hccl_bench.hardware import settings
 from hccl_bench.hardware.survey import Facts
-from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.launchers.detection import SSH, Launcher
 from hccl_bench.ranks.launchers.hostfile import same_name
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, as_address, is_loopback
 from hccl_bench.ranks.rendezvous.absence import LeftOut, odd_ones_out
 from hccl_bench.ranks.rendezvous.handshake import Hello
 from hccl_bench.ranks.watch import list_hosts
+
+_MOST_WARNINGS = 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Refusal:
 
 @dataclass
 class Members:
-    """The job's supervisors, by the launcher's numbers. `hellos` starts with the lead's own.
+    """The job's supervisors, by the launcher's numbers. `hellos` starts with the lead's own, except under --ssh.
 
     With `keep_going`, a host that cannot take part is left out. Without it, it is only noted, for the output.
     """
@@ -43,6 +45,7 @@ class Members:
     channels: dict[int, Channel] = field(default_factory=dict)
     refusals: dict[int, Refusal] = field(default_factory=dict)  # the latest for each place that was asked for
     departed: dict[int, str] = field(default_factory=dict)  # the hosts of those that came and left again
+    not_started: dict[int, str] = field(default_factory=dict)  # under --ssh, with what ssh or the host said
     left_out: dict[str, LeftOut] = field(default_factory=dict)
     names: dict[int, str] = field(init=False)  # the host of each supervisor that came
 
@@ -54,18 +57,20 @@ class Members:
         return bool(self.launcher and self.launcher.per_host)
 
     def absent(self) -> list[int]:
-        return [index for index in range(self.launcher.world if self.launcher else 1) if index not in self.hellos]
+        return [index for index in (self.launcher.supervisors if self.launcher else [0]) if index not in self.hellos]
 
     def host(self, index: int) -> str:
         """Returns a supervisor's host. A hostfile's name for it comes first, since the user knows that one."""
         listed = self.launcher.hosts if self.launcher and len(self.launcher.hosts) == self.launcher.world else ()
         own = self.hellos[index].host if index in self.hellos else self.departed.get(index)
-        if own and not (self.launcher and self.launcher.name == "hostfile"):
+        if own and not (self.launcher and self.launcher.hostfile_lines):
             return own
         return listed[index] if listed else f"number {index}"
 
     def who(self, index: int) -> str:
         name = self.names.get(index) or self.host(index)
+        if index == 0 and 0 not in self.hellos:
+            return f"the lead on {name}"
         return f"host {name}" if self.per_host else f"rank {index} on {name}"
 
     def absent_hosts(self) -> list[str]:
@@ -79,20 +84,31 @@ class Members:
     def require_all(self, seconds: float) -> None:
         if not self.launcher or not (absent := self.absent()):
             return
+        if failed := sorted(self.not_started):
+            first = f"{self.host(failed[0])}: " if failed[1:] else ""
+            raise Fault(f"{self.name_absent(failed)} cannot be started: {first}{self.not_started[failed[0]]}")
         if self.departed:
             raise Fault(f"{self.who(min(self.departed))} left before the run began; see its output")
-        if self.per_host:
-            who = f"{list_hosts([self.host(index) for index in absent], most=16)} ({len(absent)} of the job's "
-            who += f"{self.launcher.world} hosts)"
-        else:
-            who = f"{name_ranks(absent)} of {self.launcher.world}"
-            if silent := self._silent_hosts(self.launcher):
-                who += f" (none came from {list_hosts(silent, most=16)})"
-        refusals = [self.refusals[index] for index in absent if index in self.refusals]
-        hint = next(iter(refusals or self.refusals.values()), "check its output, and that it can reach the lead")
+        who, refusals = self.name_absent(absent), [self.refusals[index] for index in absent if index in self.refusals]
+        check = "that ssh can run a command there" if self.launcher.name == SSH else "its output"
+        hint = next(iter(refusals or self.refusals.values()), f"check {check}, and that it can reach the lead")
         if sum(refusal.other_command for refusal in refusals) == len(absent):
             raise UserError(f"{who} never arrived in {seconds:.3g} s; {hint}; start all hosts alike")
         raise Fault(f"{who} never arrived in {seconds:.3g} s; {hint}")
+
+    def name_absent(self, absent: list[int]) -> str:
+        assert self.launcher
+        if self.per_host:
+            names = list_hosts([self.host(index) for index in absent], most=16)
+            return f"{names} ({len(absent)} of the job's {len(self.launcher.supervisors)} hosts)"
+        silent = self._silent_hosts(self.launcher)
+        hosts = f" (none came from {list_hosts(silent, most=16)})" if silent else ""
+        return f"{name_ranks(absent)} of {self.launcher.world}{hosts}"
+
+    def note_not_started(self, index: int, reason: str) -> None:
+        self.not_started[index] = reason
+        if len(self.not_started) <= _MOST_WARNINGS:
+            self.warn(f"{self.host(index)} cannot be started: {reason}")
 
     def _silent_hosts(self, launcher: Launcher) -> list[str]:
         """Returns the launcher's hosts from which no rank came, if it calls them as they call themselves."""
@@ -137,13 +153,20 @@ class Members:
         """Returns the supervisors of the hosts that are not left out."""
         return [index for index, name in self.names.items() if not (self.keep_going and name in self.left_out)]
 
-    def note(self, found: LeftOut) -> None:
+    def note(self, found: LeftOut, said: bool = False) -> None:
         if found.host not in self.left_out:
             self.left_out[found.host] = found
-            if self.keep_going:
+            if self.keep_going and not said:
                 self.warn(f"going on without {found.host}: {found.cause}")
 
     def note_absent(self, seconds: float) -> None:
+        """Notes the hosts that did not come. If none came at all, the cause is likely on the lead's side."""
+        if not self.hellos:
+            self.require_all(seconds)
+        for index, reason in sorted(self.not_started.items()):
+            self.note(LeftOut(self.host(index), "absent", f"it cannot be started: {reason}"), said=True)
+        if self.not_started and not self.keep_going:
+            return  # the others were not waited for
         refusals = {refusal.host: refusal for refusal in self.refusals.values()}
         refusals |= {self.host(index): self.refusals[index] for index in self.absent() if index in self.refusals}
         departed = set(self.departed.values())

@@ -1,0 +1,196 @@
+"""--ssh: the lead starts a follower on each host, and hears when one of them ends.
+
+What ssh runs on a host is only `sh`, inside the user's --on-host. That shell reads a short script from its standard
+input, which starts hccl-bench with an `Invitation` and the token in its environment. So the token is on no command
+line, and nothing needs quoting for the login shell or for the template. The standard input then stays open for as
+long as ssh is connected.
+"""
+
+import contextlib
+import ipaddress
+import json
+import os
+import resource
+import select
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from hccl_bench.base.bundle import own_command
+from hccl_bench.base.channel import CLOSED, POLL_SECONDS, Channel, encode
+from hccl_bench.base.errors import Fault, UserError, printable
+from hccl_bench.base.processes import describe_exit
+from hccl_bench.hardware.secrets import redacted
+from hccl_bench.ranks.launchers.address import Address
+from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.launchers.interfaces import LOOPBACK, as_address, own_addresses
+from hccl_bench.ranks.signals import holding_signals
+from hccl_bench.ranks.timeouts import TIMEOUTS
+
+INVITATION_VARIABLE = "HCCL_BENCH_INVITATION"
+_PROGRAM = "hccl-bench"
+_HOSTS_PER_STARTER = 400  # each takes two of a starter's open files
+_SPARE_FILES = 64
+_LINES_QUOTED, _LONGEST_QUOTE = 3, 280
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """What a host must know to join the job."""
+
+    version: str
+    index: int
+    world: int
+    slots: int | None
+    addresses: list[str]  # at which the lead may be reached
+    port: int
+    network: str  # the lead's machine and network namespace
+    timeout: float
+    out: str | None
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A host's ssh has ended. `lines` are the last that it printed."""
+
+    index: int
+    code: int
+    lines: list[str]
+
+    @property
+    def reason(self) -> str:
+        if said := " ".join(self.lines[-_LINES_QUOTED:]):
+            return printable(redacted(said).removeprefix("error: ")[-_LONGEST_QUOTE:])
+        if self.code:
+            return f"ssh {describe_exit(self.code)}, and printed nothing"
+        return "it ended at once; --on-host must pass on the standard input, as 'docker exec -i' does"
+
+
+def host_script(command: str, variables: Mapping[str, str], folder: str | None) -> str:
+    """Returns what a host's shell reads. It starts this program from the path that it has here, or else from PATH."""
+    program = [os.path.abspath(sys.argv[0])] if Path(sys.argv[0]).name == _PROGRAM else own_command()
+    path, arguments = shlex.quote(program[0]), shlex.join([command, "--follow-ssh"])
+    missing = shlex.quote(f"{_PROGRAM} is not found, neither as {program[0]} nor on PATH; see --on-host")
+    steps = [
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        *([f"cd {shlex.quote(folder)} 2>/dev/null"] if folder else []),
+        f"[ -x {path} ] && exec {shlex.join(program)} {arguments}",
+        f"command -v {_PROGRAM} >/dev/null && exec {_PROGRAM} {arguments}",
+        f"echo {missing}",
+        "exit 127",
+    ]
+    return f"{{ {'; '.join(steps)}; }}\n"
+
+
+class SshSessions:
+    """The ssh connections of one job. Processes of ssh_starter.py hold them, and end them once the lead is gone."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.channels: list[Channel] = []  # to the starters; `receive` reads them
+        self._launcher = launcher
+        self._starters: list[subprocess.Popen[bytes]] = []
+
+    def start(self, scripts: Mapping[int, str]) -> None:
+        """Starts the hosts, with a script for each of the launcher's numbers, and returns at once."""
+        if not shutil.which("ssh"):
+            raise UserError("--ssh needs the program ssh, which is not on PATH; install OpenSSH's client")
+        needed = max(len(scripts), 2 * min(len(scripts), _HOSTS_PER_STARTER)) + _SPARE_FILES
+        if (allowed := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < needed:
+            raise UserError(
+                f"{len(scripts):,} hosts need {needed:,} open files, but the hard limit here is {allowed:,}; "
+                "have it raised (see 'ulimit -Hn')"
+            )
+        command = (self._launcher.on_host or "{}").replace("{}", "sh")
+        lines = dict(zip(self._launcher.supervisors, self._launcher.hostfile_lines, strict=True))
+        hosts = [(index, lines[index].login, script) for index, script in scripts.items()]
+        for first in range(0, len(hosts), _HOSTS_PER_STARTER):
+            ours, theirs = socket.socketpair()
+            # In a session of its own, ssh has no terminal to prompt on, and Ctrl-C reaches the lead alone.
+            starter = [sys.executable, "-m", "hccl_bench.ranks.launchers.ssh_starter"]
+            with theirs, holding_signals():
+                end = theirs.fileno()
+                self._starters.append(subprocess.Popen(starter, stdin=end, stdout=end, start_new_session=True))
+            own = hosts[first : first + _HOSTS_PER_STARTER]
+            with contextlib.suppress(ConnectionError):  # `receive` reports a starter that has failed
+                ours.sendall(encode({"command": command, "seconds": TIMEOUTS.ssh_connect(len(hosts)), "hosts": own}))
+            self.channels.append(Channel(ours, lambda line: Ended(**json.loads(line))))
+
+    def receive(self, channel: Channel) -> list[Ended]:
+        """Reads one of `channels`. It is closed once all of its starter's hosts have ended."""
+        messages = channel.receive()
+        if channel.closed and (code := self._starters[self.channels.index(channel)].wait()):
+            raise Fault(f"the process that runs ssh {describe_exit(code)}; no host is at fault")
+        return [message for message in messages if message is not CLOSED]
+
+    def wait(self, indices: set[int], seconds: float) -> Iterator[Ended]:
+        """Yields the ends of these hosts, for at most this long."""
+        until, waiting = time.monotonic() + seconds, set(indices)
+        while waiting and time.monotonic() < until and (live := [each for each in self.channels if not each.closed]):
+            poller = select.poll()
+            for channel in live:
+                poller.register(channel, select.POLLIN)
+            poller.poll(POLL_SECONDS * 1000)
+            for ended in (message for channel in live for message in channel.receive()):
+                if ended is not CLOSED and ended.index in waiting:
+                    waiting.remove(ended.index)
+                    yield ended
+
+    def close(self) -> None:
+        for starter in self._starters:
+            if starter.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(starter.pid, signal.SIGKILL)
+                starter.wait()
+        for channel in self.channels:
+            channel.close()
+
+
+def reach_lead(invitation: Invitation, network: str) -> Address:
+    """Returns the first of the lead's addresses that answers. `network` is this host's, as in the invitation."""
+    candidates = [LOOPBACK] if network == invitation.network else _by_promise(invitation.addresses)
+    until, problem = time.monotonic() + min(TIMEOUTS.reach_lead, invitation.timeout), "it has no address of its own"
+    while candidates and time.monotonic() < until:
+        for address in (Address(candidate, invitation.port) for candidate in candidates):
+            try:
+                address.connect().close()
+                return address
+            except OSError as error:
+                problem = error.strerror or str(error)
+        time.sleep(POLL_SECONDS)
+    raise Fault(
+        f"it cannot reach the lead on port {invitation.port} of {' or '.join(candidates[:3]) or 'any address'} "
+        f"({problem}); on the lead, set MASTER_ADDR and MASTER_PORT to an address and a port that the hosts can reach"
+    )
+
+
+def _by_promise(addresses: list[str]) -> list[str]:
+    """Puts the address that ssh came from first, and then those on this host's own networks.
+
+    An address that this host has too, such as that of Docker's bridge, would not lead to the lead.
+    """
+    client, own = as_address(os.environ.get("SSH_CONNECTION", "").partition(" ")[0]), own_addresses()
+    networks = [
+        ipaddress.ip_network(f"{each.address}/{each.netmask}", strict=False)
+        for found in psutil.net_if_addrs().values()
+        for each in found
+        if each.family == socket.AF_INET and each.netmask
+    ]
+
+    def is_near(address: str) -> bool:
+        return bool(as_address(address)) and any(ipaddress.ip_address(address) in each for each in networks)
+
+    return sorted((each for each in addresses if each not in own), key=lambda each: (each != client, not is_near(each)))
+
+
+def connection_is_closed() -> bool:
+    """Says whether the ssh that started this follower has ended, which closes its standard input."""
+    return bool(select.select([0], [], [], 0)[0]) and not os.read(0, 1 << 16)
