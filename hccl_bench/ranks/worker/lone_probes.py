@@ -17,13 +17,17 @@ _GATES = (0.005, 0.02, 0.08, 0.25)  # seconds, until one is long enough for the 
 
 
 def device_seconds(member: Member, work: str, copy_bytes: int, rounds: int, gated: bool) -> list[float]:
-    """Returns the seconds of one call of `work`, which is matmul or copy, in each round."""
+    """Returns the seconds of one call of `work`, which is matmul, copy or host_copy, in each round."""
     backend = member.backend
     if work == "matmul":
         on_cpu = backend.device.type == "cpu"
         shape, dtype = (_MATMUL_SIDE[on_cpu],) * 2, torch.float32 if on_cpu else torch.float16
         operand, product = (torch.zeros(shape, dtype=dtype, device=backend.device) for _ in range(2))
         call = partial(torch.mm, operand, operand, out=product)
+    elif work == "host_copy":
+        source = backend.host_block(copy_bytes, pinned=True).tensor[:copy_bytes]
+        target = torch.zeros(copy_bytes, dtype=torch.uint8, device=backend.device)
+        call = partial(target.copy_, source, non_blocking=True)
     else:
         source, target = (torch.zeros(copy_bytes, dtype=torch.uint8, device=backend.device) for _ in range(2))
         call = partial(target.copy_, source)
