@@ -256,6 +256,7 @@ class Done:
     number: int
     value: Any = None
     problem: str = ""  # why there is no value
+    bug: bool = False  # the problem is a slip in our own code
     type: Literal["done"] = "done"
 
 

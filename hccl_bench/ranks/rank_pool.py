@@ -290,7 +290,8 @@ class RankPool:
     def ask_hosts(self, hosts: Mapping[int, str], job: str, seconds: float, **arguments: Any) -> dict[str, HostAnswer]:
         """Has one supervisor on each host do one of HOST_JOBS. `hosts` has the host of each supervisor.
 
-        It returns within `seconds`, with an entry for every host. It never raises, so it works after a fault too.
+        It returns within `seconds`, with an entry for every host. It works after a fault too, and raises only for
+        a bug of ours.
         """
         chosen = {name: index for index, name in sorted(hosts.items(), key=lambda each: not self._peers[each[0]].gone)}
         devices: dict[str, dict[int, int | None]] = {name: {} for name in chosen}
@@ -309,6 +310,9 @@ class RankPool:
             return HostAnswer(problem=f"it did not answer in {seconds:g} s")
 
         results = self._task(chosen.values(), order, seconds, interruptible=False)
+        for index, done in results.items():
+            if done.bug:
+                raise own_bug(f"host {hosts[index]}", done.problem)
         return {name: answer(self._peers[index]) for name, index in chosen.items()}
 
     def is_lost(self, supervisor: int) -> bool:

@@ -57,9 +57,9 @@ def begin_job(order: HostJob) -> Channel:
         try:
             answer = encode(Done(order.number, HOST_JOBS[order.name](order, **order.arguments)))
         except Exception as error:
-            if is_own_bug(error):
+            if bug := is_own_bug(error):
                 traceback.print_exc()
-            answer = encode(Done(order.number, problem=f"{type(error).__name__}: {error}"))
+            answer = encode(Done(order.number, problem=f"{type(error).__name__}: {error}", bug=bug))
         with theirs, contextlib.suppress(OSError):
             theirs.sendall(answer)
 
