@@ -11,10 +11,9 @@ from hccl_bench.database.audit import rough_places
 from hccl_bench.database.coverage import Gaps
 from hccl_bench.database.pages import audit_document
 from hccl_bench.documents.formats import as_text
-from hccl_bench.measure.refine import Refiner
+from hccl_bench.measure.refine import Refiner, describe_refinement
 from hccl_bench.store.database.folder import find_folder, open_database
 from hccl_bench.store.database.provenance import PROVENANCE_FILE
-from hccl_bench.sweep.tables.refinement import describe_refinement
 from tests.support.made_up import plan_for, straight, timed_rows, write_run
 from tests.support.product import bench
 

@@ -3,8 +3,7 @@
 import pytest
 
 from hccl_bench.operations.registry import measured
-from hccl_bench.sweep.tables.fusion import rows_of
-from hccl_bench.sweep.tables.fusion_text import fusion_blocks
+from hccl_bench.sweep.tables.fusion import fusion_blocks, rows_of
 from tests.support.made_up import plan_for
 from tests.test_fused import ON_A2
 

@@ -8,7 +8,7 @@ import pytest
 from hccl_bench.base.errors import UserError
 from hccl_bench.health.accept import judge_stored
 from hccl_bench.health.pages.acceptance import acceptance_document
-from hccl_bench.logs.hosts import host_names
+from hccl_bench.logs.workflow import host_names
 from hccl_bench.store.run_folder import read_run
 from tests.support.product import bench, refused
 from tests.test_accept import requirements, said

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.database.filing import exclusion
-from hccl_bench.hardware import box16, ports, survey
+from hccl_bench.hardware import box16, survey
 from hccl_bench.hardware.expectations import ceiling_gb_s
 from hccl_bench.hardware.servers import require_whole_logical_pods, with_servers
 from hccl_bench.hardware.settings import concealed, spoilers, tuning
 from hccl_bench.plan.device_naming import conclusion
+from hccl_bench.ranks.supervisor.local_workers import port_settings
 from hccl_bench.tuning.candidates import Traffic, documented_values
 from tests.support.made_up import A3, notes_on_settings, plan_for
 from tests.support.product import ONCE, column, command_for, results
@@ -228,6 +229,6 @@ def test_tuning_tries_what_the_links_and_collectives_can_use():
 
 
 def test_the_system_chooses_hccls_port_unless_the_user_has():
-    assert ports.port_settings({}) == {"HCCL_HOST_SOCKET_PORT_RANGE": "auto"}
-    assert not ports.port_settings({"HCCL_IF_BASE_PORT": "50000"})
-    assert not ports.port_settings({"HCCL_HOST_SOCKET_PORT_RANGE": "50000-50050"})
+    assert port_settings({}) == {"HCCL_HOST_SOCKET_PORT_RANGE": "auto"}
+    assert not port_settings({"HCCL_IF_BASE_PORT": "50000"})
+    assert not port_settings({"HCCL_HOST_SOCKET_PORT_RANGE": "50000-50050"})

@@ -20,9 +20,8 @@ from hccl_bench.measure.ranks import RankFault
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import adapt_to_soak, resolve_request
-from hccl_bench.soak.diary import EVENTS_A_MINUTE, SoakDiary
+from hccl_bench.soak.diary import EVENTS_A_MINUTE, CaseTally, SoakDiary
 from hccl_bench.soak.page import soak_blocks, soak_document
-from hccl_bench.soak.tally import CaseTally
 from hccl_bench.soak.turns import Soak
 from hccl_bench.store.run_folder import read_run
 from hccl_bench.store.run_writer import RunWriter

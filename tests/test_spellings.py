@@ -5,8 +5,7 @@ import click
 import pytest
 
 from hccl_bench.cli.diagnose import slowdown_ratio
-from hccl_bench.cli.main import cli
-from hccl_bench.cli.spellings import SYNONYMS
+from hccl_bench.cli.main import SYNONYMS, cli
 from tests.support.product import bench, refused
 
 COMMANDS = {**cli.commands, **{f"db {name}": command for name, command in cli.commands["db"].commands.items()}}

@@ -44,7 +44,7 @@ def algorithm(tree: str, collective: str, size: str, dtype: str, output_format: 
     from hccl_bench.operations.trees.tree import DEFAULT_CCL_BYTES
     from hccl_bench.plan.comm_config import find_topology
     from hccl_bench.plan.scenario import parse_flags
-    from hccl_bench.trees.proof import prove_tree
+    from hccl_bench.trees.page import prove_tree
 
     chosen = parse_flags(given(flags))
     topology = find_topology(chosen["config"], Path(chosen["config"])) if "config" in chosen else None

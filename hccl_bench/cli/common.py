@@ -12,9 +12,11 @@ import click
 
 from hccl_bench.base.errors import Fault, Stop, UserError, printable
 from hccl_bench.base.files import user_path
+from hccl_bench.base.parsers import parsed
 
 if TYPE_CHECKING:
     from hccl_bench.documents.document import Document
+
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -67,7 +69,7 @@ def emit(content: str | bytes) -> None:
 
 
 def emit_records(records: Sequence[Mapping[str, Any]], output_format: str) -> None:
-    from hccl_bench.documents.tidy import format_records
+    from hccl_bench.documents.text import format_records
 
     emit(format_records(records, output_format))
 
@@ -80,3 +82,15 @@ def emit_document(document: "Document", output_format: str = "table") -> None:
     from hccl_bench.documents.formats import as_json, as_text
 
     emit(as_json(document) if output_format == "json" else as_text(document))
+
+
+def _known(context: click.Context, option: click.Parameter, spelling: str | None) -> str | None:
+    from hccl_bench.database.coverage import find_simulated
+
+    name: str | None = parsed("--device-name", spelling, find_simulated)
+    return name
+
+
+def simulated_device_option(help_text: str) -> Callable[[Function], Function]:
+    """Gives a command the argument `device_name`. msmodeling spells it --device."""
+    return click.option("--device-name", "--device", "device_name", metavar="NAME", callback=_known, help=help_text)

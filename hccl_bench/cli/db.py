@@ -9,9 +9,8 @@ import click
 from hccl_bench.base.errors import ExitCode, UserError
 from hccl_bench.base.files import user_path
 from hccl_bench.base.parsers import listed, parsed, size, whole
-from hccl_bench.cli.common import PATH, emit_document, emit_records, format_option, tell
+from hccl_bench.cli.common import PATH, emit_document, emit_records, format_option, simulated_device_option, tell
 from hccl_bench.cli.flags import given, with_flags
-from hccl_bench.cli.simulated_device import simulated_device_option
 
 
 @click.command(short_help="Add the rows of runs or of other databases.")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from hccl_bench.cli.common import emit, tell
-from hccl_bench.cli.printing import print_rows
+from hccl_bench.cli.sweep_output import print_rows
 from hccl_bench.documents.formats import as_text
 from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.plan.scenario import Request

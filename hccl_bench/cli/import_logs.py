@@ -54,10 +54,10 @@ def import_logs(
       hccl-bench import logs/*.log --per-host --out results/delivery
     """
     from hccl_bench.base.parsers import choice, whole
-    from hccl_bench.cli.printing import print_rows
+    from hccl_bench.cli.sweep_output import print_rows
     from hccl_bench.logs import rows as logs
     from hccl_bench.logs import workflow
-    from hccl_bench.logs.hosts import hosts_by_pattern, names_pairs
+    from hccl_bench.logs.workflow import hosts_by_pattern, names_pairs
     from hccl_bench.operations.collective import REDUCE_OPS
     from hccl_bench.operations.collectives import find_collective
     from hccl_bench.operations.dtypes import find_dtype

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import PATH, emit, emit_document, emit_records, format_option, tell
+from hccl_bench.cli.common import PATH, emit, emit_document, emit_records, format_option, simulated_device_option, tell
 from hccl_bench.cli.documents import document_files, output_options, require_known_formats, telling_warnings
-from hccl_bench.cli.simulated_device import simulated_device_option
 from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 
 if TYPE_CHECKING:

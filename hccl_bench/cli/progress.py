@@ -15,7 +15,7 @@ from hccl_bench.cli.messages import Messages
 from hccl_bench.measure.duration import DurationModel
 from hccl_bench.measure.forecast import Forecast
 from hccl_bench.plan.plan import Plan
-from hccl_bench.timing.rounds import Round
+from hccl_bench.timing.estimate import Round
 
 _REDRAW_SECONDS = 0.25
 _LINE_SECONDS = 5.0

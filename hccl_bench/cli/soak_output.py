@@ -1,7 +1,7 @@
 """The end of a soak, on the terminal."""
 
 from hccl_bench.cli.common import emit, show_error, tell
-from hccl_bench.cli.printing import print_rows
+from hccl_bench.cli.sweep_output import print_rows
 from hccl_bench.documents.formats import as_text
 from hccl_bench.soak.page import soak_document
 from hccl_bench.store.run_folder import read_run

@@ -1,12 +1,26 @@
-"""The end of a sweep, on the terminal."""
+"""Prints result rows in the format that was asked for, and the end of a sweep."""
 
 import shlex
 
-from hccl_bench.cli.common import emit, show_error, tell
-from hccl_bench.cli.printing import print_rows
+from hccl_bench.cases.result import Result
+from hccl_bench.cli.common import emit, emit_records, show_error, tell
 from hccl_bench.documents.formats import as_text
+from hccl_bench.documents.text import paragraphs
+from hccl_bench.hardware.topology import Topology
 from hccl_bench.models.pages.measured_cost import measured_document, measured_steps
 from hccl_bench.sweep.run import SweepOutcome
+from hccl_bench.sweep.tables import terminal
+
+
+def print_rows(rows: list[Result], output_format: str, topology: Topology | None = None) -> None:
+    if output_format == "table":
+        emit(terminal.results_table(rows, topology))
+        return
+    emit_records([row.as_data() for row in rows], output_format)
+    for line in paragraphs(
+        [*terminal.winner_blocks(rows), terminal.tuning_advice(rows), [terminal.tally(rows)]]
+    ).splitlines():
+        tell(line)
 
 
 def print_sweep(outcome: SweepOutcome, output_format: str) -> int:

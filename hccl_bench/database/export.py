@@ -1,12 +1,15 @@
 """db export: a folder with which msmodeling uses a database's tables. Nothing outside that folder changes."""
 
+import contextlib
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
@@ -22,9 +25,10 @@ from hccl_bench.database.coverage import (
 from hccl_bench.database.link_fit import fit_network
 from hccl_bench.database.op_mapping import MAPPING_NAME, find_compute_folder, needed_reference, redirected_mapping
 from hccl_bench.database.simulator_device import LAUNCHER, PROFILE_MODULE, FittedDevice, profile_text
-from hccl_bench.database.staging import staged, was_staged
+from hccl_bench.database.update import LOCK_SECONDS
 from hccl_bench.hardware.devices import is_ascend_name
 from hccl_bench.hardware.topology import Topology
+from hccl_bench.ranks.signals import ignore_signals, raising_on_signals
 from hccl_bench.store.database.folder import Database, find_folder, open_database
 from hccl_bench.store.database.lookup import consult
 from hccl_bench.store.database.table import format_table, table_path
@@ -264,3 +268,57 @@ def _warnings(database: Database, device: FittedDevice) -> list[str]:
 def _is_lfs_pointer(path: Path) -> bool:
     with path.open("rb") as file:
         return file.readline(100).startswith(b"version https://git-lfs")
+
+
+_LOCK, _DRAFT, _REPLACED = ".lock", ".draft", ".replaced"
+
+
+def was_staged(folder: Path) -> bool:
+    """Tells whether `staged` is writing this folder, or was stopped there before it had a whole first version."""
+    names = {path.name for path in folder.iterdir()}
+    return names == {_LOCK} or (_LOCK in names and _DRAFT in names)
+
+
+@contextlib.contextmanager
+def staged(folder: Path, entry: str, outdated: Collection[str]) -> Iterator[Path]:
+    """Yields an empty folder. When the block ends well, what it holds replaces the same names in `folder`.
+
+    `entry` is the file through which the others are used. It is absent while they move, so that even a killed
+    process leaves no mixture of old and new that could be used. The `outdated` names go, even if
+    nothing replaces them.
+    """
+    draft, replaced = folder / _DRAFT, folder / _REPLACED
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with raising_on_signals(), FileLock(folder / _LOCK, timeout=LOCK_SECONDS):
+            try:
+                _remove(draft, replaced)
+                draft.mkdir()
+                replaced.mkdir()
+                yield draft
+                ignore_signals()
+                _swap(folder, draft, replaced, entry, outdated)
+            finally:
+                ignore_signals()
+                _remove(draft, replaced)
+    except Timeout:
+        raise UserError(f"{folder} has been locked by another hccl-bench for {LOCK_SECONDS} s; try again") from None
+    except OSError as error:
+        raise UserError(f"cannot write in {folder}: {error.strerror or error}; nothing there has changed") from None
+
+
+def _swap(folder: Path, draft: Path, replaced: Path, entry: str, outdated: Collection[str]) -> None:
+    others = [path.name for path in draft.iterdir() if path.name != entry]
+    present = {path.name for path in folder.iterdir()}
+    moves = [(folder / name, replaced / name) for name in dict.fromkeys((entry, *others, *outdated)) if name in present]
+    moves += [(draft / name, folder / name) for name in (*others, entry)]
+    with contextlib.ExitStack() as undo:
+        for source, target in moves:
+            source.rename(target)
+            undo.callback(target.rename, source)
+        undo.pop_all()
+
+
+def _remove(*folders: Path) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)

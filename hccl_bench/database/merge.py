@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from hccl_bench.hardware.known_settings import on_ai_cpu
 from hccl_bench.hardware.topology import Topology, format_grid
 from hccl_bench.store.database.folder import Database
 from hccl_bench.store.database.provenance import Entry, Origin
-from hccl_bench.timing.expansion import on_ai_cpu
 from hccl_bench.timing.modes import fidelity
 
 CONFLICT_FROM = 0.25  # of the stored time

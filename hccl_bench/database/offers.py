@@ -13,6 +13,7 @@ from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.database.merge import CurveId, Offer, curves_of
 from hccl_bench.database.placing import imported_plan, renamed_plan
 from hccl_bench.hardware.devices import DEVICES, is_ascend_name
+from hccl_bench.hardware.known_settings import on_ai_cpu
 from hccl_bench.hardware.settings import tuning
 from hccl_bench.job.observer import Observer
 from hccl_bench.operations.dtypes import DTYPES
@@ -25,7 +26,6 @@ from hccl_bench.store.database.table import point_of
 from hccl_bench.store.run_folder import read_plan, read_run
 from hccl_bench.store.run_record import RUN_FILE
 from hccl_bench.timing.estimate import WORST_FILED_ERROR
-from hccl_bench.timing.expansion import on_ai_cpu
 from hccl_bench.timing.modes import fidelity, host_bound, is_lower_bound
 
 HOST_BOUND, LOWER_BOUND = "bound by the host", "with only a lower bound"

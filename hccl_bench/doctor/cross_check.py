@@ -23,7 +23,7 @@ from hccl_bench.doctor.cross_check_verdict import (
     cross_check,
 )
 from hccl_bench.hardware import settings
-from hccl_bench.hardware.known_settings import EXPANSION_MODE
+from hccl_bench.hardware.known_settings import EXPANSION_MODE, expansion_mode, on_ai_cpu
 from hccl_bench.job.observer import Observer
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
@@ -36,9 +36,8 @@ from hccl_bench.plan.scenario import Request, resolve_request
 from hccl_bench.ranks.signals import Interrupted
 from hccl_bench.ranks.supervisor.vendor_programs import ProgramFailed, find_program, run_program
 from hccl_bench.store.run_writer import RunWriter
-from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu
+from hccl_bench.timing.estimate import Round
 from hccl_bench.timing.modes import TIMINGS
-from hccl_bench.timing.rounds import Round
 
 _SMALL_BYTES, _PILOT_BYTES, _LEAST_LARGE_BYTES, _MOST_LARGE_BYTES = 8 << 10, 4 << 20, 256 << 10, 512 << 20
 _LARGE_US = 1000  # a call this long hides its launch, and every fixed cost is small beside it

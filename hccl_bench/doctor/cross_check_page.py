@@ -9,7 +9,7 @@ from hccl_bench.base.units import format_size
 from hccl_bench.cases.result import significant
 from hccl_bench.doctor.cross_check_verdict import TOLERANCE, WAYS, CrossCheck, Judged, Omission, Probe
 from hccl_bench.documents.document import Block, Bullets, Document, Heading, Paragraph, Table, Tone
-from hccl_bench.timing.expansion import on_ai_cpu
+from hccl_bench.hardware.known_settings import on_ai_cpu
 
 _CANN_CODE = re.compile(r"\bE[A-Z]\d{4}\b")
 

@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from hccl_bench.base.errors import UserError, printable
@@ -22,8 +24,25 @@ from hccl_bench.documents.document import (
 )
 from hccl_bench.documents.plotting.failures import svg_or_note
 from hccl_bench.documents.prometheus import as_prometheus
-from hccl_bench.documents.templating import filled
 from hccl_bench.documents.text import columns, paragraphs, wrap
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader
+
+    loader = PackageLoader("hccl_bench.documents")
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment
+
+
+def filled(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
 
 _FEWEST_LINKS = 3
 

@@ -1,10 +1,12 @@
-"""Plain text that fits a terminal. Nothing here interprets markup, so users' text stays text."""
+"""Plain text for a terminal, and flat records for programs. Nothing here interprets markup."""
 
+import json
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from hccl_bench.base.csv_table import format_csv
 from hccl_bench.base.errors import printable
 
 WIDTH = 80
@@ -61,3 +63,9 @@ def number_columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list
 
 def paragraphs(blocks: Iterable[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def format_records(records: Sequence[Mapping[str, Any]], kind: str) -> str:
+    if kind == "json":
+        return "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n"
+    return format_csv([list(record) for record in records[:1]] + [list(record.values()) for record in records])

@@ -1,8 +1,10 @@
 """Small phrases that several documents share."""
 
+import re
 from collections.abc import Sequence
 
 from hccl_bench.base.units import format_size
+from hccl_bench.cases.result import Result
 from hccl_bench.documents.document import Tone
 from hccl_bench.documents.language import tr
 
@@ -71,3 +73,21 @@ def size_span(first: int, last: int) -> str:
     if first == last:
         return format_size(first)
     return tr("{first} to {last}", first=format_size(first), last=format_size(last))
+
+
+_MOST_REASONS = 5
+
+
+def skip_counts(skipped: Sequence[Result]) -> list[tuple[int, str]]:
+    """The commonest reasons with their counts. Reasons that differ only in their numbers count as one."""
+    kinds: dict[str, list[str]] = {}
+    for row in skipped:
+        kinds.setdefault(re.sub(r"\d[\d.]*[KMGT]?", "", row.reason), []).append(row.reason)
+    commonest = sorted(kinds.values(), key=len, reverse=True)
+    counted = [
+        (len(reasons), reasons[0] + (" (and similar reasons)" if len(set(reasons)) > 1 else ""))
+        for reasons in commonest[:_MOST_REASONS]
+    ]
+    if others := sum(map(len, commonest[_MOST_REASONS:])):
+        counted.append((others, "other reasons, which --format csv lists"))
+    return counted

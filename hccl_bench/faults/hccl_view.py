@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from hccl_bench.base.units import plural
 from hccl_bench.faults.plog_lines import LogFacts
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.hardware.known_settings import expansion_mode, on_ai_cpu, on_host
 from hccl_bench.hardware.servers import by_server
-from hccl_bench.store.fault_record import HcclView
-from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu, on_host
+from hccl_bench.store.run_record import HcclView
 
 
 def view_of(log: LogFacts, ranks: int, env: str) -> HcclView:

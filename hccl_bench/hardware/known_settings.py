@@ -1,6 +1,10 @@
-"""The environment variables that HCCL, torch-npu, NCCL and torch document. Only these have their values recorded."""
+"""The environment variables that HCCL, torch-npu, NCCL and torch document, and the expansion mode that they ask for.
+
+Only these variables have their values recorded.
+"""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -123,3 +127,21 @@ NUMBERS = {
     "HCCL_RDMA_SL": (range(8), "a whole number from 0 to 7"),
     "HCCL_RDMA_QPS_PER_CONNECTION": (range(1, 33), "a whole number from 1 to 32"),
 }
+
+
+def expansion_mode(family: str, settings: Mapping[str, str], accelerator: str = "default", cann: str = "") -> str:
+    """Returns the mode that HCCL is asked for, or its default on this chip. It is '' where HCCL's are not known."""
+    if not (modes := expansion_modes(family, cann)):
+        return ""
+    if accelerator != "default":
+        return "AI_CPU" if accelerator == "aicpu" else accelerator.upper()
+    asked = settings.get(EXPANSION_MODE, "")
+    return asked if asked in modes else modes[0]
+
+
+def on_ai_cpu(mode: str) -> bool:
+    return mode.startswith(("AI_CPU", "AICPU"))
+
+
+def on_host(mode: str) -> bool:
+    return mode.startswith("HOST")

@@ -25,9 +25,8 @@ from hccl_bench.plan.options import Sweep
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import default_devices, make_plan
 from hccl_bench.store.database.folder import holds_database
-from hccl_bench.store.datasets import open_dataset, runs_under
+from hccl_bench.store.datasets import open_dataset, runs_under, runs_without_record
 from hccl_bench.store.evidence import SetAside, hosts_of
-from hccl_bench.store.lost_runs import runs_without_record
 from hccl_bench.store.run_folder import JOURNAL_FILE, RESULTS_FILE, Dataset
 from hccl_bench.store.run_record import RUN_FILE
 

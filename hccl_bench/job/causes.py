@@ -20,8 +20,8 @@ from hccl_bench.ranks.messages import shortened
 from hccl_bench.ranks.supervisor.worker_output import RankError
 from hccl_bench.ranks.timeouts import TIMEOUTS
 from hccl_bench.ranks.watch import Failure, list_hosts, only_waited
-from hccl_bench.store.fault_record import FaultRecord
 from hccl_bench.store.kinds import DOCTOR
+from hccl_bench.store.run_record import FaultRecord
 from hccl_bench.store.run_writer import RunWriter, now
 
 _COPY_BYTES = 64 << 20  # after one fault, from all hosts together

@@ -6,7 +6,7 @@ from hccl_bench.base.errors import Stop
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result
 from hccl_bench.plan.plan import Plan
-from hccl_bench.timing.rounds import Round
+from hccl_bench.timing.estimate import Round
 
 
 class Observer:
@@ -35,3 +35,14 @@ class Observer:
 
     def ended(self) -> None:
         """Measuring is over, for whatever reason."""
+
+
+class WarningsOnly(Observer):
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def warn(self, text: str) -> None:
+        self._observer.warn(text)
+
+    def error(self, error: Stop) -> None:
+        self._observer.error(error)

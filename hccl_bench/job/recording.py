@@ -20,7 +20,7 @@ from hccl_bench.store.rounds import rounds_by_case
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import Status
 from hccl_bench.store.run_writer import RunWriter
-from hccl_bench.timing.rounds import Round
+from hccl_bench.timing.estimate import Round
 
 
 def exit_code_of(error: BaseException | None, statuses: set[str], finding: bool) -> ExitCode:

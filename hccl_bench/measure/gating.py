@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median_low
 
 from hccl_bench.measure.ranks import Answers, Script
-from hccl_bench.timing.rounds import Round
+from hccl_bench.timing.estimate import Round
 
 MOST_BURST = 128  # calls behind one gate; a longer round is several bursts
 LONGEST_GATE_SECONDS = 0.25  # a slow host gets fewer calls instead, and one that misses it with one call is blocked

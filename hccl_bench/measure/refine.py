@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import fmean
 
+from hccl_bench.base.units import plural
 from hccl_bench.cases.case import Case, Curve
 from hccl_bench.cases.result import Measurement, Result, timed_and_right
 from hccl_bench.operations.collectives import COLLECTIVES
@@ -127,3 +128,18 @@ def _measured(curve: dict[int, Result]) -> list[Measurement]:
 def _case(like: Result, message_bytes: int) -> Case:
     size = COLLECTIVES[like.collective].whole_bytes(message_bytes, like.num_devices)
     return replace(like.case, size_bytes=size, message_bytes=message_bytes, refined=True)
+
+
+def describe_refinement(outcome: Outcome) -> str:
+    parts = [f"refined {outcome.title}: {plural(outcome.kept, 'size')} added"]
+    error = f"{outcome.mean_error:.1%} on average, {outcome.worst_error:.1%} at worst"
+    if outcome.noisy_gaps:
+        parts.append(
+            f"too noisy to probe in {outcome.noisy_gaps} of {plural(outcome.gaps, 'gap')}, so the error left is "
+            f"unknown, and may be {error} or more; a larger --time-budget lowers the noise"
+        )
+    else:
+        parts.append(f"the error left is about {error}")
+    if outcome.budget_spent:
+        parts.append("the limit of --refine-points is reached")
+    return "; ".join(parts)

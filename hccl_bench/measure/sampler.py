@@ -16,6 +16,7 @@ from hccl_bench.base.units import name_ranks
 from hccl_bench.cases.case import Case, CaseKey, Curve
 from hccl_bench.cases.result import Result, significant, unmeasured
 from hccl_bench.hardware.devices import is_roce_name
+from hccl_bench.hardware.known_settings import on_ai_cpu
 from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.settings import blocks_host
 from hccl_bench.hardware.traits import BACKENDS
@@ -30,9 +31,8 @@ from hccl_bench.plan.options import Options
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.timing_choice import expansion_of
 from hccl_bench.store.communicator_record import CommunicatorRecord
-from hccl_bench.timing.expansion import on_ai_cpu
+from hccl_bench.timing.estimate import Round
 from hccl_bench.timing.modes import TIMINGS, hides_expansion
-from hccl_bench.timing.rounds import Round
 from hccl_bench.vendor_output.kernel_matching import fence_count
 
 # Rounds of different cases take turns within about this long, so that a passing disturbance costs each case one round.

@@ -8,14 +8,13 @@ from typing import Any
 
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Measurement, significant
+from hccl_bench.hardware.known_settings import on_ai_cpu
 from hccl_bench.hardware.support import COPIES_INCLUDED, copies_shares
 from hccl_bench.measure.stopping import FEWEST_ROUNDS, StoppingRule
 from hccl_bench.operations.registry import OPERATIONS, measured, operation_of
 from hccl_bench.plan.plan import Plan
-from hccl_bench.timing.estimate import WORST_FILED_ERROR, Estimate, estimate, percentile
-from hccl_bench.timing.expansion import on_ai_cpu
+from hccl_bench.timing.estimate import WORST_FILED_ERROR, Estimate, Round, estimate, percentile
 from hccl_bench.timing.modes import TIMINGS, TimingMode, is_lower_bound
-from hccl_bench.timing.rounds import Round
 
 LOWER_BOUND = "a lower bound, which leaves out the AI CPU's work on each call"
 SHORT_BURSTS = "the host could queue only a few calls in advance, so the time may be about 1 us too high"

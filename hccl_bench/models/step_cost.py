@@ -13,7 +13,7 @@ from hccl_bench.models.step_messages import CountedStep, counted_steps
 from hccl_bench.store.clusters import Cluster
 from hccl_bench.store.past_runs import PastRun
 from hccl_bench.store.run_folder import Dataset, read_plan, read_run
-from hccl_bench.store.step_counts import step_identity
+from hccl_bench.store.run_record import step_identity
 
 Key = Callable[[Result], CaseKey]
 

@@ -21,7 +21,7 @@ from hccl_bench.models.engines.registry import DEFAULT_ENGINE, ENGINES
 from hccl_bench.models.layout import Layout
 from hccl_bench.models.machines import MachineOptions, Machines, find_machines
 from hccl_bench.models.options import StepOptions, flag
-from hccl_bench.models.scenario_step import read_scenario_step
+from hccl_bench.models.scenario import read_scenario_step
 from hccl_bench.models.simulator_trace import is_trace, read_trace
 from hccl_bench.models.step import Step
 from hccl_bench.models.survey import Ranking, Survey, at_load_of

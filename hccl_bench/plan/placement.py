@@ -1,6 +1,7 @@
 """Puts the ranks on a grid, and finds the groups that a device count and tier call for."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -10,8 +11,10 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import plural
 from hccl_bench.hardware.devices import DEVICES, SERVER_GRIDS, server_topology
 from hccl_bench.hardware.inventory import Inventory, RankLocation
-from hccl_bench.hardware.servers import by_server
+from hccl_bench.hardware.releases import release_of
+from hccl_bench.hardware.servers import by_server, crosses_roce
 from hccl_bench.hardware.topology import Grid, Tier, Topology, format_grid, groups_at_tier, tier_capacity, tier_of
+from hccl_bench.operations.operation import A2_MESH, Site
 from hccl_bench.plan.options import MAX_RANKS
 
 Group = tuple[int, ...]
@@ -141,3 +144,29 @@ def _host_span(inventory: Inventory, topology: Topology, hosts: int, needed: int
             f"{max(needed, known or 0)} devices; give a grid whose inner sizes multiply to one host's devices"
         )
     return span
+
+
+def site_of(
+    inventory: Inventory, grid: Grid, swept: Mapping[str, str], groups: Sequence[Sequence[RankLocation]]
+) -> Site:
+    def mesh(location: RankLocation) -> Hashable:
+        if inventory.locations is None:  # a dry run, in which only the grid says where a rank is
+            return location.place // min(grid[-1], A2_MESH)
+        return location.server or location.host, (location.physical or 0) // A2_MESH
+
+    settings = inventory.settings | dict(swept)
+    leaves_hccs = splits_mesh = unequal = False
+    if inventory.family == "A2":
+        spread = [counts for group in groups if len(counts := Counter(map(mesh, group)).values()) > 1]
+        leaves_hccs, splits_mesh = bool(spread), any(min(counts) < A2_MESH for counts in spread)
+    elif inventory.family == "A3":
+        leaves_hccs = any(crosses_roce(group, settings) for group in groups)
+        unequal = any(map(_has_unequal_servers, groups))
+    release = release_of(inventory.versions)
+    return Site(inventory.family, release, settings, leaves_hccs, splits_mesh, unequal, inventory.on_cpu)
+
+
+def _has_unequal_servers(group: Sequence[RankLocation]) -> bool:
+    servers = by_server(group)
+    in_pods = Counter(server[0].pod for server in servers)
+    return len(set(map(len, servers))) > 1 or len(set(in_pods.values())) > 1

@@ -29,11 +29,10 @@ from hccl_bench.plan import device_naming, direct_calls, hccl_modes, limits
 from hccl_bench.plan.caveats import ascend_caveats
 from hccl_bench.plan.env_axis import env_labels, env_values
 from hccl_bench.plan.options import MAX_RANKS, Sweep, ranks_wanted
-from hccl_bench.plan.placement import Group, Placement, place_ranks
+from hccl_bench.plan.placement import Group, Placement, place_ranks, site_of
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.rank_table import laid_over, topology_and_locations
 from hccl_bench.plan.scenario import Request
-from hccl_bench.plan.sites import site_of
 from hccl_bench.plan.sizes import check_case_count, size_request, varies_along
 from hccl_bench.plan.timing_choice import CurveTimings, choose_timing, with_preferred_mode
 

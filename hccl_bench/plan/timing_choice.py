@@ -8,7 +8,7 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Result
 from hccl_bench.hardware.inventory import Inventory, RankLocation
-from hccl_bench.hardware.known_settings import EXPANSION_MODE, SERVED_IN_AIV
+from hccl_bench.hardware.known_settings import EXPANSION_MODE, SERVED_IN_AIV, expansion_mode, on_ai_cpu
 from hccl_bench.hardware.settings import blocks_host
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.operations.registry import OPERATIONS
@@ -16,7 +16,6 @@ from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.hccl_modes import worker_settings
 from hccl_bench.plan.options import Options, Sweep
 from hccl_bench.plan.scenario import Request
-from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu
 from hccl_bench.timing.modes import TIMINGS, hides_expansion
 from hccl_bench.timing.soak import SOAK_TIMING
 

@@ -13,8 +13,7 @@ from hccl_bench.documents.document import Document
 from hccl_bench.documents.formats import as_html, as_markdown, as_text
 from hccl_bench.documents.plotting.failures import drawing
 from hccl_bench.documents.run_blocks import provenance
-from hccl_bench.documents.text import paragraphs, wrap
-from hccl_bench.documents.tidy import format_records
+from hccl_bench.documents.text import format_records, paragraphs, wrap
 from hccl_bench.models.pages import step_cost
 from hccl_bench.report.gauges import results_prometheus
 from hccl_bench.report.overview import named_hints, overview

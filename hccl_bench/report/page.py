@@ -31,9 +31,9 @@ from hccl_bench.soak.page import soak_blocks
 from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.sweep.tables.curve import column_notes, measurement_columns
-from hccl_bench.sweep.tables.fusion_text import fusion_blocks
+from hccl_bench.sweep.tables.fusion import fusion_blocks
 from hccl_bench.sweep.tables.hints import hint_blocks
-from hccl_bench.sweep.tables.winners_text import winners
+from hccl_bench.sweep.tables.winners import winners
 
 if TYPE_CHECKING:
     from hccl_bench.documents.plotting.panels import Panel

@@ -19,7 +19,7 @@ from hccl_bench.base.units import format_size
 from hccl_bench.cases.case import AXES
 from hccl_bench.cases.result import MEANINGS, Result
 from hccl_bench.documents.language import current, tr
-from hccl_bench.documents.plotting.colours import COLOURS
+from hccl_bench.documents.plotting.style import COLOURS
 from hccl_bench.documents.run_blocks import on_cpu_paragraph, provenance, provenance_facts
 from hccl_bench.documents.titles import curve_labels
 from hccl_bench.report.overview import CurveSummary, Overview, opening, overview, remark_title, summarise

@@ -1,23 +1,124 @@
 """Turns a soak's rounds into rows, events and messages, and limits how many of them a minute can bring."""
 
 import time
+from array import array
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 from hccl_bench.base.units import format_ranks, name_ranks, plural
 from hccl_bench.cases.case import Case
-from hccl_bench.cases.result import Result, significant
+from hccl_bench.cases.result import Result, significant, unmeasured
 from hccl_bench.job.observer import Observer
-from hccl_bench.measure.trial import CaseSet
+from hccl_bench.measure.trial import CaseSet, Times
+from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.timing_choice import expansion_of
 from hccl_bench.soak.page import clock_time, event_line, format_duration
-from hccl_bench.soak.tally import CaseTally
 from hccl_bench.soak.turns import Reports
 from hccl_bench.store.run_writer import RunWriter
-from hccl_bench.store.soak_log import Event, Period, curve_key, soak_record
-from hccl_bench.timing.soak import StallFinder
+from hccl_bench.store.soak_log import CasePeriod, Event, Period, curve_key, soak_record
+from hccl_bench.timing.estimate import Estimate, estimate
+from hccl_bench.timing.soak import Histogram, SoakReport, StallFinder, slowest, timed_calls
+
+_ROUNDS_KEPT = 64
+
+
+class _Medians(NamedTuple):
+    """The figures of one round. Times are in seconds."""
+
+    time: float
+    launch: float | None
+    by_rank: "array[float]"
+
+
+@dataclass
+class _Counts:
+    calls: int = 0
+    wrong: int = 0
+    stalls: int = 0
+    times: Histogram = field(default_factory=Histogram)
+
+
+class CaseTally:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.total, self._period = _Counts(), _Counts()
+        self.first_wrong = self.first_fault = ""
+        self._rounds = self._calls_a_round = 0
+        self._kept: list[_Medians] = []
+        self._stride = 1  # every so many rounds is kept, so that those kept span the whole soak
+
+    def count(self, calls: int = 0, wrong: int = 0, stalls: int = 0) -> None:
+        for counts in (self.total, self._period):
+            counts.calls += calls
+            counts.wrong += wrong
+            counts.stalls += stalls
+
+    def add_times(self, reports: Mapping[int, SoakReport]) -> None:
+        own = [reports[rank] for rank in self.case.ranks]
+        if not (calls := timed_calls(own)):
+            return
+        own = [replace(report, times=[report.times[call] for call in calls]) for report in own]
+        times = slowest(own)
+        if self._rounds % self._stride == 0:
+            launch = max((median(report.launches) for report in own if report.launches), default=None)
+            self._kept.append(_Medians(median(times), launch, array("f", (median(each.times) for each in own))))
+        if len(self._kept) == _ROUNDS_KEPT:
+            self._kept, self._stride = self._kept[::2], self._stride * 2
+        self._rounds, self._calls_a_round = self._rounds + 1, len(times)
+        for counts in (self.total, self._period):
+            counts.times.add(times)
+
+    def retime(self, case: Case) -> None:
+        """Changes the case's timing. The counts of calls are kept, and the times so far are dropped."""
+        self.case, self._kept = case, []
+        self._rounds, self._stride = 0, 1
+        self.total.times, self._period.times = Histogram(), Histogram()
+
+    def end_period(self) -> CasePeriod | None:
+        """Ends the period and returns it, or None if the case has made no call in it."""
+        period, self._period = self._period, _Counts()
+        if not period.calls:
+            return None
+        return CasePeriod(
+            curve=self.case.curve.title(),
+            key=curve_key(self.case.curve),
+            size_bytes=self.case.size_bytes,
+            calls=period.calls,
+            wrong=period.wrong,
+            stalls=period.stalls,
+            median_us=_microseconds(period.times.percentile(50)) if period.times.count else None,
+            slowest_us=_microseconds(period.times.percentile(100)) if period.times.count else None,
+        )
+
+    def result(self, plan: Plan, expansion: str) -> Result:
+        """Returns the row so far."""
+        total = self.total
+        wrong = self.first_wrong and f"{total.wrong:,} of {total.calls:,} calls; the first {self.first_wrong}"
+        if self.first_fault and not wrong:
+            return unmeasured(self.case, "failed", self.first_fault)
+        if not total.times.count:
+            return unmeasured(self.case, "wrong" if wrong else "planned", wrong)
+        # The time is the median of all calls, and its interval comes from the rounds that were kept.
+        time_us = _microseconds(total.times.percentile(50))
+        spread = estimate([[_microseconds(kept.time)] for kept in self._kept])
+        times = Times(
+            time=Estimate(time_us, spread.low and min(spread.low, time_us), spread.high and max(spread.high, time_us)),
+            rounds=self._rounds,
+            calls=self._calls_a_round,
+            launches=[kept.launch * 1e6 for kept in self._kept if kept.launch is not None],
+            by_rank=[_microseconds(median(own)) for own in zip(*(kept.by_rank for kept in self._kept), strict=True)],
+            percentile=lambda percent: _microseconds(total.times.percentile(percent)),
+        )
+        return times.row(self.case, plan, expansion, wrong, checked=True)
+
+
+def _microseconds(seconds: float) -> float:
+    return significant(max(seconds * 1e6, 1e-3), 4)
+
 
 EVENTS_A_MINUTE = 10  # of wrong results, and of stalls; the rest are only counted
 _HOSTS_NAMED = 4

@@ -8,9 +8,9 @@ from hccl_bench.base.units import plural
 from hccl_bench.cases.result import Result
 from hccl_bench.documents.formats import as_html
 from hccl_bench.faults.health_events import faults_of
+from hccl_bench.job.observer import WarningsOnly
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
-from hccl_bench.job.warnings_only import WarningsOnly
 from hccl_bench.measure.loop import case_sets
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.ranks.signals import ignore_signals

@@ -1,8 +1,8 @@
-"""Opens whatever holds rows: a run folder, a database folder, or a folder of runs."""
+"""Opens whatever holds rows: a run, a database, or a folder of runs. Also names the hosts of those rows."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
@@ -10,7 +10,7 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.plan.plan import locations_from_data
 from hccl_bench.store.database.folder import find_folder, holds_database, open_database
 from hccl_bench.store.results_csv import read_results
-from hccl_bench.store.run_folder import RESULTS_FILE, Dataset, read_run
+from hccl_bench.store.run_folder import JOURNAL_FILE, RESULTS_FILE, Dataset, read_run
 from hccl_bench.store.run_record import RUN_FILE, damaged
 
 MAX_RUNS, MAX_DEPTH = 20_000, 8
@@ -68,3 +68,41 @@ def rank_locations(run: Dataset) -> dict[int, RankLocation]:
         return {each.rank: each for each in locations_from_data((run.record.plan or {}).get("seats", []))}
     except ValueError:
         raise damaged(run.path, "the plan") from None
+
+
+def runs_without_record(folder: Path, runs: Sequence[Path]) -> list[Path]:
+    """Returns the folders that have lost their run.json, and the empty ones that a run left beside the `runs`."""
+    found, whole, beside = [], set(runs), {run.parent for run in runs}
+    for parent, folders, files in os.walk(folder):
+        path = Path(parent)
+        if path in whole or len(path.relative_to(folder).parts) >= MAX_DEPTH:
+            folders.clear()
+        elif path != folder and (
+            {RESULTS_FILE, JOURNAL_FILE} & set(files) or (path.parent in beside and not folders and not files)
+        ):
+            found.append(path)
+        folders[:] = [name for name in folders if not name.startswith(".")]
+    return sorted(found)
+
+
+class RowHosts:
+    def __init__(self, run: Dataset) -> None:
+        record = run.record
+        self._host_of = {rank: location.host for rank, location in rank_locations(run).items()}
+        # hccl_test's logs name no host, so the tag `host` can.
+        self._of_run = " ".join(record.hosts) or record.tags.get("host") or None
+        # A run can be resumed on other hosts with the same layout, and its rows do not say when they were measured.
+        sittings = [record.hosts, *(resumption.hosts for resumption in record.resumed)]
+        self._stand_ins = {names[0]: names for names in zip(*sittings, strict=False)}
+        self._known: dict[tuple[int, ...], tuple[str, ...]] = {}
+
+    def names(self, ranks: tuple[int, ...]) -> tuple[str, ...]:
+        """Returns the hosts of those ranks whose place is known."""
+        if ranks not in self._known:
+            hosts = dict.fromkeys(self._host_of[rank] for rank in ranks if rank in self._host_of)
+            self._known[ranks] = tuple({name: None for host in hosts for name in self._stand_ins.get(host, (host,))})
+        return self._known[ranks]
+
+    def of(self, ranks: tuple[int, ...]) -> str | None:
+        """Returns the names, separated by spaces. Where the ranks have no known place, these are the run's hosts."""
+        return " ".join(self.names(ranks)) or (None if self._host_of else self._of_run)

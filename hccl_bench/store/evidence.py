@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.identity import differing_fields
 from hccl_bench.cases.result import Result
-from hccl_bench.store.datasets import rank_locations
-from hccl_bench.store.row_hosts import RowHosts
+from hccl_bench.store.datasets import RowHosts, rank_locations
 from hccl_bench.store.run_folder import Dataset
 
 # report/documents/coverage_blocks.py has the words for each. A caller's own reason is "other", with a detail.

@@ -5,7 +5,7 @@ from typing import Any
 
 from hccl_bench.cases.result import COLUMNS
 from hccl_bench.plan.env_axis import env_values
-from hccl_bench.store.row_hosts import RowHosts
+from hccl_bench.store.datasets import RowHosts
 from hccl_bench.store.run_folder import Dataset
 
 # Programs may read columns by their place, so `run` stays here, and new columns go to the end.

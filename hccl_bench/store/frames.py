@@ -8,9 +8,9 @@ import pandas as pd
 
 from hccl_bench.cases.case import CURVE_FIELDS, CaseKey
 from hccl_bench.cases.result import Result
+from hccl_bench.store.datasets import RowHosts
 from hccl_bench.store.flat import ORIGIN_COLUMNS, flat_columns, flat_records
 from hccl_bench.store.rounds import read_rounds
-from hccl_bench.store.row_hosts import RowHosts
 from hccl_bench.store.run_folder import JOURNAL_FILE, Dataset
 
 _BY_TYPE = {str: "string", bool: "bool", int: "int64", int | None: "Int64", float | None: "float64"}

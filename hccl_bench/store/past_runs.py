@@ -17,13 +17,11 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_text
 from hccl_bench.cases.case import CURVE_FIELDS, Curve
 from hccl_bench.cases.result import COLUMNS, STATUSES
-from hccl_bench.store.datasets import runs_under
-from hccl_bench.store.lost_runs import runs_without_record
+from hccl_bench.store.datasets import runs_under, runs_without_record
 from hccl_bench.store.results_csv import respelt
 from hccl_bench.store.rows import REQUIRED, checked, whole_row
 from hccl_bench.store.run_folder import RESULTS_FILE, Dataset, read_run
-from hccl_bench.store.run_record import RUN_FILE, RunRecord, read_record
-from hccl_bench.store.step_counts import step_identity
+from hccl_bench.store.run_record import RUN_FILE, RunRecord, read_record, step_identity
 
 _CLOCK_ERROR = timedelta(days=1)
 _WHOLE = ("root", "num_devices", "topology_tier")

@@ -11,7 +11,7 @@ from hccl_bench.store.journal import Record, read_journal
 from hccl_bench.store.novelty import require_known
 from hccl_bench.store.run_folder import JOURNAL_FILE
 from hccl_bench.store.stored import LaterRelease
-from hccl_bench.timing.rounds import Round
+from hccl_bench.timing.estimate import Round
 
 
 def round_record(case: Case, taken: Round) -> Record:

@@ -1,5 +1,6 @@
 """run.json as one typed record. To store something new, add a field with a default here."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,13 +13,65 @@ from hccl_bench.hardware.settings import comparable, concealed
 from hccl_bench.plan.tags import safe_tags
 from hccl_bench.store.communicator_record import CommunicatorRecord
 from hccl_bench.store.diagnosis_record import DiagnosisRecord
-from hccl_bench.store.fault_record import FaultRecord, HcclView
 from hccl_bench.store.hardware_record import HardwareRecord
 from hccl_bench.store.kinds import KINDS, TABLE, Kind
 from hccl_bench.store.novelty import require_known_run
-from hccl_bench.store.requirements_record import RequirementsRecord
 from hccl_bench.store.stored import FORMAT_VERSION, Moment, Stored, check_version
-from hccl_bench.store.tuning_record import TuningRecord
+
+
+class StoredConfirmation(Stored):
+    holds: bool
+    pairs: int
+    worst_case: str
+    gain: float
+    low: float
+    high: float
+    defaults_us: float
+    tuned_us: float
+    worst_change: float
+
+
+class StoredCandidate(Stored):
+    settings: dict[str, str]
+    first_gain: float | None
+    ruled_out: str | None  # why
+    confirmation: StoredConfirmation | None
+    memory_bytes: int | None = None  # that one communicator took on each device
+
+
+class TuningRecord(Stored):
+    keep_defaults: bool
+    settings: dict[str, str]  # the recommended ones
+    confirmation: StoredConfirmation | None
+    candidates: list[StoredCandidate]
+    defaults_memory_bytes: int | None = None
+
+
+class FaultRecord(Stored):
+    at: Moment
+    text: str  # what was shown
+    code: str = ""  # CANN's, in the first error
+    cause: str = ""
+    first_rank: int | None = None
+    victims: int = 0  # the other ranks that had an error
+    devices: dict[str, tuple[int, ...]] = {}  # the suspects by host, as the host numbers them
+    folder: str = ""  # of the errors and logs, inside the run folder
+
+
+class HcclView(Stored):
+    """What HCCL's log says of a group that worked. A field is empty if the log does not have it."""
+
+    env: str = ""  # the swept settings
+    mode: str = ""
+    ranks: int | None = None
+    servers: int | None = None
+    super_pods: int | None = None
+
+
+class RequirementsRecord(Stored):
+    requirements: str | None = None  # the text of the file
+    with_diagnosis: bool = False  # a diagnosis was to follow the measuring, whether or not it finished
+
 
 RUN_FILE = "run.json"
 MAX_RUN_FILE_BYTES = 1 << 30
@@ -150,3 +203,19 @@ def read_record(folder: Path) -> RunRecord:
     if record.status is None:
         raise damaged(folder, "'status'")
     return record
+
+
+_TRAFFIC = (
+    *("calls_per_step", "collectives", "dtype", "devices", "size_basis", "sizes", "minbytes", "maxbytes"),
+    *("shapes", "tokens", "hidden_size", "experts", "experts_per_token"),
+)
+
+
+def step_identity(record: RunRecord) -> str:
+    """Returns a key that is equal for runs of the same messages and counts, or '' if no sweep has calls_per_step."""
+    options = (record.plan or {}).get("options")
+    sweeps = options.get("sweeps") if isinstance(options, dict) else None
+    if not isinstance(sweeps, list):
+        return ""
+    counted = (sweep for sweep in sweeps if isinstance(sweep, dict) and sweep.get("calls_per_step"))
+    return "\n".join(sorted(json.dumps([sweep.get(key) for key in _TRAFFIC]) for sweep in counted))

@@ -33,7 +33,7 @@ from hccl_bench.store.run_folder import (
 )  # fmt: skip
 from hccl_bench.store.run_record import RUN_FILE, RunRecord, Status, read_record
 from hccl_bench.store.stored import FORMAT_VERSION
-from hccl_bench.timing.rounds import Round
+from hccl_bench.timing.estimate import Round
 
 DEFAULT_PARENT = Path("results")
 _RESERVE_FILE = ".reserve"

@@ -11,9 +11,8 @@ from hccl_bench.base.units import format_size, plural
 from hccl_bench.cases.case import tier_title
 from hccl_bench.cases.result import Result
 from hccl_bench.documents.document import Block, Bullets, Code, Document, Facts, Paragraph, Table
-from hccl_bench.documents.skip_reasons import skip_counts
 from hccl_bench.documents.text import WIDTH
-from hccl_bench.documents.wording import size_span
+from hccl_bench.documents.wording import size_span, skip_counts
 from hccl_bench.hardware.topology import format_grid
 from hccl_bench.plan.limits import memory_needed
 from hccl_bench.plan.plan import Plan

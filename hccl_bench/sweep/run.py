@@ -11,13 +11,12 @@ from hccl_bench.database import filing
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
 from hccl_bench.measure.loop import NOT_TRIED, case_sets
-from hccl_bench.measure.refine import Refiner
+from hccl_bench.measure.refine import Refiner, describe_refinement
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.store.kinds import RUN
 from hccl_bench.store.rounds import failure_order
 from hccl_bench.store.run_writer import RunWriter
-from hccl_bench.sweep.tables.refinement import describe_refinement
 
 
 @dataclass(frozen=True)

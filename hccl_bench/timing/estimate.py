@@ -1,12 +1,32 @@
 """Estimates a time and its confidence interval from rounds of samples. docs/statistics.md has the methods."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist, median, stdev
+from typing import Any
 
 from hccl_bench.cases.result import Measurement
+
+
+@dataclass(frozen=True)
+class Round:
+    """The samples of one round. All times are in seconds."""
+
+    samples: Mapping[int, Sequence[float]]  # by rank
+    calls: int
+    elapsed: float  # by the host's clock
+    launch: float | None = None  # the slowest host's, for each call
+    bursts: int = 1  # into which the calls were split, each behind its own gate
+
+    @classmethod
+    def of(cls, reports: Mapping[int, Mapping[str, Any]], calls: int) -> "Round":
+        launches = [report["launch"] for report in reports.values() if report.get("launch") is not None]
+        elapsed = max(report["elapsed"] for report in reports.values())
+        samples = {rank: report["samples"] for rank, report in reports.items()}
+        return cls(samples, calls, elapsed, max(launches, default=None))
+
 
 WORST_FILED_ERROR = 0.25  # a time with a larger error is measured longer, and otherwise stays out of the database
 _T_975 = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}  # the 97.5% quantile of Student's t, by number of rounds

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from hccl_bench.cases.case import NOT_TREES, Case
 from hccl_bench.cases.result import Result
 from hccl_bench.hardware.devices import ASCEND_FAMILIES
-from hccl_bench.timing.expansion import on_ai_cpu
+from hccl_bench.hardware.known_settings import on_ai_cpu
 
 ENOUGH_ROUNDS = 9  # before an interval is believed
 

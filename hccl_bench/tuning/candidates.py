@@ -12,7 +12,7 @@ from hccl_bench.cases.case import Case, CaseKey
 from hccl_bench.cases.identity import case_identity
 from hccl_bench.cases.result import Result
 from hccl_bench.hardware.inventory import Inventory
-from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE, expansion_modes
+from hccl_bench.hardware.known_settings import BUFFER_SIZE, EXPANSION_MODE, expansion_modes, on_ai_cpu
 from hccl_bench.hardware.servers import crosses_roce
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.operations.experts.shape import DEFAULT_BUFFSIZE_MB
@@ -20,7 +20,6 @@ from hccl_bench.plan.env_axis import Settings, env_labels, env_values
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import Request
-from hccl_bench.timing.expansion import on_ai_cpu
 
 _EXPANSION_MODES = {"A2": ("AIV", "HOST_TS"), "A3": ("AIV",), "950": ("AIV", "CCU_SCHED", "AI_CPU")}
 _ALGORITHMS_BETWEEN_HOSTS = {"A2": ("ring", "H-D_R", "NHR", "pipeline"), "A3": ("ring", "NHR", "NB")}

@@ -9,9 +9,9 @@ from hccl_bench.base.units import plural
 from hccl_bench.cases.case import CaseKey
 from hccl_bench.cases.result import Result, timed, unmeasured
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.job.observer import WarningsOnly
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
-from hccl_bench.job.warnings_only import WarningsOnly
 from hccl_bench.measure.loop import case_sets
 from hccl_bench.plan.device_naming import named_ascend_device, requested_topology
 from hccl_bench.plan.scenario import Request

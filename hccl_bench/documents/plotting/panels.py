@@ -9,7 +9,7 @@ import pandas as pd
 from hccl_bench.base.units import format_size
 from hccl_bench.cases.result import Result, by_curve
 from hccl_bench.documents.language import comma_list, tr
-from hccl_bench.documents.plotting.colours import COLOURS
+from hccl_bench.documents.plotting.style import COLOURS
 from hccl_bench.documents.titles import curve_labels
 from hccl_bench.store.run_folder import Dataset
 

@@ -5,8 +5,8 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.documents.language import tr
-from hccl_bench.documents.plotting.colours import COLOURS
 from hccl_bench.documents.plotting.drawing import fitted, image, inline_svg, styled
+from hccl_bench.documents.plotting.style import COLOURS
 from hccl_bench.models.survey import Survey
 
 _MOST_TICKS = 9

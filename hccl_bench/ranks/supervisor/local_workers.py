@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 
 import psutil
 
-from hccl_bench.hardware.ports import port_settings
+from hccl_bench.hardware.known_settings import BASE_PORT, HOST_PORTS
 from hccl_bench.hardware.traits import BACKENDS
 from hccl_bench.ranks.launchers.interfaces import is_loopback, own_addresses
 from hccl_bench.ranks.messages import Execute
@@ -103,3 +103,8 @@ class LocalWorkers:
             if worker.process in processes:
                 worker.output.file.close()
         return lines
+
+
+def port_settings(given: Mapping[str, str]) -> dict[str, str]:
+    """Lets the system choose the host's port, unless the user has. Any program may hold HCCL's default ports."""
+    return {} if given.get(HOST_PORTS) or given.get(BASE_PORT) else {HOST_PORTS: "auto"}

@@ -12,9 +12,8 @@ from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.models.step_cost import StepChange, step_changes
 from hccl_bench.regression.compare.changes import Judgement, Stretch, judge
 from hccl_bench.regression.compare.noise import Pair, Time
-from hccl_bench.store.datasets import open_datasets
+from hccl_bench.store.datasets import open_datasets, runs_without_record
 from hccl_bench.store.evidence import Coverage, SetAside, coverage, sources, unfit
-from hccl_bench.store.lost_runs import runs_without_record
 from hccl_bench.store.run_folder import Dataset
 
 Side = dict[CaseKey, list[Result | None]]  # a case's row in each run

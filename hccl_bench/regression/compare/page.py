@@ -21,7 +21,7 @@ from hccl_bench.documents.document import (
     Table,
 )
 from hccl_bench.documents.language import comma_list, labelled, prose, tr
-from hccl_bench.documents.plotting.colours import COLOURS
+from hccl_bench.documents.plotting.style import COLOURS
 from hccl_bench.documents.run_blocks import cpu_notice, run_facts
 from hccl_bench.documents.titles import curve_title
 from hccl_bench.documents.wording import (

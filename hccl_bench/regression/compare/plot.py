@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 
 from hccl_bench.base.units import format_size
 from hccl_bench.documents.language import tr
-from hccl_bench.documents.plotting.colours import COLOURS
 from hccl_bench.documents.plotting.drawing import fit_margins, inline_svg, set_doubling_ticks, styled
-from hccl_bench.documents.plotting.ratio_marks import ratio_marks
+from hccl_bench.documents.plotting.style import COLOURS, ratio_marks
 
 
 def ratio_svg(curves: Sequence[Mapping[int, float]], threshold: float) -> str:

@@ -21,7 +21,7 @@ from hccl_bench.documents.document import (
     Tone,
 )
 from hccl_bench.documents.language import comma_list, prose, tr
-from hccl_bench.documents.plotting.colours import COLOURS
+from hccl_bench.documents.plotting.style import COLOURS
 from hccl_bench.documents.run_blocks import on_cpu_paragraph
 from hccl_bench.documents.titles import curve_title
 from hccl_bench.documents.wording import (

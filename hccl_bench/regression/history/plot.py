@@ -6,10 +6,9 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from hccl_bench.documents.formats import filled
 from hccl_bench.documents.language import tr
-from hccl_bench.documents.plotting.colours import COLOURS
-from hccl_bench.documents.plotting.ratio_marks import ratio_marks
-from hccl_bench.documents.templating import filled
+from hccl_bench.documents.plotting.style import COLOURS, ratio_marks
 from hccl_bench.regression.history.trends import Trend
 
 WIDTH, HEIGHT = 920, 210

@@ -11,13 +11,12 @@ from pydantic import TypeAdapter
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_json_object
 from hccl_bench.hardware.expectations import family_of
-from hccl_bench.hardware.known_settings import EXPANSION_MODE
+from hccl_bench.hardware.known_settings import EXPANSION_MODE, expansion_mode, on_ai_cpu
 from hccl_bench.hardware.settings import format_settings
 from hccl_bench.store.database.table import Point, Table
 from hccl_bench.store.novelty import field_names, require_known
 from hccl_bench.store.run_record import MAX_RUN_FILE_BYTES
 from hccl_bench.store.stored import FORMAT_VERSION, check_version
-from hccl_bench.timing.expansion import expansion_mode, on_ai_cpu
 
 PROVENANCE_FILE = "provenance.json"
 

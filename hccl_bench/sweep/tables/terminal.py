@@ -11,14 +11,13 @@ from hccl_bench.cases.result import Result, by_curve, timed
 from hccl_bench.documents.document import Block, Document, Table
 from hccl_bench.documents.formats import as_text
 from hccl_bench.documents.language import labelled, tr
-from hccl_bench.documents.skip_reasons import skip_counts
 from hccl_bench.documents.text import WIDTH, columns, number_columns, paragraphs, wrap
-from hccl_bench.documents.wording import size_span, status_word
+from hccl_bench.documents.wording import size_span, skip_counts, status_word
 from hccl_bench.hardware.topology import Topology
 from hccl_bench.sweep.tables.curve import column_notes, measurement_columns
-from hccl_bench.sweep.tables.fusion_text import fusion_blocks
+from hccl_bench.sweep.tables.fusion import fusion_blocks
 from hccl_bench.sweep.tables.hints import hint_lines, hints, meaning_of_ok
-from hccl_bench.sweep.tables.winners_text import winners
+from hccl_bench.sweep.tables.winners import winners
 
 _SPARE_COLUMNS = ("alg GB/s", "p90 us", "launch us", "bus GB/s", "size")  # left out, in this order, until a table fits
 _MOST_SKIPPED_CURVES = 8  # more than these are counted by their reason, and not listed

@@ -1,10 +1,12 @@
-"""The marks of an axis that holds logarithms of ratios, so that twice and half the time are equally far from 1."""
+"""The colours and the axis marks of plots. They need none of the libraries that draw."""
 
 import math
 
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
+
 
 def ratio_marks(bottom: float, top: float) -> dict[float, str]:
-    """Each label by its logarithm."""
+    """Returns the labels for an axis of logarithms of ratios, on which twice and half are equally far from 1."""
     span = top - bottom
     if span > 2:
         marks = [2.0 ** (power * math.ceil(span / 5)) for power in range(-20, 21)]
