@@ -81,7 +81,7 @@ def diagnosis_plan(job: Job, request: Request, ranks: int, size_bytes: int | Non
 
 def examine(
     job: Job, loop: Loop, template: Case, threshold: float | None, recording: Recording, given: Switches | None
-) -> None:
+) -> Examination:
     """Searches the job for bad hosts, and stores what was seen, however the search ends. The workers keep running."""
     known, hardware = roll_call_findings(job.ranks.left_out.values()), recording.hardware
     known += hardware_findings(hardware.events, loop.plan.locations, hardware.obstacles)
@@ -94,6 +94,7 @@ def examine(
     finally:
         recording.writer.note(diagnosis=DiagnosisRecord(evidence=found or examination.so_far()))
         note_left_out(job, recording.writer)
+    return examination
 
 
 def note_left_out(job: Job, writer: RunWriter) -> None:

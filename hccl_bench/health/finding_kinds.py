@@ -48,6 +48,8 @@ def _details(finding: Finding) -> Iterator[str]:
         yield tr(
             "Small messages pass and large ones hang, so check that the MTU is the same on its ports and the switch."
         )
+    if finding.hint == "distance":
+        yield tr("A host that is alone in another rack looks the same. If this one is, give --topology.")
     if finding.events and finding.kind != "hardware":
         yield tr("On {signs}", signs=event_sentences(finding.events))
     if finding.kind == "link" and len(finding.dropped) == 1 < len(finding.hosts):
@@ -154,11 +156,30 @@ def _measured(slow: Callable[[Finding, str], str]) -> Callable[[Finding, Locatio
 
 
 def _slow_device(finding: Finding, who: str) -> str:
+    if finding.probe == "host_copy":
+        return _slow_host_copy(finding, who)
     work = tr("a matmul") if finding.probe == "matmul" else tr("a copy")
     return tr(
         "{who} is slow by itself: {work} takes {ratio} times as long as on a healthy device.",
         who=who,
         work=work,
+        ratio=_ratio(finding),
+    )
+
+
+def _slow_host_copy(finding: Finding, who: str) -> str:
+    """Without other hosts to compare with, it drops nobody."""
+    if finding.dropped:
+        return tr(
+            "{who} needs {ratio} times as long to copy from its host as the same device of other hosts. "
+            "Look for lost PCIe lanes.",
+            who=who,
+            ratio=_ratio(finding),
+        )
+    return tr(
+        "{who} needs {ratio} times as long to copy from its host as the host's other devices. "
+        "If that is not by design, look for lost PCIe lanes.",
+        who=who,
         ratio=_ratio(finding),
     )
 

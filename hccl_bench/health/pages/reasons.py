@@ -190,6 +190,8 @@ def blind_spots(examined: Examined) -> list[str]:
         found.append(tr("the links of {ranks} were not measured; fix the stalls, then diagnose again", ranks=ranks))
     if "matmul" in diagnosis.unmeasured:
         found.append(tr("no device could run a matmul, so a throttled chip can be missed; install the kernels package"))
+    if "host_copy" in diagnosis.unmeasured:
+        found.append(tr("no device could copy from pinned host memory, so a slow PCIe link can be missed"))
     if "network" in diagnosis.unmeasured:
         found.append(tr("these chips have no collectives between servers, so each host was tested alone"))
     if "reach" in diagnosis.unmeasured:

@@ -88,3 +88,11 @@
 "Also evict the pods that are running on them:": "同时驱逐其上正在运行的 Pod："
 "There is no command for {hosts}, since such a name could mean other hosts.":
   "没有为 {hosts} 生成命令，因为这样的名称可能指向其他主机。"
+"A host that is alone in another rack looks the same. If this one is, give --topology.":
+  "单独位于另一个机架的主机也会有同样的表现。如果属于这种情况，请提供 --topology。"
+"{who} needs {ratio} times as long to copy from its host as the same device of other hosts. Look for lost PCIe lanes.":
+  "{who}从主机拷贝数据的耗时是其他主机上同号设备的 {ratio} 倍。请检查 PCIe 是否降 lane。"
+"{who} needs {ratio} times as long to copy from its host as the host's other devices. If that is not by design, look for lost PCIe lanes.":
+  "{who}从主机拷贝数据的耗时是本机其他设备的 {ratio} 倍。如果这不是设计使然，请检查 PCIe 是否降 lane。"
+"no device could copy from pinned host memory, so a slow PCIe link can be missed":
+  "没有设备能从主机的锁页内存拷贝数据，可能漏掉较慢的 PCIe 链路"
