@@ -20,7 +20,7 @@ from functools import cache
 
 from common import state
 
-from tests.support.simulated_cluster import FABRIC_FAULTS, HOST_FAULTS, TIMEOUT, SimulatedCluster, name
+from tests.support.simulated_cluster import FABRIC_FAULTS, HOST_FAULTS, SLOW_FAULTS, TIMEOUT, SimulatedCluster, name
 
 SIZES = {700: (4, 32), 970: (33, 128), 997: (129, 512), 999: (513, 2048), 1000: (4096, 4096)}  # by seeds in 1,000
 QUIET = {"noise": 0.002, "chip_spread": 0.005, "link_spread": 0.003, "between_racks": 1, "disturbed": 0}
@@ -81,7 +81,7 @@ def one_seed(seed: int) -> tuple[Counter, float]:
     counts.update(with_bad_hosts(SimulatedCluster.drawn(*size(seed), seed).plant_hosts(1.3), "30%"))
     if cluster.hosts <= 128:
         quiet = SimulatedCluster.drawn(*size(seed), seed, **QUIET)
-        counts.update(with_bad_hosts(quiet.plant_hosts(1.15, HOST_FAULTS[-3:]), "15%"))
+        counts.update(with_bad_hosts(quiet.plant_hosts(1.15, SLOW_FAULTS), "15%"))
     counts.update(with_fabric_fault(SimulatedCluster.drawn(*size(seed), seed)))
     return counts, steps
 

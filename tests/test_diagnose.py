@@ -71,3 +71,13 @@ def test_a_slow_link_between_real_hosts(hosts):
     said = " ".join(lead.stdout.split())
     assert lead.returncode == 1
     assert "The link between rank 0 (host host0, CPU) and rank 2 (host host2, CPU) is slow" in said
+
+
+@pytest.mark.quiet_machine
+def test_lost_lanes_to_the_host_are_found_on_the_emulator(hosts, npu):
+    env = npu | {"CANN_EMU_SOCKETS": "./", "CANN_EMU_DEVICES": "1", "CANN_EMU_SLOW_HOST_LINK": "host1:0"}
+    with hosts(2) as two:
+        lead = two.launch(command_for("diagnose --size 4K --format json"), ".", env=env | {"LOCAL_RANK": "0"})[0]
+    (finding,) = json.loads(lead.stdout)["findings"]
+    assert (finding["kind"], finding["devices"], lead.returncode) == ("device", {"host1": [0]}, 1)
+    assert finding["ratio"] == pytest.approx(2, rel=0.03)

@@ -10,7 +10,9 @@ import pytest
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.health.search import examination
 from hccl_bench.health.search.examination import outcome_of_failure
+from hccl_bench.job.observer import Observer
 from hccl_bench.ranks.deadline import Deadline
+from hccl_bench.ranks.groups import GroupResult
 from hccl_bench.ranks.watch import Failure
 from tests.support.clocked_groups import ClockedGroups
 from tests.support.made_up import A3, ClockedPool, Deaf, plan_for
@@ -55,10 +57,15 @@ def test_a_device_is_not_blamed_for_being_held_by_a_worker_that_we_ended(kind, s
     assert outcome_of_failure(failure, replaced={0})[5:8:2] == (strangers, (1,))
 
 
-def examined(monkeypatch, locations, clock=lambda case, rank: 100, groups=ClockedGroups, **changes):
+def examined(monkeypatch, locations, clock=lambda case, rank: 100, groups=ClockedGroups, observer=None, **changes):
     inventory = replace(A3, locations=tuple(locations), launched=True, **changes)
     plan = plan_for("sendrecv", inventory, devices=len(locations), sizes="1M", dtype="int8", timing="device")
-    job = SimpleNamespace(inventory=inventory, ranks=SimpleNamespace(pool=ClockedPool(clock)), deadline=Deadline())
+    job = SimpleNamespace(
+        inventory=inventory,
+        ranks=SimpleNamespace(pool=ClockedPool(clock)),
+        deadline=Deadline(),
+        observer=observer or Observer(),
+    )
     monkeypatch.setattr(examination, "GroupRunner", groups)
     return examination.Examination(job, plan, Deaf(), plan.rows.pop().case).run(None, [], [])
 
@@ -108,3 +115,33 @@ def test_commands_say_in_plain_words_what_a_group_does(monkeypatch):
 
     examined(monkeypatch, cards(4), groups=lambda pool: ClockedGroups(Listening(lambda case, rank: 100)))
     assert said == {"setting up the group", "an exchange of 1M", "an allreduce of 1M"}
+
+
+def test_each_stage_is_announced_with_all_the_stages_of_the_job(monkeypatch):
+    said = []
+    examined(monkeypatch, cards(2, "ab"), observer=SimpleNamespace(stage=lambda *given: said.append(given)))
+    stages = ("roll_call", "device", "host", "pairs", "together")
+    assert said == [(stage, stages) for stage in stages]
+
+
+@pytest.mark.parametrize("work", ["matmul", "copy", "host_copy"])
+@pytest.mark.parametrize("quick", [(), (0,)])
+def test_devices_that_outlast_the_brief_wait_get_the_whole_and_are_good(monkeypatch, work, quick):
+    waits = []
+
+    class Lengthy(ClockedGroups):
+        """Its devices need 70 s for this work, and the quick ones 1 s."""
+
+        def _run(self, probe):
+            if len(probe.ranks) > 1 or probe.ranks[0] in quick:
+                return super()._run(probe)
+            if (command := next(probe.script)).arguments.get("work") == work:
+                waits.append(probe.timeout)
+                if probe.timeout < 70:
+                    return GroupResult(probe.ranks, failure=Failure("hang", "no progress", probe.ranks, probe.ranks))
+            with pytest.raises(StopIteration) as ended:
+                probe.script.send({probe.ranks[0]: 0.0 if command.name == "time_stalls" else [1e-3] * 5})
+            return GroupResult(probe.ranks, ended.value.value, longest_step=70 if waits else 1)
+
+    found = examined(monkeypatch, cards(2, "ab"), groups=Lengthy)
+    assert not found.findings and not found.unfinished and waits[0] < 70 < waits[-1]

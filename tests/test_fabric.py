@@ -107,6 +107,12 @@ def test_a_host_that_is_alone_on_its_switch_is_not_blamed_for_its_distance(facto
     assert [each.ranks for each in one_port.screen().findings] == [(17,)]
 
 
+@pytest.mark.parametrize(("factor", "known", "hint"), [(1.3, False, "distance"), (1.3, True, ""), (2, False, "")])
+def test_without_a_topology_a_slow_host_may_only_stand_in_another_rack(factor, known, hint):
+    (finding,) = Cluster(6, per_leaf=3, slow_ports={4: factor}, known_switches=known).screen().findings
+    assert (finding.hosts, finding.hint) == (("h4",), hint)
+
+
 @pytest.mark.parametrize("known", [False, True])
 @pytest.mark.parametrize("hosts", [6, 64])
 def test_an_uplink_as_fast_as_one_port_is_congested_and_not_slow(hosts, known):

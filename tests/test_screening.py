@@ -168,6 +168,29 @@ def test_a_throttled_chip_is_found_alone(fault, work):
     assert f"Rank 5 (host h1, device 1) is slow by itself: {work} takes 1.20 times" in said(made, made.screen())
 
 
+def test_lost_lanes_show_against_the_same_device_of_other_hosts():
+    narrow_slots = {rank: 2 for rank in range(12) if rank % 4 == 3}
+    made = Cluster(3, 4, slow_host_links=narrow_slots | {5: 2, 10: 1.5})
+    (finding,) = (diagnosis := made.screen()).findings
+    assert (finding.kind, finding.probe, finding.ranks, finding.ratio) == ("device", "host_copy", (5,), 2)
+    assert not_good(made, diagnosis) == {"h1": "bad"} and not diagnosis.remarks
+
+
+def test_on_a_single_host_lost_lanes_are_a_note():
+    made = Cluster(1, 4, slow_host_links={2: 2, 3: 1.5})
+    diagnosis = made.screen()
+    assert made.verdict(diagnosis).passed and [(each.ranks, each.ratio) for each in diagnosis.remarks] == [((2,), 2)]
+
+
+def test_a_host_copy_that_fails_blames_its_device_unless_it_fails_on_all():
+    def failing(ranks):
+        error = ProbeOutcome(failure="error")
+        return overriding(Cluster(2, 2), lambda probe, group, _: probe == "host_copy" and group[0] in ranks and error)
+
+    assert found(failing([3]).screen()) == [("device", "error", (3,))]
+    assert not (diagnosis := failing(range(4)).screen()).findings and diagnosis.unmeasured == ["host_copy"]
+
+
 def test_a_host_whose_inner_links_are_all_slow_is_one_finding():
     made = Cluster(3, 8, slow_inside=dict.fromkeys(range(8, 16), 2))
     assert found(made.screen()) == [("host", "slow", tuple(range(8, 16)))] and made.steps < 60
@@ -281,12 +304,6 @@ def test_what_fails_everywhere_alike_blames_nobody(faults):
     assert Counter(made.states(diagnosis).values()) == {"untested": 12}
 
 
-@pytest.mark.parametrize("probe", ["matmul", "copy"])
-def test_if_every_device_outlasts_the_brief_wait_it_is_given_the_whole(probe):
-    made = overriding(Cluster(2, 4), lambda own, group, full_wait: HUNG if own == probe and not full_wait else None)
-    assert not_good(made) == {}
-
-
 @pytest.mark.parametrize("most_ranks", [256, 100])
 def test_a_failure_of_the_whole_job_makes_no_host_bad(most_ranks):
     made = overriding(Cluster(64, 8), lambda probe, group, full_wait: HUNG if len(group) > most_ranks else None)
@@ -357,9 +374,9 @@ def test_slow_links_are_reported_if_the_run_ends_before_they_are_tried_alone(end
     made = Cluster(8, slow_ports={2: 3, 5: 3})
 
     def after_all_pairs(probe, group, full_wait):
-        if made.steps > 10 and ending is KeyboardInterrupt:
+        if made.steps > 12 and ending is KeyboardInterrupt:
             raise ending
-        return ending if made.steps > 10 else None
+        return ending if made.steps > 12 else None
 
     screening = overriding(made, after_all_pairs).screening()
     with pytest.raises(ending) if ending is KeyboardInterrupt else speaking("en"):

@@ -20,18 +20,20 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.health.search.duration import FIRST_STEP_SECONDS, batch_seconds, brief_timeout
 from hccl_bench.health.search.examination import outcome_of_failure
-from hccl_bench.health.search.probes import Cluster, Lateness, ProbeOutcome
+from hccl_bench.health.search.probe_scripts import late_rank
+from hccl_bench.health.search.probes import Cluster, ProbeOutcome
 from hccl_bench.health.search.screening import Screening
 from hccl_bench.health.verdict import judge_diagnosis
 from hccl_bench.measure.duration import ACCELERATOR
 from hccl_bench.ranks.watch import Failure
 from hccl_bench.store.diagnosis_record import Finding
 
-HOST_FAULTS = ("absent", "dead card", "dead port", "corrupting", "slow chip", "slow port", "slow inside")
+SLOW_FAULTS = ("slow chip", "slow port", "slow inside")
+HOST_FAULTS = ("absent", "dead card", "dead port", "corrupting", *SLOW_FAULTS)
 FABRIC_FAULTS = ("slow leaf", "slow rack", "cut leaf", "cut rack", "dead leaf", "congested leaf")
 SIZE, TIMEOUT = 64 << 20, 300
 INSIDE, BETWEEN = NamedTier(1, "intra_node"), NamedTier(0, "inter_node")
-CHIP_US, INSIDE_US, BETWEEN_US, HOST_ALLREDUCE_US, LATENCY_US = 500, 3400, 3000, 850, 50
+CHIP_US, HOST_COPY_US, INSIDE_US, BETWEEN_US, HOST_ALLREDUCE_US, LATENCY_US = 500, 2900, 3400, 3000, 850, 50
 PORT_DOWN, NO_CONNECTION = "EJ0002: the port is down", "EI0006: getting a socket timed out"
 _OF_FIVE_ROUNDS = 0.56  # the deviation of the median of five rounds, as a share of one round's
 
@@ -69,14 +71,16 @@ class SimulatedCluster:
     noise: float = 0  # between rounds
     chip_spread: float = 0  # steady, like the next
     link_spread: float = 0
+    far_memory: float = 1  # a factor of time for the host copies of the ranks that started on a far NUMA node
     disturbed: float = 0  # the share of measurements between leaves that other jobs slow down
     telling: bool = False  # a failed connection gives errors, which spread to other ranks; else all hang alike
 
     absent: set = field(default_factory=set)  # hosts
     dead_cards: dict = field(default_factory=dict)  # by rank: hung, error or lost
     dead_ports: dict = field(default_factory=dict)  # by rank: hung, error, or large if only large messages hang
-    slow_chips: dict = field(default_factory=dict)  # by rank: a factor of time, like the next three
+    slow_chips: dict = field(default_factory=dict)  # by rank: a factor of time, like the next four
     slow_copies: dict = field(default_factory=dict)
+    slow_host_links: dict = field(default_factory=dict)
     slow_ports: dict = field(default_factory=dict)
     slow_inside: dict = field(default_factory=dict)
     corrupting: dict = field(default_factory=dict)  # by rank: 'receives' in any group, or 'sends' over its port
@@ -84,9 +88,7 @@ class SimulatedCluster:
     stalling: dict = field(default_factory=dict)  # by rank: a share of time
     dead_routes: set = field(default_factory=set)  # pairs of hosts
     links: dict = field(default_factory=dict)  # by pair of ranks: a factor of time, hung or error
-    slow_leaves: dict = field(
-        default_factory=dict
-    )  # by leaf: a factor of time, for flows to leaves that do not have it too
+    slow_leaves: dict = field(default_factory=dict)  # by leaf: a factor of time, for flows to the leaves without it
     cut_leaves: set = field(default_factory=set)  # these reach only each other
     dead_leaves: set = field(default_factory=set)
     uplinks: dict = field(default_factory=dict)  # by leaf: how many it has left
@@ -106,6 +108,7 @@ class SimulatedCluster:
         ranks = range(self.hosts * self.devices)
         self._chips, self._copies = ([rng.gauss(1, self.chip_spread) for _ in ranks] for _ in range(2))
         self._ports = [rng.gauss(1, self.link_spread) for _ in ranks]
+        self._memory = [rng.choice((1, self.far_memory)) for _ in ranks]
 
     @classmethod
     def drawn(cls, hosts, devices, seed, **fixed):
@@ -127,6 +130,7 @@ class SimulatedCluster:
             "link_spread": rng.choice((0.003, 0.01, 0.02)),
             "disturbed": rng.choice((0, 0.06)),
             "telling": rng.random() < 0.5,
+            "far_memory": rng.choice((1, 1.15, 1.4)),  # a guess
         }
         return cls(hosts, devices, seed, **traits | fixed)
 
@@ -236,6 +240,9 @@ class SimulatedCluster:
     def _copy(self, groups):
         return [self._timed(CHIP_US * self._copies[rank] * self.slow_copies.get(rank, 1)) for (rank,) in groups]
 
+    def _host_copy(self, groups):
+        return [self._timed(HOST_COPY_US * self._memory[r] * self.slow_host_links.get(r, 1)) for (r,) in groups]
+
     def _reach(self, groups):
         return [ProbeOutcome()] * len(groups)
 
@@ -253,8 +260,8 @@ class SimulatedCluster:
                 time = INSIDE_US * self._inside(a, b) * (self.crowding if running[a // devices] > 1 else 1)
             outcome = self._timed(time * self.links.get((a, b), 1))
             if (a in self.late) != (b in self.late):
-                delay = self.late[rank := a if a in self.late else b]
-                lateness = Lateness(rank, 1 + delay / LATENCY_US, delay)
+                delay = self.late.get(a) or self.late[b]
+                lateness = late_rank({rank: LATENCY_US + delay * (rank not in self.late) for rank in (a, b)}, 500)
                 outcome = outcome._replace(value=outcome.value + delay, late=lateness, delay_us=2 * delay)
             outcomes.append(outcome)
         return outcomes

@@ -5,6 +5,7 @@ It measures nothing, so live ranks and stored results get the same judgement.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from math import inf
 from statistics import median, median_low
 from typing import Any, Literal
 
@@ -290,6 +291,8 @@ class Blame:
         else:  # a partner may have been bad too, and its error is not this finding's
             own = [r for r in failed if r.failure and (not r.failure.culprits or {*r.failure.culprits} & {*ranks})]
             fields = _worst_failure(own or failed) | fields
+        if kind == "host" and self._table.between and (fields.get("ratio") or inf) < FABRIC_THRESHOLD:
+            fields["hint"] = "" if self._cluster.switch_of.keys() >= set(ranks) else "distance"
         links = tuple(sorted(record.link for record in records))
         self.findings.append(self._cluster.finding(kind, ranks, **{"links": links} | fields))
 

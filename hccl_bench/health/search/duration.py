@@ -55,6 +55,8 @@ def screen_seconds(hosts: int, devices_per_host: int, on_cpu: bool, size_bytes: 
         return batch_seconds(probe, groups, members, spanned, size_bytes, on_cpu)
 
     seconds = 2 * batch("matmul", ranks, 1, 1) + devices_per_host * batch("stalls", hosts, 1, 1)
+    if not on_cpu:
+        seconds += batch("host_copy", ranks, 1, 1) + devices_per_host * batch("host_copy", hosts, 1, 1)
     seconds += len(pairings.pair_rounds(range(devices_per_host))) * batch("exchange", ranks // 2, 2, 1)
     if devices_per_host > 2:
         seconds += batch("allreduce", hosts, devices_per_host, 1)

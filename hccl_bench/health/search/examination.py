@@ -27,6 +27,7 @@ from hccl_bench.store.diagnosis_record import Diagnosis, Finding
 from hccl_bench.timing.modes import TIMINGS
 
 _COPY_BYTES = (4 << 20, 256 << 20)  # at least and at most; the second is more than an NPU's cache
+_HOST_COPY_BYTES = 64 << 20  # at most, since torch keeps pinned memory for good
 _FIRST_910 = re.compile(r"Ascend910(Pro|Premium)?[AB]?")
 _HALF = 4  # of the first 910's eight devices, which a pair cannot leave
 _WITHOUT_NETWORK = "Ascend310P"  # a 300I Duo has no collectives between servers
@@ -57,8 +58,8 @@ class Examination:
         in_order = sorted(self._plan.locations, key=lambda at: at.place)
         has_network = not self._job.inventory.chip.startswith(_WITHOUT_NETWORK)
         cluster = Cluster(in_order, self._on_cpu, self._tier, self._can_join, switches or {}, has_network)
-        self._screening = Screening(cluster, self._measure, self._template.size_bytes, threshold, known, hosts)
-        return self._with_wrong_rows(self._screening.run())
+        self._screening = Screening(cluster, self.measure, self._template.size_bytes, threshold, known, hosts)
+        return self._with_wrong_rows(self._screening.run(self._job.observer.stage))
 
     def so_far(self) -> Diagnosis:
         """Returns what was found until `run` raised an exception."""
@@ -67,7 +68,7 @@ class Examination:
     def _with_wrong_rows(self, found: Diagnosis) -> Diagnosis:
         return found.model_copy(update={"wrong": [row.as_data() for row in self._wrong]})
 
-    def _measure(self, probe: Probe, groups: Sequence[Group], full_wait: bool) -> list[ProbeOutcome]:
+    def measure(self, probe: Probe, groups: Sequence[Group], full_wait: bool) -> list[ProbeOutcome]:
         cases = {group: self._case(probe, group) for group in groups if len(group) > 1}
         stored = cases if probe != "reach" else {}
         self._listener.added(list(stored.values()))
@@ -102,6 +103,8 @@ class Examination:
         if probe == "stalls":
             return self._scripts.stalls(group[0])
         copy_bytes = min(max(4 * self._template.size_bytes, _COPY_BYTES[0]), _COPY_BYTES[1])
+        if probe == "host_copy":
+            copy_bytes = min(copy_bytes, _HOST_COPY_BYTES)
         return self._scripts.device(group[0], probe, copy_bytes, self._gated)
 
     def _timeout(self, group: Group, full_wait: bool) -> float:

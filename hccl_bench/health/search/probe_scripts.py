@@ -48,7 +48,7 @@ class Scripts:
     def device(self, rank: int, work: str, copy_bytes: int, gated: bool) -> Script:
         """Times a matmul or a copy. The best round counts, since a throttled chip is slow in all of them."""
         order = {"work": work, "copy_bytes": copy_bytes, "rounds": ROUNDS, "gated": gated}
-        seconds = (yield Command(f"a {work} on the device alone", "time_device", order))[rank]
+        seconds = (yield Command(f"a {work.replace('_', ' ')} on the device alone", "time_device", order))[rank]
         return Probed(ProbeOutcome(max(min(seconds), 1e-9) * 1e6, _noise(seconds)))
 
     def reach(self, case: Case) -> Script:

@@ -12,8 +12,8 @@ from hccl_bench.store.diagnosis_record import Finding, Hosts
 Group = tuple[int, ...]  # ranks
 Link = tuple[int, int]  # two ranks, the lower one first
 
-# The first three are for one rank, and `exchange` is for two. `reach` sends a few bytes between all pairs of a group.
-Probe = Literal["stalls", "matmul", "copy", "exchange", "allreduce", "reach"]
+# The first four are for one rank, and `exchange` is for two. `reach` sends a few bytes between all pairs of a group.
+Probe = Literal["stalls", "matmul", "copy", "host_copy", "exchange", "allreduce", "reach"]
 SearchStage = Literal["roll_call", "device", "host", "pairs", "together"]
 # `lost` is a worker that cannot be started, or whose host is gone. `untried` is a group that the deadline cut off.
 # `busy` is a device that a worker which we ended still holds.

@@ -16,7 +16,7 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.hardware.topology import NamedTier
 from hccl_bench.health.search import fabric, pairings
 from hccl_bench.health.search.blame import Blame
-from hccl_bench.health.search.devices import DEVICE_PROBES, look_for_stalls, time_devices
+from hccl_bench.health.search.devices import DEVICE_PROBES, look_for_stalls, time_devices, time_host_links
 from hccl_bench.health.search.link_search import LinkSearch
 from hccl_bench.health.search.link_table import LinkTable
 from hccl_bench.health.search.probes import Cluster, Group, Link, Measure, ProbeOutcome, SearchStage
@@ -91,9 +91,10 @@ class Screening:
         self._under_load: float | None = None
         self._host_allreduce_us = self._busy_link_us = 0.0
 
-    def run(self) -> Diagnosis:
+    def run(self, announce: Callable[[str, Sequence[str]], None] = lambda stage, stages: None) -> Diagnosis:
         for stage, examine in self._stages.items():
             self._state.stage = stage
+            announce(stage, tuple(self._stages))
             for finding in [each for each in self._known if each.stage == stage]:
                 self._state.keep(finding)
                 self._known.remove(finding)
@@ -113,6 +114,8 @@ class Screening:
     def _each_device(self) -> None:
         for probe in DEVICE_PROBES:
             self._note_threshold(time_devices(self._state, probe, self._threshold_inside()))
+        if not self._cluster.on_cpu:
+            time_host_links(self._state, self._threshold)
         look_for_stalls(self._state)
 
     def _threshold_inside(self) -> float | None:

@@ -64,6 +64,10 @@ class SearchState:
         if (finding.kind in _SPOILING and finding.dropped) or finding.symptom == "blocked":
             self.excluded.update(finding.ranks)
 
+    def remark(self, finding: Finding) -> None:
+        """Keeps something that is said, but fails nothing and drops nobody."""
+        self.remarks.append(finding.model_copy(update={"stage": self.stage, "dropped": ()}))
+
     def survivors(self, hosts: Iterable[str]) -> tuple[str, ...]:
         gone = self.dropped | self.cut_off | self._cover()
         return tuple(host for host in hosts if host not in gone)

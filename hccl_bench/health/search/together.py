@@ -39,8 +39,7 @@ def allreduce_of_all(state: SearchState, slowness: Slowness) -> None:
         slow = [sample for sample in samples if sample >= _ERRATIC_RATIO[state.cluster.on_cpu] * fast]
         if len(slow) >= max(_ERRATIC_SHARE * len(samples), 2):
             figures = {"ratio": round(median(slow) / fast, 2), "slow_share": len(slow) / len(samples)}
-            remark = state.cluster.finding("group", ranks, symptom="erratic", stage=state.stage, dropped=(), **figures)
-            state.remarks.append(remark)
+            state.remark(state.cluster.finding("group", ranks, symptom="erratic", **figures))
 
 
 @dataclass
