@@ -39,6 +39,25 @@ def sentence(finding: Finding, locations: Locations) -> str:
     return prose([first, *_details(finding)])
 
 
+def symptom_words(symptom: str) -> str:
+    """Completes a sentence about a bad host, or about a number of them."""
+    return {
+        "absent": tr("never came"),
+        "unusable": tr("could not use a device"),
+        "differs": tr("differed from the others"),
+        "hung": tr("hung"),
+        "wrong": tr("gave wrong data"),
+        "lost": tr("dropped out"),
+        "gone": tr("dropped out"),
+        "slow": tr("ran slowly"),
+        "erratic": tr("ran slowly"),
+        "late": tr("came late"),
+        "stall": tr("stalled"),
+        "blocked": tr("had a port that cannot connect"),
+        "degraded": tr("showed a fault in npu-smi or hccn_tool"),
+    }.get(symptom) or tr("raised an error")
+
+
 def _details(finding: Finding) -> Iterator[str]:
     if finding.gb_s and finding.usual_gb_s and finding.kind != "fabric":
         yield tr("It reaches {gb_s} GB/s, and a healthy one {usual} GB/s.", **_rates(finding))

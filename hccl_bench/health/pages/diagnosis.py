@@ -11,7 +11,7 @@ from hccl_bench.documents.run_blocks import cpu_notice, hosts_and_versions, repe
 from hccl_bench.documents.text import paragraphs, wrap
 from hccl_bench.faults.hardware_page import hardware_blocks
 from hccl_bench.faults.hardware_text import cause_text
-from hccl_bench.health.finding_kinds import KINDS
+from hccl_bench.health.finding_kinds import KINDS, symptom_words
 from hccl_bench.health.pages import hosts
 from hccl_bench.health.pages.handover import handover_blocks, handover_data
 from hccl_bench.health.pages.links import link_blocks
@@ -140,7 +140,7 @@ def _host_blocks(verdict: Verdict, said: Collection[str]) -> Iterator[Block]:
     yield Heading(tr("Hosts"))
     if counts["bad"] >= _SUMMED_FROM:  # so that a common cause shows among hundreds of rows
         firsts = (host.problems[0].finding for host in ordered if host.state == "bad")
-        symptoms = Counter(hosts.symptom_words(finding.symptom if finding else "wrong") for finding in firsts)
+        symptoms = Counter(symptom_words(finding.symptom if finding else "wrong") for finding in firsts)
         counted = [tr("{count:,} {symptom}", count=count, symptom=text) for text, count in symptoms.most_common()]
         yield Paragraph(tr("Of the bad hosts, {counts}.", counts=comma_list(counted)))
     header = [tr("host"), tr("verdict"), tr("slowest link's ratio"), tr("why")]

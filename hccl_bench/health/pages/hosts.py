@@ -10,6 +10,7 @@ from hccl_bench.documents.coverage_blocks import some_names
 from hccl_bench.documents.document import Block, Check, Details, Gauge, Paragraph, Table
 from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.health.acceptance.required_rows import Gap
+from hccl_bench.health.finding_kinds import symptom_words
 from hccl_bench.health.pages.reasons import first_few, problem_lines, problem_text
 from hccl_bench.health.verdict import STATES, HostVerdict, Problem, Verdict
 from hccl_bench.ranks.launchers.hostfile import HostLine, spelled_as
@@ -60,25 +61,6 @@ def _briefly(problem: Problem) -> str:
     if problem.finding.kind == "link":
         return tr("It is left out to clear a link.")
     return tr("It was in a group that failed.")
-
-
-def symptom_words(symptom: str) -> str:
-    """Completes a sentence about a bad host, or about a number of them."""
-    return {
-        "absent": tr("never came"),
-        "unusable": tr("could not use a device"),
-        "differs": tr("differed from the others"),
-        "hung": tr("hung"),
-        "wrong": tr("gave wrong data"),
-        "lost": tr("dropped out"),
-        "gone": tr("dropped out"),
-        "slow": tr("ran slowly"),
-        "erratic": tr("ran slowly"),
-        "late": tr("came late"),
-        "stall": tr("stalled"),
-        "blocked": tr("had a port that cannot connect"),
-        "degraded": tr("showed a fault in npu-smi or hccn_tool"),
-    }.get(symptom) or tr("raised an error")
 
 
 def host_entries(verdict: Verdict) -> list[HostEntry]:
