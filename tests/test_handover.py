@@ -51,8 +51,8 @@ def test_only_the_bad_hosts_are_named_and_a_cause_stays_one_word():
 
 
 def test_a_long_cause_of_several_lines_gives_one_short_line():
-    (command,) = handover_data(verdict_of(["n1"], cause="first\nsecond\x1b[2J" + "x" * 999))["slurm"]["drain"]
-    assert command.isprintable() and len(words_of([command])[0][-1]) == len("Reason=") + 200
+    (command,) = handover_data(verdict_of(["n1"], cause="first\nsecond\x1b[2J" + " word" * 999))["slurm"]["drain"]
+    assert command.isprintable() and len(command) < 260 and words_of([command])[0][-1].endswith("word [...]")
 
 
 @pytest.mark.parametrize("name", ["ALL", "n[1-9]", "n1,n3", "-l", "pod/n1", "number 4", "n1#2", "n9\n", "节点", "N1"])

@@ -1,5 +1,6 @@
 """Logs between pairs of hosts: importing them, and judging them with `diagnose RUN` and `accept`."""
 
+import csv
 import json
 from dataclasses import replace
 from itertools import combinations
@@ -12,7 +13,7 @@ from hccl_bench.health.accept import judge_stored
 from hccl_bench.health.acceptance.judge import judge_runs
 from hccl_bench.store.run_folder import read_run
 from tests.support.made_up import CPU, write_run
-from tests.support.product import ROOT, bench, refused
+from tests.support.product import ROOT, SHARED, bench, needs_shared, refused
 from tests.test_accept import requirements
 from tests.test_import_hosts import EACH, FLAGS, HEADER, log
 from tests.test_verdict import states
@@ -75,6 +76,17 @@ def test_logs_without_a_result_show_a_split():
     imported(lambda *pair: None if crosses(*pair) else 1000)
     found, data = diagnosed()
     assert found == "gggguu" and [each["symptom"] for each in data["findings"]] == ["split"]
+
+
+@needs_shared
+def test_the_two_sets_of_a_real_cluster_fail_nothing_and_the_verdict_mentions_them():
+    rows = csv.DictReader((SHARED / "pairs/h100_17_hosts.csv").read_text().splitlines())
+    chosen = (row for row in rows if (row["collective"], row["devices_per_host"]) == ("alltoall", "8"))
+    times = {(row["host_a"], row["host_b"]): round(float(row["time_us"])) for row in chosen}
+    imported(lambda *pair: times[pair], times)
+    found, data = diagnosed("run --output page.md", code=0)
+    assert found == "g" * 17 and sorted(map(len, data["fabric"][0]["sets"])) == [8, 9]
+    assert "somewhat slower" in data["verdict"][0] and "The other" not in Path("page.md").read_text()
 
 
 def test_a_pair_with_wrong_data_does_not_pass():

@@ -21,7 +21,7 @@ from hccl_bench.health.finding_kinds import KINDS, host_ranges, sentence
 from hccl_bench.health.pages.acceptance import acceptance_document
 from hccl_bench.health.pages.diagnosis import diagnosis_document, diagnosis_record, diagnosis_text
 from hccl_bench.health.pages.hosts import host_entries, host_lists
-from hccl_bench.health.pages.links import hosts_by_set
+from hccl_bench.health.pages.links import heat_map, hosts_by_set
 from hccl_bench.health.verdict import judge
 from hccl_bench.operations.registry import measured
 from hccl_bench.plan.options import Options
@@ -396,6 +396,14 @@ def test_congestion_fails_only_below_the_files_limit(fabric):
 def test_the_heat_map_has_the_hosts_in_the_order_of_their_sets():
     (examined,) = judge([stored(diagnosis_of(PLACES, sets=(("n3", "n1"), ("n4",))))]).examined
     assert hosts_by_set(examined) == [["n1", "n3"], ["n4"], ["n2"]]
+
+
+@pytest.mark.parametrize(("symptom", "crosses"), [("hung", 2), ("slow", 0)])
+def test_the_heat_map_tells_a_link_that_failed_from_one_that_was_not_measured(symptom, crosses):
+    (examined,) = judge([found("n1", "n3", kind="link", symptom=symptom, links=((0, 4),))]).examined
+    plot, plain = (heat_map(each, {(0, 2): 1.0}) for each in (examined, examined._replace(findings=[])))
+    assert plot.draw().count("<use") - plain.draw().count("<use") == crosses
+    assert ("A cross marks" in plot.caption) == bool(crosses)
 
 
 def test_hosts_are_named_in_ranges():

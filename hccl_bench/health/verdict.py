@@ -59,7 +59,7 @@ class HostVerdict:
     name: str
     problems: list[Problem] = field(default_factory=list)  # the gravest first
     readings: list[Reading] = field(default_factory=list)  # that it took part in, unless another host spoiled them
-    ratio: float | None = None  # the time of its slowest links, divided by that of healthy ones
+    ratio: float | None = None  # as in HostTests
 
     @property
     def state(self) -> State:

@@ -109,8 +109,7 @@ def diagnosis_document(verdict: Verdict) -> Document:
         *hardware_blocks([run]),
         Heading(tr("Links")),
         *link_blocks(examined),
-        Heading(tr("What was measured")),
-        *hosts_and_versions([run]),
+        *([Heading(tr("What was measured")), *hosts_and_versions([run])] if run.record.plan else []),
         Heading(tr("How to repeat this")),
         *repeating_command(run),
     ]
@@ -143,8 +142,10 @@ def _host_blocks(verdict: Verdict, said: Collection[str]) -> Iterator[Block]:
         symptoms = Counter(symptom_words(finding.symptom if finding else "wrong") for finding in firsts)
         counted = [tr("{count:,} {symptom}", count=count, symptom=text) for text, count in symptoms.most_common()]
         yield Paragraph(tr("Of the bad hosts, {counts}.", counts=comma_list(counted)))
-    header = [tr("host"), tr("verdict"), tr("slowest link's ratio"), tr("why")]
-    yield from hosts.host_tables(header, "<<><", rows, counts["bad"], len(ordered) - counts["good"])
+    header = [tr("host"), tr("verdict"), tr("ratio to a healthy link's time"), tr("why")]
+    if not (notable := len(ordered) - counts["good"]):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    yield from hosts.host_tables(header, "<<><"[: len(header)], rows, counts["bad"], notable)
 
 
 def _check_of(problem: Problem) -> str:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from textwrap import shorten
 from typing import Any
 
 from hccl_bench.base.errors import printable
@@ -15,7 +16,6 @@ from hccl_bench.health.verdict import Verdict
 # Quoting protects only from the shell. To a scheduler, 'n[1-9]', 'a,b' and 'ALL' are many hosts, and '-l' is an option.
 _ONE_HOST = re.compile(r"(?!all$)[a-z0-9][a-z0-9._-]*", re.IGNORECASE | re.ASCII)
 _LONGEST_REASON = 200
-_MOST_UNFOLDED = 4  # hosts
 
 
 def handover_data(verdict: Verdict) -> dict[str, Any]:
@@ -27,14 +27,10 @@ def handover_data(verdict: Verdict) -> dict[str, Any]:
     with speaking("en"):
         for host in (each for each in verdict.hosts if each.state == "bad"):
             if _ONE_HOST.fullmatch(host.name) and host.name.lower() not in spared:
-                reasons[host.name] = _shortened(f"hccl-bench: {printable(wording.of(host)[0])}")
+                reasons[host.name] = shorten(f"hccl-bench: {printable(wording.of(host)[0])}", _LONGEST_REASON)
             else:
                 skipped.append(host.name)
     return {"hosts": list(reasons), "skipped": skipped, "slurm": _slurm(reasons), "kubernetes": _kubernetes(reasons)}
-
-
-def _shortened(reason: str) -> str:
-    return reason if len(reason) <= _LONGEST_REASON else f"{reason[: _LONGEST_REASON - 3]}..."
 
 
 def _slurm(reasons: Mapping[str, str]) -> dict[str, list[str]]:
@@ -86,4 +82,4 @@ def handover_blocks(verdict: Verdict) -> Iterator[Block]:
             Paragraph(tr("There is no command for {hosts}, since such a name could mean other hosts.", hosts=names))
         )
     if blocks:
-        yield Details(tr("Commands that take the bad hosts out of use"), blocks, len(data["hosts"]) <= _MOST_UNFOLDED)
+        yield Details(tr("Commands that take the bad hosts out of use"), blocks)

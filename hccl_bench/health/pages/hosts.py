@@ -27,7 +27,7 @@ class HostEntry:
     name: str
     state: State
     reason: str = ""
-    ratio: float | None = None  # the time of its slowest links, divided by that of healthy ones
+    ratio: float | None = None  # as in HostTests
 
 
 class Reasons:
@@ -95,6 +95,8 @@ def host_tables(
 ) -> Iterator[Block]:
     """Lays out rows whose first `bad` are bad, and whose first `notable` need a look. One screen stays unfolded."""
     shown = min(max(notable, _LEAST_UNFOLDED), _MOST_UNFOLDED)
+    if len(rows) <= shown + _MOST_NAMED:  # so few are not worth a fold
+        shown = len(rows)
     yield Table(header, rows[:shown], align, range(min(bad, shown)))
     if rows[shown:]:
         text = tr("The table shows the worst {shown} of {total:,} hosts.", shown=shown, total=len(rows))
@@ -123,7 +125,7 @@ def host_gauges(verdict: Verdict) -> Iterator[Gauge]:
         yield Gauge("host_good", "1 for a good host, and 0 for a bad or untested one.", host.state == "good", labels)
         yield Gauge("host_bad", "1 for a host that has a fault of its own.", host.state == "bad", labels)
         if host.ratio is not None:
-            meaning = "The time of a host's slowest links, divided by that of healthy ones."
+            meaning = "The usual time of the links of a host's slowest device, divided by that of healthy ones."
             yield Gauge("host_link_time_ratio", meaning, host.ratio, labels)
         unchecked = {device for each in host.problems if each.unchecked for device in each.devices}
         if unchecked or host.name in asked:

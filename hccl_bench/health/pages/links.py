@@ -1,6 +1,6 @@
 """Lays out the links of a diagnosis, as tables and as a heat map."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 from statistics import median
 
@@ -101,7 +101,10 @@ def heat_map(examined: Examined, ratios: Mapping[tuple[int, int], float]) -> Plo
         more = tr("A cell shows the slowest link between two hosts, or inside one.")
         caption = prose([caption, more, tr("Lines separate the sets of hosts.") if len(sets) > 1 else ""])
     cells = [(labels[a], labels[b], ratio) for (a, b), ratio in ratios.items()]
-    return Plot(lambda: _heat_map_svg(sets, axis, cells), caption)
+    broken = (link for each in examined.findings if each.ratio is None for link in each.links)
+    failed = {(labels[a], labels[b]) for a, b in broken if a in labels and b in labels}
+    caption = prose([caption, tr("A cross marks a link that failed.") if failed else ""])
+    return Plot(lambda: _heat_map_svg(sets, axis, cells, failed), caption)
 
 
 def hosts_by_set(examined: Examined) -> list[list[str]]:
@@ -116,7 +119,12 @@ def hosts_by_set(examined: Examined) -> list[list[str]]:
     return [list(sets[place]) for place in sorted(sets)]
 
 
-def _heat_map_svg(sets: Sequence[Sequence[str]], axis_name: str, cells: Sequence[tuple[str, str, float]]) -> str:
+def _heat_map_svg(
+    sets: Sequence[Sequence[str]],
+    axis_name: str,
+    cells: Sequence[tuple[str, str, float]],
+    failed: Collection[tuple[str, str]],
+) -> str:
     import matplotlib
     import numpy as np
     from matplotlib.figure import Figure
@@ -145,8 +153,11 @@ def _heat_map_svg(sets: Sequence[Sequence[str]], axis_name: str, cells: Sequence
         for edge in accumulate(map(len, sets[:-1])) if len(sets) <= _MOST_LABELS else ():
             axes.axhline(edge / cell - 0.5, color="black", linewidth=0.8)
             axes.axvline(edge / cell - 0.5, color="black", linewidth=0.8)
+        crosses = {(index[a] // cell, index[b] // cell) for pair in failed for a, b in (pair, pair[::-1])}
+        if crosses:
+            axes.plot(*zip(*sorted(crosses), strict=True), "kx", markersize=min(12, 200 / len(grid)))
         for (row, column), ratio in np.ndenumerate(grid if len(grid) <= _MOST_FIGURES else grid[:0]):
-            if not np.isnan(ratio):
+            if not np.isnan(ratio) and (row, column) not in crosses:
                 colour = "white" if ratio > 0.7 * top else "black"
                 axes.text(column, row, f"{ratio:.1f}", ha="center", va="center", color=colour)
         figure.colorbar(image, label=tr("ratio to a healthy link's time"))

@@ -154,7 +154,9 @@ def all_is_well(examined: Examined) -> Iterator[str]:
     else:
         yield tr("No host or link is slow among {hosts} hosts and {links}.", hosts=len(diagnosis.hosts), links=links)
     ratios = {name: host.ratio for name, host in diagnosis.hosts.items() if host.ratio}
-    if ratios and not any(each.symptom == "slow" for each in diagnosis.fabric):  # or the sets decide the ratios
+    if any(each.symptom == "slow" for each in diagnosis.fabric):  # then the sets decide the ratios
+        yield tr("Links between sets of hosts are somewhat slower than those inside them, as between racks.")
+    elif len(ratios) > 1:
         worst = max(ratios, key=ratios.__getitem__)
         yield tr(
             "The worst host is {host}, where links take {ratio:.2f} times as long as healthy ones.",

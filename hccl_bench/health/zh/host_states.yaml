@@ -8,7 +8,6 @@
 "bad": "异常"
 "good": "正常"
 "not tested": "未测试"
-"slowest link's ratio": "最慢链路的耗时比"
 "why": "原因"
 "{count:,} more hosts that need a look": "另有 {count:,} 台主机需要关注"
 "The job did not start.": "作业未能启动。"

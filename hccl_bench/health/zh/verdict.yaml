@@ -96,3 +96,6 @@
   "{who}从主机拷贝数据的耗时是本机其他设备的 {ratio} 倍。如果这不是设计使然，请检查 PCIe 是否降 lane。"
 "no device could copy from pinned host memory, so a slow PCIe link can be missed":
   "没有设备能从主机的锁页内存拷贝数据，可能漏掉较慢的 PCIe 链路"
+"Links between sets of hosts are somewhat slower than those inside them, as between racks.":
+  "各组主机之间的链路比组内链路略慢，跨机架时常见这种情况。"
+"A cross marks a link that failed.": "叉号表示链路故障。"
