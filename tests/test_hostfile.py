@@ -1,9 +1,12 @@
 """Hostfiles as people write them, and what each launcher's variables mean."""
 
+import contextlib
 import random
+import shlex
 from pathlib import Path
 
 import pytest
+from ClusterShell.NodeSet import NodeSet
 
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.ranks.launchers import hostfile
@@ -49,10 +52,22 @@ def test_addresses_and_plain_lists():
     assert expand_names("n[01-100]") == [f"n{number:02}" for number in range(1, 101)]
 
 
-def test_a_host_keeps_its_user():
-    hosts = read("Ann@n[1-2]:8\nn3 user=Bob\nn4:2:user=cy\nn5\n")
+def test_a_host_keeps_its_user_and_port():
+    hosts = read("Ann@n[1-2]:8 port=2222\nn3 user=Bob\nn4:2:user=cy\nn5\n")
     assert [host.login for host in hosts] == ["Ann@n1", "Ann@n2", "Bob@n3", "cy@n4", "n5"]
-    assert hosts[1].text == "Ann@n2:8"
+    assert hosts[1].text == "Ann@n2:8 port=2222" and [host.port for host in hosts] == [2222, 2222, None, None, None]
+
+
+def test_whatever_is_read_reaches_ssh_unchanged_and_is_no_option_or_shell_code():
+    chance, seen = random.Random(2), 0
+    pieces = ["n", "01", "9", "1" * 30, "192.0.2.1", "fe80::1", "%"] * 3 + ["user=", *"$`!^&-@.:_ "]
+    for _ in range(1000):
+        with contextlib.suppress(UserError):
+            for host in read("".join(chance.choices(pieces, k=chance.randint(1, 5)))):
+                assert shlex.quote(host.login) == host.login and "-" not in (host.login[0], host.name[0])
+                assert list(NodeSet(host.login)) == [host.login]
+                seen += 1
+    assert seen > 100
 
 
 @pytest.mark.parametrize(
@@ -69,6 +84,8 @@ def test_a_host_keeps_its_user():
         ("# nothing", "lists no host"),
         ("n[9-1]", "not a range"),
         ("a\nb\nb", "hosts:3: b is listed twice"),
+        ("a port=ssh", "port=ssh is not a port"),
+        ("192.0.2.1%$(id)", "not a host's name"),
         ("a..b", "not a host's name"),
         ("n[1-999999999]", "limit of 65,536 hosts"),
         pytest.param(",".join(f"r{rack}n[1-60000]" for rack in range(1000)), "limit of 65,536 hosts", id="ranges"),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import NamedTuple
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_text
@@ -24,7 +25,9 @@ _MAX_NAME = 253
 _MAX_RANGES = 8  # in one name
 _LOOKUPS_AT_ONCE = 32
 _NAME = re.compile(r"(?![\d.]+$)\w[\w-]{0,62}(?:\.[\w-]{1,63})*\.?", re.ASCII)
-_USER = re.compile(r"\w[\w.@$-]{0,100}", re.ASCII)
+# ssh may put a name or a user into the shell code of a ProxyCommand. An address can end in %INTERFACE.
+_ADDRESS = re.compile(r"[\w:.]+(?:%[\w.-]+)?", re.ASCII)
+_USER = re.compile(r"\w[\w.@-]{0,100}", re.ASCII)
 _RANGE = re.compile(r"\[(\d[\d,/-]*)\]", re.ASCII)
 _WORD = re.compile(r"(?:\[[^\]\[\s]*\]|[^\s,;])[^\s,;\[]*(?:(?:\[[^\]\[\s]*\]|\[)[^\s,;\[]*){0,16}")
 _USUAL_LINE = re.compile(r"([\w.-]+)(?:(?::| slots=)([1-9]\d{0,2}))?", re.ASCII)
@@ -40,6 +43,7 @@ class HostLine:
     number: int  # of its line in the file
     text: str  # a line for this host alone, in the same form
     user: str = ""
+    port: int | None = None  # of its sshd
 
     @property
     def login(self) -> str:
@@ -47,9 +51,23 @@ class HostLine:
         return f"{self.user}@{self.name}" if self.user else self.name
 
 
+class _Listed(NamedTuple):
+    name: str
+    slots: int | None
+    user: str = ""
+    port: int | None = None
+
+    def as_line(self) -> str:
+        line = self.name
+        if self.slots:
+            line = f"[{line}]:{self.slots}" if ":" in line else f"{line}:{self.slots}"
+        line = f"{self.user}@{line}" if self.user else line
+        return f"{line} port={self.port}" if self.port else line
+
+
 def is_host(text: str) -> bool:
     """Whether the text can be a host's name or numeric address."""
-    return len(text) <= _MAX_NAME and bool(_NAME.fullmatch(text) or as_address(text))
+    return len(text) <= _MAX_NAME and bool(_NAME.fullmatch(text) or (_ADDRESS.fullmatch(text) and as_address(text)))
 
 
 def expand_names(pattern: str) -> list[str]:
@@ -110,10 +128,10 @@ def read_hostfile(path: Path) -> tuple[HostLine, ...]:
         try:
             listed = _hosts_on(line, min(room, MAX_HOSTS))
             room -= len(listed)
-            for name, slots, user in listed:
-                whole = len(listed) == 1 and name in line
-                text = line.partition("#")[0].strip() if whole else _as_line(name, slots, user)
-                listings.setdefault(_comparable(name), []).append(HostLine(name, slots, number, text, user))
+            for host in listed:
+                text = line.partition("#")[0].strip() if len(listed) == 1 and host.name in line else host.as_line()
+                found = HostLine(host.name, host.slots, number, text, host.user, host.port)
+                listings.setdefault(_comparable(host.name), []).append(found)
             if len(listings) > MAX_HOSTS:
                 raise UserError(_TOO_MANY)
         except UserError as error:
@@ -127,7 +145,7 @@ def _one_for_each_host(path: Path, listings: Collection[list[HostLine]]) -> tupl
     """PBS and LSF repeat every host's name, once for each slot. Any other repetition is likely a mistake."""
     if all(1 < len(own) <= MAX_SLOTS and not any(line.slots for line in own) for own in listings):
         counted = [replace(own[0], slots=len(own)) for own in listings]
-        return tuple(replace(line, text=_as_line(line.name, line.slots, line.user)) for line in counted)
+        return tuple(replace(it, text=_Listed(it.name, it.slots, it.user, it.port).as_line()) for it in counted)
     for first, second, *_ in (own for own in listings if len(own) > 1):
         raise UserError(
             f"{path}:{second.number}: {second.name} is listed twice, first on line {first.number}; "
@@ -136,24 +154,17 @@ def _one_for_each_host(path: Path, listings: Collection[list[HostLine]]) -> tupl
     return tuple(own[0] for own in listings)
 
 
-def _as_line(name: str, slots: int | None, user: str) -> str:
-    if slots:
-        name = f"[{name}]:{slots}" if ":" in name else f"{name}:{slots}"
-    return f"{user}@{name}" if user else name
-
-
 def _comparable(name: str) -> str:
     return (":" in name and as_address(name)) or name.lower().rstrip(".")
 
 
-def _hosts_on(line: str, room: int) -> list[tuple[str, int | None, str]]:
-    """Returns the name, the slots and the user of each host."""
+def _hosts_on(line: str, room: int) -> list[_Listed]:
     if len(line) > _MAX_LINE:
         raise UserError(f"the line is longer than the limit of {_MAX_LINE:,} characters")
     if not (text := unicodedata.normalize("NFKC", line).partition("#")[0].replace('"', "").strip()):
         return []
     if (usual := _USUAL_LINE.fullmatch(text)) and is_host(usual[1]):  # which is five times quicker to read
-        return [(usual[1], int(usual[2]) if usual[2] else None, "")]
+        return [_Listed(usual[1], int(usual[2]) if usual[2] else None)]
     text = re.sub(r" ?= ?", "=", " ".join(text.split()))
     words = _WORD.findall(re.sub(r" ?: ?(?=\d+\b)", ":", text))
     if len(words) > MAX_HOSTS:
@@ -169,13 +180,16 @@ def _hosts_on(line: str, room: int) -> list[tuple[str, int | None, str]]:
     # Spaces separate an address from its name in /etc/hosts, and the words of a title. Commas separate hosts.
     if len(names) > 1 and (counts or not re.search(r"[,;]", _RANGE.sub("", text))):
         raise UserError(f"cannot read {text[:60]!r}; {_FORMS}, and begin a remark with #")
-    hosts: list[tuple[str, int | None, str]] = []
+    if (port := options.get("port")) and not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 65536):
+        raise UserError(f"port={port[:20]} is not a port; use a number from 1 to 65535")
+    hosts: list[_Listed] = []
+    user = options.get("user") or options.get("username", "")
     for word in names:
-        hosts += _hosts_of_word(word, counts, options.get("user") or options.get("username", ""), room - len(hosts))
+        hosts += _hosts_of_word(word, counts, user, int(port) if port else None, room - len(hosts))
     return hosts
 
 
-def _hosts_of_word(word: str, counts: list[str], user: str, room: int) -> list[tuple[str, int | None, str]]:
+def _hosts_of_word(word: str, counts: list[str], user: str, port: int | None, room: int) -> list[_Listed]:
     named = re.search(r":user=([^:]*)", word)
     before, _, word = re.sub(r":(ifhn|binding|user)=.*", "", word).rpartition("@")
     if (user := before or (named[1] if named else user)) and not _USER.fullmatch(user):
@@ -193,7 +207,7 @@ def _hosts_of_word(word: str, counts: list[str], user: str, room: int) -> list[t
         if not is_host(name):
             raise UserError(f"{name[:60]!r} is not a host's name or address; {_FORMS}")
     slots = int(min(given)) if given else None
-    return [(name, slots, user) for name in names]
+    return [_Listed(name, slots, user, port) for name in names]
 
 
 def same_name(first: str, second: str) -> bool:
