@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -14,6 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from hccl_bench.ranks.rendezvous.handshake import Hello
+from hccl_bench.ranks.rendezvous.members import Members
 from tests.support.launchers import by_host
 from tests.support.product import (
     ONCE,
@@ -57,8 +60,9 @@ def without_torch():
 def test_a_head_node_without_torch_leads_and_writes_everything(cluster):
     out, tag = 'it\'s a "run" $HOME %h', "note=a 'b' \"c\"; $(d)"
     with cluster(2) as two:
-        Path("hosts").write_text("host0 slots=2\nroot@host1\n")
-        head = two.serve().from_head(**without_torch(), HCCL_BUFFSIZE="400")
+        Path("hosts").write_text("host0 slots=2\nroot@host1 port=2222\n")
+        two.serve([0]).serve([1], port=2222)
+        head = two.from_head(**without_torch(), HCCL_BUFFSIZE="400", MASTER_ADDR="127.0.0.1")
         done = bench([*f"run allreduce --sizes 1K {ONCE} {SSH}".split(), "--out", out, "--tag", tag], **head)
         bench(["resume", out, *SSH.split()], **head)
     stored = record(out)
@@ -78,6 +82,35 @@ def test_each_host_that_cannot_be_started_is_named_with_its_cause(cluster):
     for host, cause in enumerate(causes):
         assert any(f"host{host} cannot be started" in line and cause in line for line in said.splitlines()), said
     assert "error: host0, host1, host2, host3 (4 of the job's 5 hosts) cannot be started" in said
+    assert "Authorized users" not in said
+
+
+def test_every_command_works_with_files_that_only_the_head_node_has(cluster):
+    script = "import hccl_bench; print(*hccl_bench.run('mine.yaml', hostfile='hosts', ssh=True, out='api').status)"
+    servers = [{"server_id": f"host{host}", "device": [{"device_id": "0", "rank_id": str(host)}]} for host in range(2)]
+    files = {
+        "hosts": "host[0-1]\n",
+        "table.json": json.dumps({"version": "1.0", "server_count": "2", "server_list": servers}),
+        "mine.yaml": "collectives: allreduce\nsizes: 1K\niters: 1\nrounds: 1\nrank_table: table.json\n",
+        "needs.yaml": "requirements: [{collective: allreduce, devices: 2, sizes: 1K, max_time_us: 9000000}]\n",
+    }
+    Path("head").mkdir()
+    for name, text in files.items():
+        Path("head", name).write_text(text)
+    with cluster(2) as two:
+        head = two.serve(hide=[Path("head").resolve()]).from_head(**without_torch()) | {"cwd": "head"}
+        for number, command in enumerate(
+            [
+                "accept needs.yaml --output verdict.json",
+                "tune allreduce --sizes 1K -n 1 --rounds 3 --env OMP_NUM_THREADS=1,2",
+                "hccl-test all_reduce_test -b 1K -e 1K -n 1",
+            ]
+        ):
+            bench(f"{command} --backend gloo --out run{number} {SSH}", **head)
+            assert record(f"head/run{number}")["hosts"] == ["host0", "host1"]
+        python = [*head["under"], sys.executable, "-c", script]
+        assert subprocess.check_output(python, cwd="head", env=os.environ | head["env"], text=True) == "ok\n"
+    assert record("head/api")["launcher"] == "ssh" and Path("head/verdict.json").exists()
 
 
 def test_a_diagnosis_goes_on_without_a_dead_first_host(cluster):
@@ -120,6 +153,20 @@ def test_a_prefix_as_for_docker_with_the_program_elsewhere(cluster):
         done = run("exec -i train bash -c 'true && {}'")
     assert done.returncode == 0, done.stderr
     assert record()["settings"]["HCCL_BUFFSIZE"] == "123"
+
+
+def test_a_template_that_goes_wrong_is_explained_and_shows_no_token(cluster):
+    Path("old").mkdir()
+    Path("old/hccl-bench").write_text('#!/bin/sh\necho "error: No such option $2"; exit 2\n')
+    Path("old/hccl-bench").chmod(0o755)
+    with cluster(1) as one:
+        head = one.serve().from_head()
+        old, echoed = (
+            bench([*QUICK.split(), "--on-host", template], 3, **head).err
+            for template in (f"PATH={Path('old').resolve()}:$PATH {{}}", "head -c 99; false && {}")
+        )
+    assert "its hccl-bench is older than the lead's" in old
+    assert "HCCL_BENCH_TOKEN" in echoed and not re.search("[0-9a-f]{16}", echoed)
 
 
 def tokens():
@@ -179,6 +226,7 @@ def test_wrong_uses_start_no_host():
         "run --ssh": "add --hostfile",
         "run --hostfile hosts --on-host {}": "add --ssh",
         f"diagnose {SSH} --on-host docker": "needs {}",
+        f"diagnose {SSH} --on-host /opt/bin/{{}}": "PATH=FOLDER",
         f"run nosuchthing {SSH}": "nosuchthing",
         "run mine.yaml": "give on_host as --on-host",
         "run --hostfile users --ssh": "not a user's name",
@@ -207,3 +255,8 @@ def test_a_host_is_reported_by_the_name_of_its_node():
         finish(process)
     assert record()["hosts"] == ["node-0.example.org", "node-1.example.org"]
     assert "HCCL_BENCH_NODE='$(NODE)' is not a host's name" in refused("run", env={"HCCL_BENCH_NODE": "$(NODE)"})
+
+
+def test_two_pods_on_one_node_stay_two_hosts():
+    hellos = {i: Hello("node", "machine", "", {}, {}, f"192.0.2.{i + 1}", pod=f"pod-{i // 2}") for i in range(4)}
+    assert list(Members(None, hellos).names.values()) == ["192.0.2.1", "192.0.2.1", "192.0.2.3", "192.0.2.3"]

@@ -15,7 +15,7 @@ from hccl_bench.faults.explanation import first_rank
 from hccl_bench.measure.ranks import CallError, RankFault
 from hccl_bench.ranks.deadline import Deadline, DeadlineReached
 from hccl_bench.ranks.launchers.detection import SSH, Launcher
-from hccl_bench.ranks.launchers.ssh import connection_is_closed
+from hccl_bench.ranks.launchers.ssh import require_connection
 from hccl_bench.ranks.messages import Crashed, Error, Signalled
 from hccl_bench.ranks.signals import Interrupted, raise_lost_signal
 from hccl_bench.ranks.timeouts import TIMEOUTS
@@ -60,8 +60,8 @@ class ParentWatch:
     def check(self) -> None:
         raise_lost_signal()
         self.deadline.check()
-        if self._started_by_ssh and connection_is_closed():
-            raise Fault("the ssh connection from the lead is closed")
+        if self._started_by_ssh:
+            require_connection()
         if self._parent:
             with contextlib.suppress(psutil.NoSuchProcess):
                 if self._parent.is_running() and self._parent.status() != psutil.STATUS_ZOMBIE:

@@ -26,6 +26,7 @@ class SshHosts(Hosts):
         (folder / "bin").mkdir(parents=True)
         for key in ("host", "user", "other"):
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+        (folder / "banner").write_text("Authorized users only.\n")
         public = (folder / "host.pub").read_text()
         (folder / "known_hosts").write_text("".join(f"{self.address(host)} {public}" for host in range(self.head)))
         (folder / "config").write_text(
@@ -39,14 +40,15 @@ class SshHosts(Hosts):
         Path("hosts").write_text("".join(f"host{host}\n" for host in range(self.head)))
         return super().__enter__()
 
-    def serve(self, hosts=None, env=None, host_key="host", user_key="user", hide=()):
+    def serve(self, hosts=None, env=None, host_key="host", user_key="user", hide=(), port=22):
         """Starts sshd on these hosts. Its sessions get `env`, and do not see what is in the folders `hide`."""
         folder, hosts = self.folder, range(self.head) if hosts is None else hosts
         usual = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
         variables = usual | {"HOME": str(folder)} | (env or {})
         options = {
             "HostKey": folder / host_key, "AuthorizedKeysFile": folder / f"{user_key}.pub", "StrictModes": "no",
-            "PermitRootLogin": "yes", "PermitUserRC": "no", "UsePAM": "no", "PidFile": "none",
+            "PermitRootLogin": "yes", "PermitUserRC": "no", "UsePAM": "no", "PidFile": "none", "Port": port,
+            "Banner": folder / "banner",
             "SetEnv": " ".join(f'"{name}={value}"' for name, value in variables.items()),
         }  # fmt: skip
         sshd = [SSHD, "-D", "-e", "-f", os.devnull, *(f"-o{name}={value}" for name, value in options.items())]

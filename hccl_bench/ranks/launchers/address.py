@@ -93,7 +93,9 @@ def _port_in_use(port: int) -> str:
 def listen_for_hosts() -> tuple[list[str], socket.socket]:
     """Listens on a free port for the hosts that --ssh starts. It also returns the addresses for them to try."""
     outer = [each for each in own_addresses() if not (is_loopback(each) or each.startswith("fe80"))]
-    addresses = [host] if (host := _given_host()) else sorted(outer, key=lambda each: (":" in each, each))
+    given = _given_host()  # a shell often has a loopback address there, for training on one host
+    is_usable = given and given != "localhost" and not (as_address(given) and is_loopback(given))
+    addresses = [given] if is_usable else sorted(outer, key=lambda each: (":" in each, each))
     return addresses, Address("", _given_port() or 0).listen()
 
 

@@ -214,6 +214,8 @@ def over_ssh(hostfile: Path | None, on_host: str | None) -> Launcher:
         raise UserError("--ssh starts the hosts of a hostfile; add --hostfile FILE")
     if on_host is not None and "{}" not in on_host:
         raise UserError("--on-host needs {} in the place of hccl-bench's command, as in 'docker exec -i train {}'")
+    if on_host is not None and "/{}" in on_host:
+        raise UserError("in --on-host, {} is a whole command; to name its folder, write 'PATH=FOLDER:$PATH {}'")
     outer = _by_convention(os.environ, per_host=False)
     if outer and outer.rank_variable and outer.world > 1:
         raise UserError(f"--ssh starts the hosts itself, but {outer.name} has started this command; leave one out")

@@ -19,8 +19,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -37,6 +38,7 @@ from hccl_bench.ranks.signals import holding_signals
 from hccl_bench.ranks.timeouts import TIMEOUTS
 
 INVITATION_VARIABLE = "HCCL_BENCH_INVITATION"
+_FOLLOW_FLAG = "--follow-ssh"
 _PROGRAM = "hccl-bench"
 _HOSTS_PER_STARTER = 400  # each takes two of a starter's open files
 _SPARE_FILES = 64
@@ -68,24 +70,31 @@ class Ended:
 
     @property
     def reason(self) -> str:
-        if said := " ".join(self.lines[-_LINES_QUOTED:]):
-            return printable(redacted(said).removeprefix("error: ")[-_LONGEST_QUOTE:])
-        if self.code:
-            return f"ssh {describe_exit(self.code)}, and printed nothing"
-        return "it ended at once; --on-host must pass on the standard input, as 'docker exec -i' does"
+        """Says why a host that has not joined has ended."""
+        said = printable(" ".join(self.lines[-_LINES_QUOTED:]).removeprefix("error: ")[-_LONGEST_QUOTE:])
+        if not self.code:
+            hint = "it ended without starting hccl-bench; --on-host must pass on its input, as 'docker exec -i' does"
+            return f"{hint}. It printed: {said}" if said else hint
+        if _FOLLOW_FLAG in said and "no such option" in said.lower():
+            return "its hccl-bench is older than the lead's, and has no --ssh; install the same version"
+        return said or f"ssh {describe_exit(self.code)}, and printed nothing"
 
 
-def host_script(command: str, variables: Mapping[str, str], folder: str | None) -> str:
-    """Returns what a host's shell reads. It starts this program from the path that it has here, or else from PATH."""
+def host_script(command: str, variables: Mapping[str, str], in_template: bool) -> str:
+    """Returns what a host's shell reads.
+
+    It starts this program from the path and in the folder that it has here. A template may enter a container or
+    activate an environment, so inside one, the folder is left alone and PATH comes first.
+    """
     program = [os.path.abspath(sys.argv[0])] if Path(sys.argv[0]).name == _PROGRAM else own_command()
-    path, arguments = shlex.quote(program[0]), shlex.join([command, "--follow-ssh"])
-    missing = shlex.quote(f"{_PROGRAM} is not found, neither as {program[0]} nor on PATH; see --on-host")
+    arguments = shlex.join([command, _FOLLOW_FLAG])
+    as_here = f"[ -x {shlex.quote(program[0])} ] && exec {shlex.join(program)} {arguments}"
+    on_path = f"command -v {_PROGRAM} >/dev/null && exec {_PROGRAM} {arguments}"
+    missing = f"{_PROGRAM} is not found, neither as {program[0]} nor on PATH; install it, or see --on-host"
     steps = [
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-        *([f"cd {shlex.quote(folder)} 2>/dev/null"] if folder else []),
-        f"[ -x {path} ] && exec {shlex.join(program)} {arguments}",
-        f"command -v {_PROGRAM} >/dev/null && exec {_PROGRAM} {arguments}",
-        f"echo {missing}",
+        *([on_path, as_here] if in_template else [f"cd {shlex.quote(os.getcwd())} 2>/dev/null", as_here, on_path]),
+        f"printf '%s\\n' {shlex.quote(missing)}",
         "exit 127",
     ]
     return f"{{ {'; '.join(steps)}; }}\n"
@@ -99,30 +108,41 @@ class SshSessions:
         self._launcher = launcher
         self._starters: list[subprocess.Popen[bytes]] = []
 
-    def start(self, scripts: Mapping[int, str]) -> None:
-        """Starts the hosts, with a script for each of the launcher's numbers, and returns at once."""
+    def start(self, command: str, secrets: Mapping[str, str], invitations: Sequence[Invitation]) -> None:
+        """Starts the hosts, with an invitation for each and `secrets` in its environment, and returns at once."""
         if not shutil.which("ssh"):
             raise UserError("--ssh needs the program ssh, which is not on PATH; install OpenSSH's client")
-        needed = max(len(scripts), 2 * min(len(scripts), _HOSTS_PER_STARTER)) + _SPARE_FILES
+        needed = max(len(invitations), 2 * min(len(invitations), _HOSTS_PER_STARTER)) + _SPARE_FILES
         if (allowed := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < needed:
             raise UserError(
-                f"{len(scripts):,} hosts need {needed:,} open files, but the hard limit here is {allowed:,}; "
+                f"{len(invitations):,} hosts need {needed:,} open files, but the hard limit here is {allowed:,}; "
                 "have it raised (see 'ulimit -Hn')"
             )
-        command = (self._launcher.on_host or "{}").replace("{}", "sh")
-        lines = dict(zip(self._launcher.supervisors, self._launcher.hostfile_lines, strict=True))
-        hosts = [(index, lines[index].login, script) for index, script in scripts.items()]
-        for first in range(0, len(hosts), _HOSTS_PER_STARTER):
-            ours, theirs = socket.socketpair()
-            # In a session of its own, ssh has no terminal to prompt on, and Ctrl-C reaches the lead alone.
-            starter = [sys.executable, "-m", "hccl_bench.ranks.launchers.ssh_starter"]
-            with theirs, holding_signals():
-                end = theirs.fileno()
-                self._starters.append(subprocess.Popen(starter, stdin=end, stdout=end, start_new_session=True))
-            own = hosts[first : first + _HOSTS_PER_STARTER]
+        template = self._launcher.on_host
+        by_port: dict[int | None, list[tuple[int, str, str]]] = {}
+        for invitation, line in zip(invitations, self._launcher.hostfile_lines, strict=True):
+            variables = {**secrets, INVITATION_VARIABLE: json.dumps(vars(invitation))}
+            script = host_script(command, variables, template is not None)
+            by_port.setdefault(line.port, []).append((invitation.index, line.login, script))
+        common = {"command": (template or "{}").replace("{}", "sh"), "seconds": TIMEOUTS.ssh_connect(len(invitations))}
+        orders = [
+            common | {"port": port, "hosts": hosts[first : first + _HOSTS_PER_STARTER]}
+            for port, hosts in by_port.items()
+            for first in range(0, len(hosts), _HOSTS_PER_STARTER)
+        ]
+        ends = [self._new_starter() for _ in orders]  # all first, since sending waits for a starter to read
+        for end, order in zip(ends, orders, strict=True):
             with contextlib.suppress(ConnectionError):  # `receive` reports a starter that has failed
-                ours.sendall(encode({"command": command, "seconds": TIMEOUTS.ssh_connect(len(hosts)), "hosts": own}))
-            self.channels.append(Channel(ours, lambda line: Ended(**json.loads(line))))
+                end.sendall(encode(order))
+            self.channels.append(Channel(end, partial(_read_ended, {**os.environ, **secrets})))
+
+    def _new_starter(self) -> socket.socket:
+        """In a session of its own, ssh has no terminal to prompt on, and Ctrl-C reaches the lead alone."""
+        ours, theirs = socket.socketpair()
+        with theirs, holding_signals():
+            starter, end = [sys.executable, "-m", "hccl_bench.ranks.launchers.ssh_starter"], theirs.fileno()
+            self._starters.append(subprocess.Popen(starter, stdin=end, stdout=end, start_new_session=True))
+        return ours
 
     def receive(self, channel: Channel) -> list[Ended]:
         """Reads one of `channels`. It is closed once all of its starter's hosts have ended."""
@@ -154,12 +174,19 @@ class SshSessions:
             channel.close()
 
 
+def _read_ended(environment: Mapping[str, str], line: bytearray) -> Ended:
+    """A template can echo its input, which holds the token."""
+    index, code, lines = json.loads(line)
+    return Ended(index, code, redacted("\n".join(lines), environment).splitlines())
+
+
 def reach_lead(invitation: Invitation, network: str) -> Address:
     """Returns the first of the lead's addresses that answers. `network` is this host's, as in the invitation."""
     candidates = [LOOPBACK] if network == invitation.network else _by_promise(invitation.addresses)
     until, problem = time.monotonic() + min(TIMEOUTS.reach_lead, invitation.timeout), "it has no address of its own"
     while candidates and time.monotonic() < until:
         for address in (Address(candidate, invitation.port) for candidate in candidates):
+            require_connection()
             try:
                 address.connect().close()
                 return address
@@ -191,6 +218,7 @@ def _by_promise(addresses: list[str]) -> list[str]:
     return sorted((each for each in addresses if each not in own), key=lambda each: (each != client, not is_near(each)))
 
 
-def connection_is_closed() -> bool:
-    """Says whether the ssh that started this follower has ended, which closes its standard input."""
-    return bool(select.select([0], [], [], 0)[0]) and not os.read(0, 1 << 16)
+def require_connection() -> None:
+    """Raises once the ssh that started this follower has ended, which closes its standard input."""
+    if select.select([0], [], [], 0)[0] and not os.read(0, 1 << 16):
+        raise Fault("the ssh connection from the lead is closed")

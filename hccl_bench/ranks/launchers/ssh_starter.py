@@ -14,11 +14,15 @@ from typing import Any
 from hccl_bench.base.bundle import prefer_libraries
 
 _LINES_KEPT, _LONGEST_LINE = 60, 500
-# A terminal would echo the script, which holds the token. ClusterShell adds BatchMode, so that nothing prompts.
-_SSH_OPTIONS = "-oRequestTTY=no"
+# ClusterShell adds BatchMode, so that nothing prompts.
+_SSH_OPTIONS = (
+    "-oRequestTTY=no",  # a terminal would echo the script, which holds the token
+    "-oLogLevel=ERROR",  # this hides a host's banner, and still tells why ssh has failed
+    "-oControlMaster=no",  # ssh is killed in the end, so the user's other sessions must not depend on it
+)
 
 
-def run_hosts(command: str, seconds: float, hosts: list[tuple[int, str, str]]) -> None:
+def run_hosts(command: str, seconds: float, port: int | None, hosts: list[tuple[int, str, str]]) -> None:
     """Each host has its number, the name to give ssh, and the script for its standard input."""
     from ClusterShell.Event import EventHandler
     from ClusterShell.Task import task_self
@@ -33,11 +37,12 @@ def run_hosts(command: str, seconds: float, hosts: list[tuple[int, str, str]]) -
                 self.lines.append(line)
 
         def ev_hup(self, worker: Any, node: str, rc: int) -> None:
-            print(json.dumps({"index": self.index, "code": rc, "lines": list(self.lines)}), flush=True)
+            print(json.dumps([self.index, rc, list(self.lines)]), flush=True)
 
     task = task_self()
     task.set_default("stdout_msgtree", False)
-    for name, value in {"fanout": len(hosts), "connect_timeout": seconds, "ssh_options": _SSH_OPTIONS}.items():
+    options = " ".join([*_SSH_OPTIONS, *([f"-oPort={port}"] if port else [])])
+    for name, value in {"fanout": len(hosts), "connect_timeout": seconds, "ssh_options": options}.items():
         task.set_info(name, value)
     for index, login, script in hosts:
         worker = WorkerSsh(login, Host(index), command=command)

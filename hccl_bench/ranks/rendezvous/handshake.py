@@ -74,6 +74,7 @@ class Hello:
     devices: int | None = None
     has_npus: bool = False
     switch: Text = ""  # its leaf switch, where Slurm tells it
+    pod: Text = ""  # its own name, where `host` is its node's
     deadline: Seconds | None = None  # from now
     type: Literal["hello"] = "hello"
 

@@ -12,13 +12,12 @@ from typing import Any
 from hccl_bench import __version__
 from hccl_bench.base.errors import ExitCode, Stop, UserError, printable
 from hccl_bench.hardware import host, settings
-from hccl_bench.hardware.secrets import redacted
 from hccl_bench.plan.env_axis import Secrets
 from hccl_bench.ranks.deadline import Deadline
 from hccl_bench.ranks.launchers.address import find_lead, listen_for_hosts
 from hccl_bench.ranks.launchers.detection import SSH, Launcher, slurm_switch
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, address_towards, as_address, is_loopback, near_end
-from hccl_bench.ranks.launchers.ssh import INVITATION_VARIABLE, Invitation, SshSessions, host_script, reach_lead
+from hccl_bench.ranks.launchers.ssh import INVITATION_VARIABLE, Invitation, SshSessions, reach_lead
 from hccl_bench.ranks.rank_pool import RankPool
 from hccl_bench.ranks.rendezvous.admission import Admission
 from hccl_bench.ranks.rendezvous.follower import Follower
@@ -115,13 +114,9 @@ def _invite_hosts(ssh: SshSessions, own: Hello, members: Members, intent: Intent
     assert launcher
     (addresses, listener), token = listen_for_hosts(), new_nonce() + new_nonce()
     common = (addresses, listener.getsockname()[1], _network(own), intent.timeout, intent.trust.out)
-    folder = None if launcher.on_host else os.getcwd()  # a template has its own way to choose one
-    scripts = {}
-    for index, line in zip(launcher.supervisors, launcher.hostfile_lines, strict=True):
-        invitation = json.dumps(vars(Invitation(__version__, index, launcher.world, line.slots, *common)))
-        variables = {TOKEN_VARIABLE: token, INVITATION_VARIABLE: invitation}
-        scripts[index] = host_script(intent.command_line["command"], variables, folder)
-    ssh.start(scripts)
+    places = zip(launcher.supervisors, launcher.hostfile_lines, strict=True)
+    invitations = [Invitation(__version__, index, launcher.world, line.slots, *common) for index, line in places]
+    ssh.start(intent.command_line["command"], {TOKEN_VARIABLE: token}, invitations)
     return listener, Identity(Launcher(SSH, 0, launcher.world, per_host=True), {}, key=token.encode())
 
 
@@ -160,7 +155,7 @@ def _show_last_words(ssh: SshSessions, members: Members, seconds: float) -> None
     failed = [ended for ended in ssh.wait(set(members.hellos), seconds) if ended.code and ended.lines]
     for ended in failed[:_HOSTS_QUOTED]:
         for line in ended.lines:
-            members.warn(f"{members.host(ended.index)}: {redacted(line)}")
+            members.warn(f"{members.host(ended.index)}: {printable(line)}")
 
 
 def _admit_followers(
@@ -191,6 +186,7 @@ def _own_hello(launcher: Launcher | None) -> Hello:
     place = {name: getattr(launcher, name) for name in ("local_rank", "slots", "devices")} if launcher else {}
     name, has_npus = printable(own["host"]), bool(host.npu_nodes())
     place["switch"] = printable(slurm_switch(os.environ))
+    place["pod"] = printable(socket.gethostname()) if own["host"] != socket.gethostname() else ""
     return Hello(name, own["machine"], own["network"], host.versions(), recorded, has_npus=has_npus, **place)
 
 

@@ -118,9 +118,9 @@ class Members:
         return [name for name in launcher.hosts if name.lower().partition(".")[0] not in came]
 
     def host_names(self, on_cpu: bool) -> dict[int, str]:
-        """Returns each supervisor's host. To gloo, each network namespace is a host of its own."""
+        """Returns each supervisor's host. Each pod is a host of its own, and to gloo, so is each network namespace."""
         identities = {
-            index: (self.host(index), hello.machine, hello.network if on_cpu else "")
+            index: (self.host(index), hello.machine, hello.pod, hello.network if on_cpu else "")
             for index, hello in sorted(self.hellos.items())
         }
         firsts: dict[str, dict[tuple[str, ...], int]] = {}  # the first supervisor of each host, by the host's name
