@@ -48,6 +48,9 @@ spec:
                 - name: HCCL_BENCH_TOKEN
                   valueFrom:
                     secretKeyRef: {name: hccl-bench, key: token}
+                - name: HCCL_BENCH_NODE  # so that a host is reported as its node, and not as its pod
+                  valueFrom:
+                    fieldRef: {fieldPath: spec.nodeName}
               ports:
                 - {name: ascendjob-port, containerPort: 2222}
               resources:

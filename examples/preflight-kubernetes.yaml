@@ -38,6 +38,9 @@ spec:
             - {name: HOSTS, value: "4"}
             - {name: MASTER_ADDR, value: train-0.train}
             - {name: METRICS, value: /metrics}
+            - name: HCCL_BENCH_NODE  # so that a host is reported as its node, and not as its pod
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
           resources:
             limits:
               huawei.com/Ascend910: 8

@@ -42,6 +42,9 @@ spec:
                 - name: HCCL_BENCH_TOKEN
                   valueFrom:
                     secretKeyRef: {name: hccl-bench, key: token}
+                - name: HCCL_BENCH_NODE  # so that a host is reported as its node, and not as its pod
+                  valueFrom:
+                    fieldRef: {fieldPath: spec.nodeName}
                 - name: ASCEND_VISIBLE_DEVICES  # tells Ascend Docker Runtime which devices the scheduler chose
                   valueFrom:
                     fieldRef:
