@@ -68,6 +68,22 @@ def test_a_link_that_went_down_before_the_run_is_a_fault_if_it_does_so_often(dow
     assert found({"n": HostReading(devices)}) == ([("n", 0, "earlier_flaps", weight)] if weight else [])
 
 
+def test_a_link_that_flaps_counts_even_if_the_job_does_not_need_it(look):
+    events = state_events({"n": look(devices=[0, 1, 2], flapped=1, port_down=2)}, needed=())
+    assert [(each.kind, each.weight, each.unused) for each in events] == [
+        ("earlier_flaps", "fault", False),
+        ("port_down", "note", True),
+    ]
+
+
+def test_the_light_and_the_counters_of_damage_are_stored_if_they_were_read(look):
+    stored = host_hardware(look(devices=[0, 1], dim_lane=1, flapped=0))
+    assert stored.light_mw == {0: 1.02, 1: 0.0061}
+    assert stored.counters == {"link_downs": {0: 40, 1: 1}, "damaged_frames": {0: 2, 1: 2}, "hccs_errors": {0: 3, 1: 3}}
+    unread = host_hardware(look(devices=[0], tool_trouble="hccn_tool:forbidden"))
+    assert not (unread.light_mw or unread.counters["link_downs"] or unread.counters["damaged_frames"])
+
+
 def test_the_ports_of_a_host_that_is_tested_alone_are_stored(look):
     assert host_hardware(look(devices=[0, 1], port_down="0,1")).roce_up == {0: False, 1: False}
     assert host_hardware(look(devices=[0, 1], port_down=1)).roce_up == {0: True, 1: False}

@@ -37,6 +37,8 @@ _OFTEN_IN_A_DAY, _OFTEN_BEYOND_PEERS = 3, 10  # times that a link went down
 _NO_PROBE_FAILURE = (None, "Success", "Init", "Detect ip set", "Unknown")
 _FULL_LANES = 4  # of an HCCS link
 _PROCESSES_NAMED = 3
+# These counters show damage on the device's own links. Resends and pauses also depend on the partners and the load.
+_DAMAGE = ("link_downs", "damaged_frames", "hccs_errors")
 
 Value = TypeVar("Value", bound=Hashable)
 Reading = TypeVar("Reading", DeviceReading, PortReading)
@@ -61,10 +63,12 @@ class _Subject:
     switch_port: str = ""
 
     def event(self, kind: str, weight: Weight, **facts: Any) -> HealthEvent:
-        facts |= {"port": self.port, "unused": self.unused, "switch_port": self.switch_port}
+        # A link that comes and goes is cabled, so it counts whether or not this job needs it.
+        unused = self.unused and not (kind in ("flaps", "earlier_flaps") and weight == "fault")
+        facts |= {"port": self.port, "unused": unused, "switch_port": self.switch_port}
         given = {name: value for name, value in facts.items() if value}
         host, number = self.place
-        return HealthEvent(kind=kind, weight="note" if self.unused else weight, host=host, devices=(number,), **given)
+        return HealthEvent(kind=kind, weight="note" if unused else weight, host=host, devices=(number,), **given)
 
 
 @dataclass(frozen=True)
@@ -287,7 +291,7 @@ def merged(events: Iterable[HealthEvent]) -> list[HealthEvent]:
             event.devices,
             event.port,
             event.kind,
-            event.text if event.kind in ("process", "hccs_lanes") else "",
+            event.text if event.kind in ("process", "hccs_lanes", "high_count") else "",
         ): event
         for event in events
     }
@@ -319,6 +323,20 @@ def stops(
     return needs_roce_ports(family, group, settings)
 
 
+def counter_totals(device: DeviceReading) -> dict[str, int]:
+    """Returns what a device has counted on all its ports, by kind. A kind is left out unless every port told it."""
+    ports = device.ports.values()
+    counts: dict[str, list[int | None]] = {
+        "link_downs": [port.history.downs if port.history else None for port in ports],
+        "hccs_errors": [device.hccs.errors if device.hccs else None],
+        "hccs_retries": [device.hccs.retries if device.hccs else None],
+    }
+    for kind, names in COUNTERS.items():  # the largest, since one packet may be in several counters
+        read = (port.counters or {} for port in ports)
+        counts[kind] = [max((own[name] for name in names if name in own), default=None) for own in read]
+    return {kind: sum(filter(None, own)) for kind, own in counts.items() if own and None not in own}
+
+
 def host_hardware(reading: HostReading) -> HostHardware:
     """Returns a host's cards and versions, and what could not be checked on it."""
     devices: dict[tuple[str, str, tuple[str, ...]], list[int]] = {}
@@ -332,6 +350,8 @@ def host_hardware(reading: HostReading) -> HostHardware:
     cards = reading.cards
     roce = {number: device.ports[""] for number, device in reading.devices.items() if "" in device.ports}
     neighbors = {number: port.neighbor for number, port in roce.items() if port.neighbor}
+    light = {number: port.optics.weakest_in_mw for number, port in roce.items() if port.optics and port.optics.present}
+    totals = {number: counter_totals(device) for number, device in reading.devices.items()}
     return HostHardware(
         cards=[StoredCard(**{name: getattr(card, name) for name in StoredCard.model_fields}) for card in cards],
         driver=next((card.driver for card in cards if card.driver), reading.driver),
@@ -346,6 +366,8 @@ def host_hardware(reading: HostReading) -> HostHardware:
             for number, each in neighbors.items()
             if each.chassis or each.name
         },
+        light_mw={number: power for number, power in light.items() if power is not None},
+        counters={kind: {n: own[kind] for n, own in totals.items() if kind in own} for kind in _DAMAGE},
     )
 
 

@@ -60,6 +60,8 @@ class HostHardware(Stored):
     unchecked: list[Unchecked] = []
     roce_up: dict[int, bool] = {}  # by physical device, for each RoCE port that was read
     switches: dict[int, StoredSwitch] = {}  # by physical device, for each port whose switch is known
+    light_mw: dict[int, float] = {}  # by physical device: what the darkest lane of its optical module receives
+    counters: dict[str, dict[int, int]] = {}  # those of damage, by kind and physical device; a reboot clears them
 
 
 class HardwareRecord(Stored):

@@ -104,7 +104,8 @@ def parse_optics(shown: str) -> Optics | None:
 
     lost = any(re.fullmatch(r"0x0*[1-9a-f][0-9a-f]?", values.get(f"{way} los flag", "")) for way in ("rx", "tx"))
     too_bright = sorted({*beyond("rx", "high"), *beyond("tx", "high")})
-    return Optics(values["present"] == "present", beyond("rx", "low"), beyond("tx", "low"), too_bright, lost)
+    weakest = min((power for lane in _LANES if (power := milliwatts(f"rx power{lane}")) is not None), default=None)
+    return Optics(values["present"] == "present", beyond("rx", "low"), beyond("tx", "low"), too_bright, lost, weakest)
 
 
 def parse_ports(shown: str) -> dict[tuple[int, int], bool] | None:

@@ -12,12 +12,14 @@ from typing import TypeVar
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.hardware import host
+from hccl_bench.hardware.devices import chip_family
 from hccl_bench.hardware.tools import hccn_tool, npu_smi
 from hccl_bench.hardware.tools.device_users import in_container, sees_all_processes, strangers
 from hccl_bench.hardware.tools.queries import HCCN_TOOL, NPU_SMI, NoAnswer, Tools, Why
 from hccl_bench.hardware.tools.readings import Card, DeviceReading, HostReading, PortReading
 
 TIMEOUT_VARIABLE = "HCCL_BENCH_TOOL_TIMEOUT"
+NO_JOB = ""
 _DEFAULT_SECONDS, _MOST_SECONDS = 20, 3600
 # Each topic's tool. A topic that gets no answer is reported as not checked.
 TOPICS = {
@@ -47,7 +49,8 @@ def inspect_host(
 ) -> HostReading:
     """Reads the devices that are the keys of `workers`, which are physical ids. The values are our own pids on them.
 
-    `again` leaves out what a run cannot change.
+    `again` leaves out what a run cannot change. The family NO_JOB is for a caller that has opened no device: then
+    npu-smi tells which devices there are, and no process on them is ours.
     """
     return _Inspection(workers, family, tool_timeout() if seconds is None else seconds, again).run()
 
@@ -55,6 +58,8 @@ def inspect_host(
 class _Inspection:
     def __init__(self, workers: Mapping[int, Collection[int]], family: str, seconds: float, again: bool) -> None:
         self._workers, self._is_950, self._again = workers, family == "950", again
+        self._no_job = family == NO_JOB
+        self._unlisted: Why | None = None
         self._tools, self._nodes = Tools(seconds), host.npu_numbers()
         self._devices = {physical: DeviceReading() for physical in sorted(workers)}
         self._chips: dict[int, npu_smi.Chip] = {}
@@ -73,7 +78,7 @@ class _Inspection:
             for command, shown in sorted(self._tools.transcript.items())
         }
         driver, firmware = host.package_version("driver"), host.package_version("firmware")
-        return HostReading(self._devices, list(self._cards.values()), driver, firmware, transcript)
+        return HostReading(self._devices, list(self._cards.values()), driver, firmware, self._unlisted, transcript)
 
     def _in_order(self, queries: Iterable[Query]) -> None:
         with ThreadPoolExecutor(1 if self._is_950 else _QUERIES_AT_ONCE) as pool:
@@ -96,14 +101,21 @@ class _Inspection:
         for physical in devices:
             self._devices[physical].unchecked.update(dict.fromkeys(topics, why))
 
-    def _health_and_processes(self) -> None:
-        topics = ("health", "processes", *(() if self._is_950 else ("hccs",)))
+    def _list_chips(self) -> None:
         try:
             self._chips = self._tools.ask(NPU_SMI, "info -m", partial(npu_smi.parse_chips, nodes=self._nodes))
         except NoAnswer as problem:
-            self._miss(problem.why, self._devices, *topics)
+            self._unlisted = problem.why
+        if self._no_job:
+            self._devices = {physical: DeviceReading() for physical in sorted({*self._devices, *self._chips})}
+            self._is_950 = any(chip_family(chip.name.replace(" ", "")) == "950" for chip in self._chips.values())
+
+    def _health_and_processes(self) -> None:
+        self._list_chips()
+        topics = ("health", "processes", *(() if self._is_950 else ("hccs",)))
+        self._miss(self._unlisted or "unknown", self._devices.keys() - self._chips.keys(), *topics)
+        if self._unlisted:
             return
-        self._miss("unknown", self._devices.keys() - self._chips.keys(), *topics)
         known = [physical for physical in self._devices if physical in self._chips]
         try:
             overview = self._tools.ask(NPU_SMI, "info", npu_smi.parse_overview)
@@ -113,7 +125,8 @@ class _Inspection:
         for physical in known:
             self._health(physical, overview)
         self._processes(known, overview)
-        if occupied := [physical for physical in known if self._devices[physical].strangers]:
+        occupied = [physical for physical in known if self._devices[physical].strangers]
+        if occupied and not self._no_job:
             time.sleep(min(_EXIT_SECONDS, self._tools.seconds_left / 4))
             self._processes(occupied, self._detail(NPU_SMI, "info", npu_smi.parse_overview) or overview)
 
@@ -133,7 +146,8 @@ class _Inspection:
         pids_are_ours = overview.shows_container_pids or not in_container()
         for physical in devices:
             listed = overview.processes.get(self._chips[physical].id, ())
-            self._devices[physical].strangers = strangers(listed, self._workers[physical], pids_are_ours)
+            others = list(listed) if self._no_job else strangers(listed, self._workers[physical], pids_are_ours)
+            self._devices[physical].strangers = others
         if not sees_all_processes():
             self._miss("container", devices, "processes")
 

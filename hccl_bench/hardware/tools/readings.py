@@ -38,6 +38,7 @@ class Optics:
     dim_out: list[int]
     too_bright: list[int]
     signal_lost: bool
+    weakest_in_mw: float | None = None  # what the darkest lane receives
 
 
 @dataclass(frozen=True)
@@ -85,4 +86,5 @@ class HostReading:
     cards: list[Card] = field(default_factory=list)
     driver: str = ""
     firmware: str = ""  # of the installed package, for when no card tells its own
+    unlisted: Why | None = None  # why npu-smi did not list the devices
     transcript: dict[str, str] = field(default_factory=dict)
