@@ -1,25 +1,31 @@
 """hccl-bench doctor"""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from hccl_bench.base.errors import ExitCode, UserError
-from hccl_bench.cli.common import PATH, emit, tell
+from hccl_bench.cli.common import PATH, emit, emit_document, format_option, tell
+from hccl_bench.cli.documents import language_option, require_known_formats
 from hccl_bench.cli.flags import given, with_flags
 
 _CROSS_CHECK_FILE = Path("cross-check.json")
+_HOSTS_SECONDS, _SSH_HOSTS_SECONDS = 30, 120  # ssh names a dead host at once, but needs time for a large fleet
+_ONLY_FOR_HARDWARE = ("hostfile", "ssh", "on_host", "lang", "output_format")
 
 
-@click.command(short_help="Check this host's stack, end to end.")
-@with_flags("backend", "per_host")
+@click.command(short_help="Check this host's stack, or every host's hardware.")
+@with_flags("backend", "per_host", "hostfile")
+@click.option("--hardware", is_flag=True, help="Only ask npu-smi and hccn_tool, on this host or on all. Start no rank.")
 @click.option("--devices", metavar="N", help="The number of ranks for the trial. The default is 2.")
 @click.option(
     "--timeout",
     metavar="SECONDS",
-    help="Give up when the ranks make no progress for this long. The default is 60 to 180.",
+    help="Give up when the ranks make no progress for this long. The default is 60 to 180. With --hardware, wait "
+    f"this long for the hosts. The default is then {_HOSTS_SECONDS}, or {_SSH_HOSTS_SECONDS} with --ssh.",
 )
 @click.option("--cross-check", is_flag=True, help="Measure a few cases in independent ways, and compare the times.")
 @click.option(
@@ -31,15 +37,23 @@ _CROSS_CHECK_FILE = Path("cross-check.json")
 )
 @click.option(
     "--output",
-    "out",
+    "outputs",
     metavar="FILE",
     type=PATH,
-    help=f"The file that --cross-check writes. The default is {_CROSS_CHECK_FILE}.",
+    multiple=True,
+    help="With --hardware: also write the result as .html, .md, .json, JUnit .xml or Prometheus's .prom. You can give "
+    f"several files. With --cross-check: the file that it writes. The default is {_CROSS_CHECK_FILE}.",
 )
-def doctor(cross_check: bool, vendor: Path | None, out: Path | None, **flags: Any) -> int:
+@language_option
+@format_option("json")
+def doctor(hardware: bool, cross_check: bool, vendor: Path | None, outputs: Sequence[Path], **flags: Any) -> int:
     """Check torch, torch-npu, CANN, the driver, devices and settings, then try every collective and timing.
 
     It ends with a summary to paste into a bug report, and exits 1 if anything failed.
+
+    With --hardware, it shows one table of the hosts' ports, link flaps, counters, optics, health, versions and
+    processes. It opens no device, so it works beside a job that hangs. It exits 1 if a host is absent, cannot be
+    read, has a fault, or has a process on a device.
 
     With --cross-check, it tests the times instead, in a few minutes. It says which timing to trust here, writes
     a file that you can send us, and exits 1 unless the ways of measuring agree.
@@ -47,13 +61,36 @@ def doctor(cross_check: bool, vendor: Path | None, out: Path | None, **flags: An
     \b
     Examples:
       hccl-bench doctor
+      hccl-bench doctor --hardware --hostfile hosts --ssh
       hccl-bench doctor --cross-check --hccl-test ~/hccl_test
     """
+    if hardware:
+        lang, output_format, flags = flags.pop("lang"), flags.pop("output_format"), given(flags)
+        if cross_check or vendor or flags.keys() & {"backend", "devices"}:
+            raise UserError("--hardware starts no rank; leave out --backend, --devices, --cross-check and --hccl-test")
+        return _hardware(flags, outputs, lang, output_format)
+    flags = given(flags)
+    if name := next((name for name in _ONLY_FOR_HARDWARE if name in flags), None):
+        raise UserError(f"--{name.removeprefix('output_').replace('_', '-')} is only for --hardware; add that flag")
     if cross_check or vendor:
-        return _cross_check(given(flags), vendor, out or _CROSS_CHECK_FILE)
-    if out:
-        raise UserError("--output is only for --cross-check; add that flag")
-    return _check_host(given(flags))
+        return _cross_check(flags, vendor, outputs[-1] if outputs else _CROSS_CHECK_FILE)
+    if outputs:
+        raise UserError("--output is only for --cross-check and --hardware; add one of them")
+    return _check_host(flags)
+
+
+def _hardware(flags: dict[str, Any], outputs: Sequence[Path], lang: str, output_format: str) -> int:
+    from hccl_bench.cli.verdict_files import VerdictFiles
+    from hccl_bench.doctor.fleet import ask_fleet, fleet_request
+    from hccl_bench.doctor.fleet_page import fleet_document
+
+    files = VerdictFiles(require_known_formats(outputs), lang)
+    flags = {"timeout": _SSH_HOSTS_SECONDS if flags.get("ssh") else _HOSTS_SECONDS} | flags
+    with files.leading(flags, fleet_request(flags), screening=True, survey=False) as job:
+        fleet = ask_fleet(job.ranks)
+        files.write(lambda document: emit_document(document, output_format), lambda: fleet_document(fleet))
+        job.ranks.exit_code = ExitCode.OK if fleet.passed else ExitCode.FINDING
+        return job.ranks.exit_code
 
 
 def _cross_check(flags: dict[str, Any], vendor: Path | None, out: Path) -> int:

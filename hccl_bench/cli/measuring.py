@@ -25,14 +25,15 @@ def leading(
     *,
     screening: bool = False,
     alone: bool = False,
+    survey: bool = True,
     verdicts: Verdicts | None = None,
 ) -> Iterator[Job]:
     """Rank 0 enters the block. The other ranks exit with its code. See `open_job` for the arguments."""
     observer, started = MessagesAndProgress(), time.monotonic() - own_age()
     try:
         with open_job(
-            flags, request, observer, needs_npu,
-            alone=alone, screening=screening, verdicts=verdicts, started=started, command_line=_command_line(),
+            flags, request, observer, needs_npu, alone=alone, screening=screening, survey=survey,
+            verdicts=verdicts, started=started, command_line=_command_line(),
         ) as job:  # fmt: skip
             yield job
     except FollowerFinished as follower:

@@ -55,7 +55,7 @@ def hardware_blocks(runs: Sequence[Dataset], with_cards: bool = False, level: in
     elif not record.events:
         yield Paragraph(tr("npu-smi and hccn_tool show nothing amiss on the job's devices."))
     if with_cards:
-        yield from _cards(record.hosts)
+        yield from card_blocks(record.hosts)
 
 
 def _equipment(hardware: HostHardware) -> tuple[str, ...]:
@@ -64,7 +64,7 @@ def _equipment(hardware: HostHardware) -> tuple[str, ...]:
     return tuple(each or tr("not checked") for each in (cards, hardware.driver, comma_list(hardware.firmware)))
 
 
-def _cards(hosts: Mapping[str, HostHardware]) -> Iterator[Block]:
+def card_blocks(hosts: Mapping[str, HostHardware]) -> Iterator[Block]:
     """Yields the tables of equipment. Equal hosts share a row, and the rarest equipment comes first."""
     equal: dict[tuple[str, ...], list[str]] = {}
     for host, hardware in hosts.items():

@@ -10,7 +10,7 @@ from hccl_bench.store.hardware_record import HealthEvent, HostHardware, Unchecke
 
 _MOST_CLAUSES = 5
 # Who mends each kind of event. The others are for the network team.
-_VENDOR = ("health", "hccs_lanes", "hccs_links", "hccs_health", "hccs_retries", "hccs_errors")
+_VENDOR = ("health", "hccs_lanes", "hccs_links", "hccs_health", "hccs_retries", "hccs_errors", "few_devices")
 _ADMINISTRATOR = ("tls_on", "tls_off", "no_address", "same_address", "address_family")
 
 
@@ -18,9 +18,30 @@ def _how_often(count: int) -> str:
     return {1: tr("once"), 2: tr("twice")}.get(count) or tr("{count:,} times", count=count)
 
 
+def counter_name(kind: str) -> str:
+    return {
+        "link_downs": tr("link flaps"),
+        "damaged_frames": tr("damaged frames"),
+        "hccs_errors": tr("HCCS errors"),
+        "hccs_retries": tr("HCCS retries"),
+        "resends": tr("resent packets"),
+        "roce_errors": tr("RoCE errors"),
+        "congestion": tr("pause or congestion frames"),
+    }.get(kind, kind)
+
+
 def _device_clause(event: HealthEvent) -> str:
     facts = {"text": event.text, "value": event.value, "usual": event.usual}
+    own, _, others = event.text.partition("\n")
     return {
+        "few_devices": tr("it shows {value} devices, and the other hosts {usual}", **facts),
+        "other_driver": tr("its driver is {own}, and that of other hosts {others}", own=own, others=others),
+        "other_firmware": tr("its firmware is {own}, and that of other hosts {others}", own=own, others=others),
+        "high_count": tr(
+            "it has counted {value:,} {what} since it started, while nine in ten devices have at most {usual:,}",
+            what=counter_name(event.text),
+            **facts,
+        ),
         "health": tr("its health is {text}", **facts),
         "process": tr("another process (pid {text}) holds {value:,} MB on it", **facts),
         "tls_on": tr("TLS is on here, but off on the other devices"),
@@ -70,6 +91,8 @@ def _port_clause(event: HealthEvent) -> str:
 
 
 def place_text(host: str, devices: Sequence[int]) -> str:
+    if not devices:
+        return host
     if len(devices) == 1:
         return tr("{host}, device {number}", host=host, number=devices[0])
     return tr("{host}, devices {numbers}", host=host, numbers=format_ranks(devices))
@@ -96,6 +119,8 @@ def cause_text(events: Iterable[HealthEvent]) -> str:
 def _advice(event: HealthEvent) -> str:
     if event.kind == "process":
         return tr("Ask the process's owner to end it.")
+    if event.kind == "other_driver":
+        return tr("Ask the cluster's administrator to install the same driver.")
     if event.kind in _VENDOR:
         return tr("Call the server's vendor.")
     if event.kind in _ADMINISTRATOR:

@@ -1,5 +1,6 @@
 """Has every host ask npu-smi and hccn_tool before and after a run, and stores what they show."""
 
+import contextlib
 import json
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,6 +22,7 @@ from hccl_bench.hardware.tools.inspection import tool_timeout
 from hccl_bench.hardware.tools.readings import HostReading
 from hccl_bench.job.start import Job
 from hccl_bench.plan.env_axis import env_values
+from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.store.evidence_file import HARDWARE_FOLDER, pack_evidence
 from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware, Unchecked
 from hccl_bench.store.kinds import ACCEPT, DOCTOR
@@ -34,6 +36,19 @@ _FRESH_SECONDS = 30.0  # faults that follow each other so closely share one look
 _VERBATIM_HOSTS = 128  # in a larger job, only what was read is sent to the lead
 _MOST_NOTES = 1000  # in run.json; the readings beside it have every counter
 _MOST_SAID = 4
+
+
+def read_hosts(
+    ranks: JoinedRanks, family: str, limit: float, again: bool = False, verbatim: bool = False
+) -> dict[str, HostReading | None]:
+    """Has every host that came ask its tools for at most `limit` seconds. A host that gives no reading has None."""
+    arguments = {"family": family, "limit": limit, "again": again, "verbatim": verbatim}
+    answers, checker = ranks.ask_hosts("hardware", limit + _ANSWER_SECONDS, **arguments), TypeAdapter(HostReading)
+    readings: dict[str, HostReading | None] = dict.fromkeys(answers)
+    for host, answer in answers.items():
+        with contextlib.suppress(ValidationError):
+            readings[host] = checker.validate_python(answer.value)
+    return readings
 
 
 class HardwareWatch:
@@ -147,15 +162,10 @@ class HardwareWatch:
             self._missed |= {host: "deadline" for host, _ in used}
             return {}
         limit = max(min(self._tool_seconds, _SHARE_OF_DEADLINE * job.deadline.remaining()), _LEAST_SECONDS)
-        answers = job.ranks.ask_hosts(
-            "hardware", limit + _ANSWER_SECONDS, family=job.inventory.family, limit=limit, again=again,
-            verbatim=len(job.ranks.hosts) <= _VERBATIM_HOSTS,
-        )  # fmt: skip
-        self._looked_at, readings, checker = time.monotonic(), {}, TypeAdapter(HostReading)
-        for host, answer in answers.items():
-            try:
-                reading = checker.validate_python(answer.value)
-            except ValidationError:
+        answers = read_hosts(job.ranks, job.inventory.family, limit, again, len(job.ranks.hosts) <= _VERBATIM_HOSTS)
+        self._looked_at, readings = time.monotonic(), {}
+        for host, reading in answers.items():
+            if reading is None:
                 self._missed[host] = "silent"
                 continue
             own = {number: device for number, device in reading.devices.items() if (host, number) in used}

@@ -87,6 +87,7 @@ def open_job(
     *,
     alone: bool = False,
     screening: bool = False,
+    survey: bool = True,
     verdicts: Verdicts | None = None,
     started: float | None = None,
     command_line: dict[str, Any] | None = None,
@@ -94,6 +95,7 @@ def open_job(
     """Enters the block on rank 0 alone, once all ranks have arrived and agree.
 
     `alone` ignores any launcher. With `screening`, --keep-going leaves out the hosts that cannot take part.
+    Without `survey`, no device is opened and no backend is chosen, so the job can only ask its hosts.
     The deadline counts from `started`, on time.monotonic(). `command_line` has the 'command' and all that was typed,
     which identify the job. By default it is made from `flags`.
 
@@ -134,7 +136,7 @@ def open_job(
         if verdicts and not job and not refused:
             verdicts.failed(error, members)
 
-    may_be_idle = command_line["command"] == "resume"  # the run may lack nothing
+    may_be_idle = command_line["command"] == "resume" or not survey  # a resumed run may lack nothing
     intent = Intent(
         shared, scenario, timeout, trust, deadline, problem, keep_going, may_be_idle, secrets, missed_lead, observer.say
     )
@@ -142,6 +144,10 @@ def open_job(
     with raising_on_signals(), deadline.enforced(), join(launcher, intent, report, observer.warn) as ranks:
         assert isinstance(request, Request)
         met = True
+        if not survey:
+            job = Job(ranks, request, None, Inventory("", "", 0, 0), secrets, observer, deadline=deadline)
+            yield job
+            return
         ranks.check_agreement()
         if named := named_ascend_device(request.options, topology):
             needs_npu = f"the Ascend device {named} is named"

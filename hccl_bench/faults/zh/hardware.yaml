@@ -77,3 +77,20 @@
 "a lost packet takes this long, and packets were resent by {places}": "丢包会造成这么长的停顿，且 {places} 发生了重传"
 "On {signs}": "硬件显示，{signs}"
 "What npu-smi and hccn_tool show of a bad host is given with its finding.": "npu-smi 和 hccn_tool 在故障主机上显示的问题，见相应的诊断结论。"
+"Ask the cluster's administrator to install the same driver.":
+  "请集群管理员安装相同的驱动。"
+"link flaps": "链路闪断"
+"damaged frames": "错帧"
+"HCCS errors": "HCCS 错误"
+"HCCS retries": "HCCS 重传"
+"resent packets": "重传报文"
+"RoCE errors": "RoCE 错误"
+"pause or congestion frames": "暂停帧或拥塞帧"
+"it shows {value} devices, and the other hosts {usual}":
+  "它只有 {value} 个设备，而其他主机有 {usual} 个"
+"its driver is {own}, and that of other hosts {others}":
+  "它的驱动是 {own}，而其他主机是 {others}"
+"its firmware is {own}, and that of other hosts {others}":
+  "它的固件是 {own}，而其他主机是 {others}"
+"it has counted {value:,} {what} since it started, while nine in ten devices have at most {usual:,}":
+  "它启动以来的{what}计数为 {value:,}，而九成设备不超过 {usual:,}"
