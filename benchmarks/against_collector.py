@@ -46,7 +46,7 @@ def main() -> None:
         print(f"{tool.__name__}: {seconds[tool]:.1f} s, spread {spread[tool]:.0%}")
     ratios = sorted(theirs / own for (theirs, _), (own, _) in zip(runs[collector], runs[ours], strict=True))
     print(f"times faster, turn by turn: {ratios[0]:.1f} to {ratios[-1]:.1f}")
-    state("times faster", seconds[collector] / seconds[ours], at_least=10)
+    state("times faster", seconds[collector] / seconds[ours], at_least=12)
     state("spread over the collector's", spread[ours] / max(spread[collector], 1e-9), at_most=0.67)
 
 
