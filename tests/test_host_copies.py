@@ -1,6 +1,5 @@
 """host_to_device and device_to_host, through the real torch-npu on the emulator's link of known speed."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -25,6 +24,10 @@ def test_no_mode_of_hccl_bears_on_a_copy():
     assert not plan.notes
 
 
+def test_the_scenario_has_one_device_and_all_at_once():
+    assert {row.num_devices for row in plan_for("host-link", A3, grid="1,8,2").rows} == {1, 16}
+
+
 def test_the_sizes_start_at_4k_unless_they_are_named():
     assert plan_for("host_to_device", A3).rows[0].size_bytes == 4096
     assert plan_for("host_to_device", A3, minbytes="64").rows[0].size_bytes == 64
@@ -40,7 +43,7 @@ def test_a_copy_that_cannot_be_made_is_skipped_with_the_reason(flags, reason):
 
 def test_each_direction_and_each_device_has_its_own_speed(npu):
     env = npu | {"CANN_EMU_SLOW_HOST_LINK": "1", "CANN_EMU_CHIP": "Ascend910_9382"}
-    shown = bench(f"run {COPIES} --devices 2 --sizes 4K,4M --out run", env=env).out
+    shown = bench(f"run {COPIES} --devices 2 --sizes 4K,4M --no-db --out run", env=env).out
     nodes = {path.name[4:] for path in Path("/sys/devices/system/node").glob("node[0-9]*")} or {"0"}
     for row in results():
         gb_s = TO_DEVICE_GB_S if row["collective"] == "host_to_device" else TO_HOST_GB_S
@@ -49,7 +52,7 @@ def test_each_direction_and_each_device_has_its_own_speed(npu):
         assert float(row["time_us"]) == pytest.approx(truth[1], rel=0.03)
         assert (row["status"], row["checked"], row["reason"], row["busbw_gb_s"]) == ("ok", "true", "", "")
         assert len(row["numa_nodes"].split()) == 2 and set(row["numa_nodes"].split()) <= nodes
-    assert "total_gb_s" in shown and "NUMA" in shown and not os.path.exists("results/db")
+    assert "total_gb_s" in shown and "NUMA" in shown and "x @1" in shown
 
 
 def test_pageable_memory_is_slower_and_is_never_copied_asynchronously(npu):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from statistics import median_low
 
 from hccl_bench.base.units import format_number, format_size
 from hccl_bench.cases.case import Case
@@ -44,6 +45,7 @@ def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> 
         ("slowdown", tr("slowdown"), ["-" if row.slowdown is None else f"{row.slowdown:.2f}x" for row in rows]),
         ("imbalance", tr("imbalance"), list(map(_imbalance, rows))),
         ("senders' shares", tr("senders' shares"), list(map(_sender_shares, rows))),
+        ("slowest", tr("slowest rank"), list(map(_slowest_copy, rows))),
         ("NUMA", tr("NUMA nodes"), [",".join(map(str, sorted(set(row.numa_nodes)))) or "-" for row in rows]),
         ("check", tr("data check"), list(map(_remark, rows))),
     ]
@@ -104,6 +106,8 @@ def column_notes(rows: list[Measurement]) -> list[str]:
                 "Of many senders, only the least and the most are shown, with the rank after the @."
             )
         )
+    if any(_slowest_copy(row) != "-" for row in rows):
+        notes.append(tr("slowest: the time of the slowest rank divided by the median. Its number follows the @."))
     return notes
 
 
@@ -134,6 +138,14 @@ def _sender_shares(row: Result) -> str:
         return " ".join(f"{share:.0%}" for share in row.sender_shares) or "-"
     ordered = sorted(zip(row.sender_shares, row.ranks or range(row.num_devices), strict=False))
     return " .. ".join(f"{share:.1%} @{rank}" for share, rank in (ordered[0], ordered[-1]))
+
+
+def _slowest_copy(row: Result) -> str:
+    if len(row.rank_times_us) < 2 or not OPERATIONS[row.collective].over_host_link:
+        return "-"
+    time_us, rank = max(zip(row.rank_times_us, row.ranks or range(row.num_devices), strict=False))
+    ratio = time_us / median_low(row.rank_times_us)
+    return f"{ratio:.2f}x" + (f" @{rank}" if round(ratio, 2) > 1 else "")
 
 
 def _remark(row: Result) -> str:
