@@ -47,14 +47,25 @@ def test_every_collective_is_right_behind_the_gate_and_is_filed_under_the_versio
 
 
 def test_the_copies_to_and_from_the_host_are_right_and_have_a_likely_speed(gpu):
+    one_gpu = {} if REAL else {"CUDA_VISIBLE_DEVICES": "GPU-a"}
     copies = "host_to_device,device_to_host --host-memory pinned,pageable --sizes 4K,16M --devices 1"
-    bench(f"run {copies} --backend nccl -n 2 --rounds 3 --no-db --out run", env=gpu)
+    bench(f"run {copies} --backend nccl -n 2 --rounds 3 --no-db --out run", env=gpu | one_gpu)
     rows = results()
     assert len(rows) == 8 and all((row["status"], row["checked"]) == ("ok", "true") for row in rows)
     assert {(row["host_memory"], row["timing"]) for row in rows} == {("pinned", "device"), ("pageable", "blocking")}
     assert all(row["numa_nodes"].isdigit() for row in rows)
     if REAL:  # from PCIe 3 to NVLink-C2C; a time that missed the copy would be far above
         assert all(1 < float(row["algbw_gb_s"]) < 500 for row in rows if row["size_bytes"] == str(16 << 20))
+
+
+def test_two_ranks_copy_at_once_and_transfer_in_blocks(gpu):
+    cases = "host_to_device,device_to_host,transfer --blocks 1,16 --sizes 64K"
+    on_one_gpu(f"run {cases} -n 2 --rounds 2 --no-db --out run", gpu)
+    rows = results()
+    assert [(row["status"], row["checked"]) for row in rows] == [("ok", "true")] * 4
+    assert [len(row["numa_nodes"].split()) for row in rows] == [2, 2, 0, 0]
+    (cost,) = json.loads(Path("run/run.json").read_text())["communicators"]
+    assert cost["build_seconds"][0] > 0 and len(cost["memory_bytes"]) == 1
 
 
 def test_the_cross_check_measures_in_every_way(gpu):
