@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.lookup import LookupTable, leave_one_out
 from hccl_bench.store.database.table import HEADER, read_points
 from tests.support.made_up import A3, plan_for, straight, write_run
@@ -133,7 +132,7 @@ def test_writers_at_once_lose_nothing():
 )
 def test_a_table_from_a_spreadsheet_reads_the_same(text):
     Path("t.csv").write_text(text, newline="")
-    (point,) = read_points(Path("t.csv"), COLLECTIVES["allreduce"]).points
+    (point,) = read_points(Path("t.csv"), "allreduce").points
     assert (point.key, point.duration_us) == ("1048576,2,DT_INT8,1", 1234.5)
 
 

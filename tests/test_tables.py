@@ -10,7 +10,6 @@ import pytest
 
 from hccl_bench.base.csv_table import format_csv, split_cells
 from hccl_bench.base.errors import UserError
-from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.store.database.table import format_table, read_points
 from hccl_bench.store.datasets import open_dataset
 from tests.support.made_up import write_run
@@ -23,7 +22,7 @@ TABLE = FOLDER / "hcom_allReduce_.csv"
 
 def read(text):
     Path("t.csv").write_text(text, encoding="utf-8")
-    return read_points(Path("t.csv"), COLLECTIVES["allreduce"])
+    return read_points(Path("t.csv"), "allreduce")
 
 
 def pairs(separator, *cells):

@@ -228,7 +228,8 @@ def export(
     """Build a folder with which msmodeling uses the tables in DIR, and print the simulator's commands.
 
     Without --compute, it is for the calibrated model of msmodeling 26.2 or later. The folder also holds a device
-    whose links are fitted to the tables. Nothing in the checkout changes.
+    whose links are fitted to the tables. Where host_to_device, device_to_host or transfer was measured, the
+    simulator gets their speeds too. Nothing in the checkout changes.
 
     \b
     Example:

@@ -18,7 +18,17 @@ from hccl_bench.operations.dtypes import DTYPES, match_dtype
 from hccl_bench.store.database.folder import Database, open_database, other_table_names
 from hccl_bench.store.database.lookup import Pair, dtype_disagreement, leave_one_out
 from hccl_bench.store.database.provenance import PROVENANCE_FILE
-from hccl_bench.store.database.table import ANY_TIER, DURATION_COLUMNS, HEADER, Point, Table, row_of, table_path
+from hccl_bench.store.database.table import (
+    ANY_TIER,
+    DURATION_COLUMNS,
+    HEADER,
+    LINK_TABLES,
+    Point,
+    Table,
+    row_of,
+    table_path,
+    table_stem,
+)
 
 _BANDWIDTH_TOLERANCE = 0.02
 _ROUNDING = 0.006  # other tools print two decimals
@@ -243,12 +253,12 @@ def _mode_warnings(database: Database) -> Iterator[str]:
 
 
 def _lost_rows(database: Database) -> Iterator[str]:
-    for name, collective in COLLECTIVES.items():
-        table, path = database.tables.get(name), table_path(database.folder, name)
+    for name in (*COLLECTIVES, *LINK_TABLES):
+        table, path = database.all_tables.get(name), table_path(database.folder, name)
         if table is None and path.exists():
             continue  # it cannot be read, which is an error already
         present = {point.key for point in table.points} if table else set()
-        if lost := [key for key in database.provenance.rows.get(collective.kernel, {}) if key not in present]:
+        if lost := [key for key in database.provenance.rows.get(table_stem(name), {}) if key not in present]:
             yield (
                 f"{path.name} has lost {plural(len(lost), 'row')} that {PROVENANCE_FILE} lists, such as {lost[0]}; "
                 "if that was not intended, restore the table or file the runs again with 'db add'"

@@ -31,7 +31,7 @@ def usable_part(database: Database, dtypes: Collection[str] = DTYPES) -> Databas
         return list(first.values())
 
     tables = {
-        name: Table(table.path, table.collective, usable(table.points), tierless=usable(table.tierless))
+        name: Table(table.path, name, usable(table.points), tierless=usable(table.tierless))
         for name, table in database.tables.items()
         if name in TABLES
     }

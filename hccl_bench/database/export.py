@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.units import plural
+from hccl_bench.base.units import format_size, plural
 from hccl_bench.database import calibrated
 from hccl_bench.database.coverage import (
     SIMULATED_GRIDS,
@@ -23,6 +23,7 @@ from hccl_bench.database.coverage import (
     uncovered_groups,
 )
 from hccl_bench.database.link_fit import fit_network
+from hccl_bench.database.link_speeds import LEAST_SIZE, SERVING_FILE, host_link, link_speeds, serving_text
 from hccl_bench.database.op_mapping import MAPPING_NAME, find_compute_folder, needed_reference, redirected_mapping
 from hccl_bench.database.simulator_device import LAUNCHER, PROFILE_MODULE, FittedDevice, profile_text
 from hccl_bench.database.update import LOCK_SECONDS
@@ -38,6 +39,7 @@ _BUILDER = "tensor_cast.performance_model.calibration.comm_build"
 _DEFAULT_DEVICE = "TEST_DEVICE"  # msmodeling's own default
 _LEAST_PLACES = 1024  # the simulator refuses ranks beyond its grid
 _EXAMPLE_GROUP_SIZES = (8, 4, 2, 16, 32)
+_MEASURE_LARGER = f"measure sizes of {format_size(LEAST_SIZE)} or more"
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class ExportOptions:
 class Exported:
     folder: Path
     device: FittedDevice
-    uncovered: list[Uncovered]
+    uncovered: list[Uncovered] | None  # None if no table was exported
     commands: list[str]
     in_checkout: bool  # the checkout is unknown, so the commands must be run there
     warnings: list[str]
@@ -63,7 +65,7 @@ class Exported:
 
 def export(folder: Path, options: ExportOptions) -> Exported:
     database = open_database(find_folder(folder))
-    if not any(table.points or table.tierless for table in database.tables.values()):
+    if not any(table.points or table.tierless for table in database.all_tables.values()):
         raise UserError(f"{database.folder} has no rows to export; measure some with 'hccl-bench run'")
     compute = find_compute_folder(options.compute) if options.compute else None
     checkout, out = _checkout(options.checkout, compute), options.out.resolve()
@@ -84,7 +86,7 @@ def _for_profiling(database: Database, compute: Path, checkout: Path | None, opt
     # Later versions call this --profiling-database-path, and still take the name that every release has.
     model_flags = ["--performance-model", "profiling", "--profiling-database", str(out / _COMPUTE)]
     command = _command(checkout, _simulation(out, options.model, device, tables, model_flags))
-    warnings = _warnings(database, device)
+    warnings = _warnings(database, device, checkout)
     if pointers := sum(map(_is_lfs_pointer, copied)):
         warnings.append(
             f"the compute database has Git LFS pointers in place of {plural(pointers, 'table')}; "
@@ -99,6 +101,12 @@ def _for_calibrated(database: Database, checkout: Path | None, options: ExportOp
     default = "" if is_ascend_name(database.device) else _DEFAULT_DEVICE
     device = _fitted_device(database, _base_device(options.device_name, database.device, default))
     tables, out = calibrated.usable_part(_at_every_tier(_renumbered(database, device), device)), options.out.resolve()
+    if not tables.tables and device.speeds:  # the simulator's formulas need no table
+        _write(out, device, {})
+        command = _command(checkout, _simulation(out, options.model, device, tables, []))
+        return Exported(options.out, device, None, [command], not checkout, _warnings(database, device, checkout))
+    if not tables.tables and not database.tables:
+        raise UserError(f"{database.folder} has only small copies or transfers; {_MEASURE_LARGER}")
     if not tables.tables:
         raise UserError(
             f"{database.folder} has no row for the calibrated model, which takes {', '.join(calibrated.TABLES)} "
@@ -122,7 +130,7 @@ def _for_calibrated(database: Database, checkout: Path | None, options: ExportOp
     commands = [
         _command(checkout, each) for each in (build, _simulation(out, options.model, device, tables, model_flags))
     ]
-    warnings = _warnings(database, device)
+    warnings = _warnings(database, device, checkout)
     if checkout and not checkout.joinpath(*_BUILDER.split(".")).with_suffix(".py").is_file():
         warnings.append(f"{checkout} has no calibrated model; use msmodeling 26.2 or later, or pass --compute")
     uncovered, dtypes = uncovered_groups(tables, device.grid), calibrated.dtypes_of(tables)
@@ -135,7 +143,9 @@ def _table_texts(database: Database, part: str) -> dict[Path, str]:
 
 def _write(out: Path, device: FittedDevice, texts: dict[Path, str], compute_files: Sequence[Path] = ()) -> None:
     texts = texts | {Path(_LAUNCHER_NAME): LAUNCHER, Path(f"{PROFILE_MODULE}.py"): profile_text(device)}
-    with staged(out, entry=_LAUNCHER_NAME, outdated=(_COMPUTE, _TABLES, _CALIBRATED)) as draft:
+    if serving := serving_text(device.speeds):
+        texts[Path(SERVING_FILE)] = serving
+    with staged(out, entry=_LAUNCHER_NAME, outdated=(_COMPUTE, _TABLES, _CALIBRATED, SERVING_FILE)) as draft:
         for part in {path.parent for path in texts}:
             (draft / part).mkdir(exist_ok=True)
         for path in compute_files:
@@ -198,6 +208,7 @@ def _fitted_device(database: Database, base: str) -> FittedDevice:
         full_mesh=full_mesh,
         fit=fit_network(database, grid, full_mesh),
         base_tiers=len(SIMULATED_GRIDS[base]),
+        speeds=link_speeds(database),
     )
 
 
@@ -251,7 +262,7 @@ def _command(checkout: Path | None, lines: list[list[str]]) -> str:
     return " \\\n  ".join([*setting, *map(shlex.join, filter(None, lines))])
 
 
-def _warnings(database: Database, device: FittedDevice) -> list[str]:
+def _warnings(database: Database, device: FittedDevice, checkout: Path | None) -> list[str]:
     warnings = []
     if database.device != device.base:
         warnings.append(
@@ -260,9 +271,18 @@ def _warnings(database: Database, device: FittedDevice) -> list[str]:
         )
     if lost := sum(p.tier not in device.tiers.values() for table in database.tables.values() for p in table.points):
         warnings.append(f"{plural(lost, 'row')} at a tier that the grid lacks were left out; see 'hccl-bench db check'")
-    if low := sum(entry.is_lower_bound for name in database.tables for entry in database.entries(name)):
+    if low := sum(entry.is_lower_bound for name in database.all_tables for entry in database.entries(name)):
         warnings.append(f"the times of {plural(low, 'row')} leave out the AI CPU's work; see 'hccl-bench db check'")
+    if unused := [name for name, table in database.links.items() if table.points and name not in device.speeds]:
+        warnings.append(f"no speed is passed on for {' or '.join(unused)}; {_MEASURE_LARGER}")
+    if checkout and host_link(device.speeds) and not _has_host_fields(checkout):
+        warnings.append(f"the devices of {checkout} have no fields for the host's link, so the fitted one has none")
     return warnings
+
+
+def _has_host_fields(checkout: Path) -> bool:
+    path = checkout / "tensor_cast/device.py"
+    return path.is_file() and b"host_bandwidth_bytes_ps" in path.read_bytes()
 
 
 def _is_lfs_pointer(path: Path) -> bool:

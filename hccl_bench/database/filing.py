@@ -83,7 +83,7 @@ def file_sweep(
     if not (plain := [row for row, reason in zip(rows, reasons, strict=True) if not reason]):
         return
     destination, offer = _destination(plan), run_offer(plan, plain, run, settings, started)
-    first = not any(destination.folder.glob("*.csv"))
+    first = not any(destination.folder.glob("hcom_*.csv"))
     filed = merge_into(destination, [offer])
     for line in (*dtype_warnings(filed), *objections(filed)):
         observer.warn(line)
@@ -93,7 +93,8 @@ def file_sweep(
     for line in advice(filed):
         observer.say(line)
     # msmodeling's own mappings name other folders, such as v8.5 for CANN 8.5.0.
-    if first and count and is_ascend_name(plan.device) and (reference := needed_reference(destination.folder)):
+    got_first_table = first and filed.database.tables
+    if got_first_table and is_ascend_name(plan.device) and (reference := needed_reference(destination.folder)):
         observer.say(f"for msmodeling, use 'hccl-bench db export', or make its op_mapping.yaml say {reference}")
 
 
@@ -112,7 +113,7 @@ def add(sources: Sequence[Path], options: AddOptions, observer: Observer) -> Ite
 
 
 def dtype_warnings(filed: Filed) -> Iterator[str]:
-    touched = sorted({change.curve.collective for change in filed.changes})
+    touched = sorted({change.curve.collective for change in filed.changes} & filed.database.tables.keys())
     return filter(None, (dtype_disagreement(filed.database.tables[name]) for name in touched))
 
 
@@ -141,6 +142,8 @@ def advice(filed: Filed, flags: Sequence[str] = ()) -> Iterator[str]:
 
 
 def _curve_title(curve: CurveId, topology: Topology) -> str:
+    if curve.num_devices == 1:
+        return f"{curve.collective} on 1 device"
     return f"{curve.collective} on {curve.num_devices} devices at {topology.tier_title(curve.tier)}"
 
 

@@ -87,7 +87,7 @@ def curves_of(entries: Iterable[tuple[str, Entry]]) -> Curves:
 
 
 def stored_curves(database: Database) -> Curves:
-    return curves_of((name, entry) for name in database.tables for entry in database.entries(name))
+    return curves_of((name, entry) for name in database.all_tables for entry in database.entries(name))
 
 
 def same_tiers(one: Topology, other: Topology) -> bool:
@@ -104,8 +104,8 @@ class Merge:
         self.replacing = replacing
         self.before = stored_curves(database)
         self.curves = {curve: dict(rows) for curve, rows in self.before.items()}
-        self.tierless = {name for name, table in database.tables.items() if table.tierless}
-        self.topology = database.topology if database.config or database.tables else None
+        self.tierless = {name for name, table in database.all_tables.items() if table.tierless}
+        self.topology = database.topology if database.config or database.all_tables else None
         self.has_new_grid = False
         self.used: list[Offer] = []  # those of which a row was taken, since the grid was last replaced
         self.conflicts: list[Conflict] = []

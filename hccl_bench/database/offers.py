@@ -61,23 +61,27 @@ class AddOptions:
 
 def _further_axes(row: Result) -> list[str]:
     """Lists the axes on which the row has a value that the database does not take."""
+    if row.senders.isdecimal() and 2 * int(row.senders) == row.num_devices:  # a row has the number, and not "half"
+        row = replace(row, senders=AXES["senders"].default)
     return [name for name, axis in AXES.items() if getattr(row, name) not in (axis.default, *axis.in_database)]
 
 
 def exclusion(row: Result, unchecked_too: bool = False, biased_too: bool = False) -> str:
     """Says why the database does not take a row, or returns ''. A planned row is assumed to turn out right."""
+    operation = OPERATIONS[row.collective]
+    lone_copy = operation.over_host_link and row.num_devices == 1
     reasons = {
         "not measured": row.status in ("skipped", "failed"),
         "wrong": row.status == "wrong",
-        "of a collective that has no table": not OPERATIONS[row.collective].in_database,
+        "of a collective that has no table": not operation.in_database,
         "of a timing that the database does not take": not fidelity(row.timing),
-        "of one device": row.num_devices < 2,
+        "of one device": row.num_devices < 2 and not lone_copy,
         "not the native call": "algorithm" in _further_axes(row),
         "not a sum": row.reduce_op not in ("", "sum"),
         "with an option that the database does not hold, such as --env": bool(row.root or _further_axes(row)),
         _OVER_ROCE: row.tier_name == OVER_ROCE,
         _NOT_CHECKED: row.status == "ok" and not row.checked and not unchecked_too,
-        _UNKNOWN_TIER: row.topology_tier is None,
+        _UNKNOWN_TIER: row.topology_tier is None and not lone_copy,
         LOWER_BOUND: is_lower_bound(row) and not biased_too,
         HOST_BOUND: host_bound(row) and not biased_too,
         UNCERTAIN: isinstance(row, Measurement) and row.uncertainty > WORST_FILED_ERROR and not unchecked_too,
@@ -196,11 +200,11 @@ def _database_offer(folder: Path, options: AddOptions) -> Offer:
     topology = database.topology or (DEVICES[device].topology if device in DEVICES else into and into.topology)
     if not topology:
         raise UserError(f"{folder} has no comm_config.yaml, so the meaning of its tiers is not known; add that file")
-    if tierless := next((table for table in database.tables.values() if table.tierless), None):
+    if tierless := next((table for table in database.all_tables.values() if table.tierless), None):
         raise UserError(
             f"{tierless.path} has no topology_tier column, so it cannot be merged; add it, or copy the file"
         )
     dtypes = {DTYPES[name].database_name for name in options.dtypes}
-    entries = ((name, entry) for name in database.tables for entry in database.entries(name))
+    entries = ((name, entry) for name in database.all_tables for entry in database.entries(name))
     curves = curves_of((name, entry) for name, entry in entries if not dtypes or entry.point.dtype in dtypes)
     return Offer(folder, curves, topology, device, database.version, database.provenance.measured_tiers)

@@ -11,6 +11,7 @@ from hccl_bench.cases.result import Result
 from hccl_bench.database.audit import Audit, audit
 from hccl_bench.database.coverage import SIMULATED_GRIDS, Gaps, Uncovered, simulated_topology, uncovered_groups
 from hccl_bench.database.export import Exported
+from hccl_bench.database.link_speeds import SERVING_FILE, host_link, serving_text
 from hccl_bench.database.merge import CurveId
 from hccl_bench.database.op_mapping import needed_reference, reference_to
 from hccl_bench.database.simulator_device import FittedDevice
@@ -193,8 +194,15 @@ def _audit_data(audit: Audit, matrix: list[Result], gaps: list[Result]) -> dict[
 
 def export_document(done: Exported) -> Document:
     device = done.device
-    blocks: list[Block] = [_unwrapped([f"Wrote {done.folder}."]), *_fit_blocks(device)]
-    blocks += uncovered_blocks(device.name, done.uncovered, device.topology, device.topology)
+    blocks: list[Block] = [
+        _unwrapped([f"Wrote {done.folder}."]),
+    ]
+    if done.uncovered is None:
+        blocks.append(Paragraph("No table was exported, so the simulator uses its own figures for collectives."))
+    else:
+        blocks += _fit_blocks(device)
+        blocks += uncovered_blocks(device.name, done.uncovered, device.topology, device.topology)
+    blocks += _speed_blocks(done)
     if done.calibrated_dtypes:
         blocks.append(Paragraph(_dtype_sentence(done.calibrated_dtypes)))
     if done.reference:
@@ -206,6 +214,31 @@ def export_document(done: Exported) -> Document:
     )
     blocks.append(Paragraph(f"{where} Python environment, {what} with your own layout:"))
     return Document("Database export", [*blocks, *(Code(command, indent="") for command in done.commands)])
+
+
+def _speed_blocks(done: Exported) -> Iterator[Block]:
+    speeds, topology = done.device.speeds, done.device.topology
+    numbers = {old: new for new, old in done.device.tiers.items()}
+    cells = [
+        [
+            name,
+            str(speed.largest.num_devices),
+            topology.tier_cell(numbers.get(speed.largest.tier, 0)) if name == "transfer" else "-",
+            format_size(speed.largest.message_bytes),
+            format_number(speed.largest.true_bandwidth),
+        ]
+        for name, speed in speeds.items()
+    ]
+    if cells:
+        yield Table(["operation", "devices", "tier", "size", "GB/s of each"], cells, "<>>>>")
+    if link := host_link(speeds):
+        yield Paragraph(
+            f"The fitted device has a host link of {format_number(link.gb_s)} GB/s and "
+            f"{format_number(link.latency_us)} us, if your release of msmodeling has fields for it."
+        )
+    if serving_text(speeds):
+        yield Paragraph("For ServingCast, copy this file into each instance group of your instances file:")
+        yield _unwrapped([str(done.folder / SERVING_FILE)])
 
 
 def _dtype_sentence(dtypes: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from hccl_bench.database.link_fit import LinkFit, NetworkFit
+from hccl_bench.database.link_speeds import LinkSpeed, host_link
 from hccl_bench.hardware.topology import Grid, Topology
 
 PROFILE_MODULE = "fitted_device"
@@ -31,6 +32,7 @@ class FittedDevice:
     full_mesh: Collection[int]  # by the database's numbers
     fit: NetworkFit
     base_tiers: int
+    speeds: Mapping[str, LinkSpeed]  # by operation
 
     @property
     def grid(self) -> Grid:
@@ -62,6 +64,7 @@ from tensor_cast.device import CommGrid, DeviceProfile, InterconnectTopology, In
 MEASURED_IN = {device.source!a}
 NAME = {device.name!a}
 BASE = DeviceProfile.all_device_profiles[{device.base!a}]
+HOST_LINK = {_host_fields(host_link(device.speeds))}
 
 DEVICE = DeviceProfile.all_device_profiles.get(NAME) or replace(
     BASE,
@@ -72,8 +75,21 @@ DEVICE = DeviceProfile.all_device_profiles.get(NAME) or replace(
         topologies={{
 {topologies}        }},
     ),
+    **{{name: value for name, value in HOST_LINK.items() if hasattr(BASE, name)}},  # older releases lack them
 )
 '''
+
+
+def _host_fields(link: LinkSpeed | None) -> str:
+    if not link:
+        return "{}"
+    return (
+        "{\n"
+        f'    "host_bandwidth_bytes_ps": {link.gb_s * 1e9:.4g},\n'
+        f'    "host_latency_s": {link.latency_us / 1e6:.4g},\n'
+        '    "host_transfer_efficiency": 1.0,\n'
+        "}"
+    )
 
 
 def _topology(device: FittedDevice, tier: int) -> str:

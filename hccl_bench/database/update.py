@@ -28,7 +28,7 @@ from hccl_bench.plan.comm_config import CONFIG_NAME, parse_config
 from hccl_bench.ranks.signals import interruptible
 from hccl_bench.store.database.folder import BACKUPS, Database, open_database, other_table_names
 from hccl_bench.store.database.provenance import PROVENANCE_FILE, Provenance
-from hccl_bench.store.database.table import Table, format_table, row_of, table_path
+from hccl_bench.store.database.table import Table, format_table, row_of, table_path, table_stem
 
 LOCK_SECONDS = 120
 
@@ -100,7 +100,7 @@ def merge_into(
         # msmodeling's own folders have no config, and are left without one.
         files = _apply(database, merge, changes, with_config=bool(destination.root or database.config))
         if files and not dry_run:
-            drops_remarks = any(database.tables[change.curve.collective].foreign for change in changes)
+            drops_remarks = any(database.all_tables[change.curve.collective].foreign for change in changes)
             if drops_remarks or merge.has_new_grid or any(change.drops_a_time for change in changes):
                 backup = _back_up(folder)
             write_atomically(files)
@@ -123,7 +123,7 @@ def _apply(database: Database, merge: Merge, changes: list[Change], with_config:
         return {}
     old_names, touched = other_table_names(database.config), {change.curve.collective for change in changes}
     for name in touched:
-        table = database.tables.setdefault(name, Table(table_path(database.folder, name), COLLECTIVES[name]))
+        table = database.home_of(name).setdefault(name, Table(table_path(database.folder, name), name))
         own = [change for change in changes if change.curve.collective == name]
         removed = {change.old.key for change in own if change.old and not change.new}
         table.points, table.tierless = [point for point in table.points if point.key not in removed], []
@@ -131,14 +131,14 @@ def _apply(database: Database, merge: Merge, changes: list[Change], with_config:
     if merge.has_new_grid:
         database.config, database.config_text, database.provenance = None, None, Provenance()
     database.provenance.record(
-        (COLLECTIVES[curve.collective].kernel, entry) for curve, rows in merge.curves.items() for entry in rows.values()
+        (table_stem(curve.collective), entry) for curve, rows in merge.curves.items() for entry in rows.values()
     )
     for offer in merge.used:
         _describe(database, offer, with_config)
 
     files, new_names = {}, other_table_names(database.config)
-    for name, table in database.tables.items():
-        for each in sorted({table.collective.kernel, *old_names.get(name, ()), *new_names.get(name, ())}):
+    for name, table in database.all_tables.items():
+        for each in sorted({table_stem(name), *old_names.get(name, ()), *new_names.get(name, ())}):
             if not (path := database.folder / f"{each}.csv").exists() or name in touched:
                 files[path] = format_table(table)
     files[database.folder / PROVENANCE_FILE] = database.provenance.text()

@@ -7,7 +7,7 @@ from typing import Any
 
 from hccl_bench.base.units import format_size
 from hccl_bench.cases.case import Case
-from hccl_bench.cases.result import bandwidth_gb_s
+from hccl_bench.cases.result import significant
 from hccl_bench.operations.layout import Layout, Piece
 from hccl_bench.operations.operation import BoundCall, Operation, RankContext, Site, Size, SizeRequest
 from hccl_bench.operations.workload import Workload
@@ -21,6 +21,7 @@ class HostCopy(Operation):
     to_device: bool
     _: KW_ONLY
     axes: tuple[str, ...] = ("host_memory",)
+    in_database: bool = True
     over_host_link: bool = True
 
     def blocks_host(self, case: Case) -> bool:
@@ -65,7 +66,7 @@ class HostCopy(Operation):
 
     def metrics(self, workload: Workload, time_us: float, parts_us: Mapping[str, float]) -> dict[str, Any]:
         n, size = workload.case.num_devices, workload.case.size_bytes
-        return {"total_gb_s": bandwidth_gb_s(n * size, time_us)} if n > 1 else {}
+        return {"total_gb_s": significant(n * size / time_us / 1e3, 3)} if n > 1 else {}
 
     def _source_and_target(self, context: RankContext) -> tuple[Any, Any]:
         case, evict, on_device = context.workload.case, context.workload.evict_bytes, context.buffers["device"]

@@ -75,6 +75,7 @@ class Routes:
 class Transfer(Operation):
     _: KW_ONLY
     axes: tuple[str, ...] = ("senders", "blocks", "overlap")
+    in_database: bool = True
     least_devices: int = 2
 
     def algorithms(self, asked: str, vendor_calls: Collection[str], as_bytes: bool) -> list[str]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from hccl_bench.operations.collectives import COLLECTIVES, match_collective
 from hccl_bench.plan.comm_config import CONFIG_NAME, CommConfig, parse_config
 from hccl_bench.plan.plan import with_tier_names
 from hccl_bench.store.database.provenance import PROVENANCE_FILE, Entry, Provenance, read_provenance
-from hccl_bench.store.database.table import Table, read_points, row_of, table_path
+from hccl_bench.store.database.table import LINK_TABLES, Table, read_points, row_of, table_path
 from hccl_bench.store.kinds import DATABASE
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import RunRecord
@@ -33,6 +33,15 @@ class Database:
     config_text: str | None
     provenance: Provenance
     tables: dict[str, Table]  # by collective
+    links: dict[str, Table] = field(default_factory=dict)  # those of LINK_TABLES
+
+    @property
+    def all_tables(self) -> dict[str, Table]:
+        return self.tables | self.links
+
+    def home_of(self, name: str) -> dict[str, Table]:
+        """Returns the tables among which this operation's belongs."""
+        return self.links if name in LINK_TABLES else self.tables
 
     @property
     def device(self) -> str:
@@ -66,7 +75,7 @@ class Database:
 
     def entries(self, collective: str) -> list[Entry]:
         """Returns the rows of one table in the file's order, each with its provenance."""
-        table = self.tables[collective]
+        table = self.all_tables[collective]
         return [self.provenance.entry(table, point) for point in table.points or table.tierless]
 
     def as_dataset(self) -> Dataset:
@@ -78,7 +87,7 @@ class Database:
                     row = replace(row, timing=origin.timing, expansion=origin.expansion, checked=True)
                 rows.setdefault((name, entry.key), row)
         if not rows:
-            raise UserError(f"{self.folder}: the tables are empty")
+            raise UserError(f"{self.folder}: no table has a row of a collective")
         tunings = [origin.tuning or {} for origin in self.provenance.origins]
         record = RunRecord(
             kind=DATABASE.name,
@@ -164,8 +173,8 @@ def open_database(folder: Path, problems: list[str] | None = None) -> Database:
     attempt(folder / CONFIG_NAME, load_config)
     attempt(folder / PROVENANCE_FILE, load_provenance)
     aliases = other_table_names(database.config)
-    for name, collective in COLLECTIVES.items():
+    for name in (*COLLECTIVES, *LINK_TABLES):
         paths = [table_path(folder, name), *(folder / f"{alias}.csv" for alias in sorted(aliases.get(name, ())))]
         path = next((path for path in paths if path.exists()), paths[0])
-        attempt(path, lambda: database.tables.update({name: read_points(path, collective, problems)}))  # noqa: B023
+        attempt(path, lambda: database.home_of(name).update({name: read_points(path, name, problems)}))  # noqa: B023
     return database

@@ -13,7 +13,7 @@ from hccl_bench.base.files import read_json_object
 from hccl_bench.hardware.expectations import family_of
 from hccl_bench.hardware.known_settings import EXPANSION_MODE, expansion_mode, on_ai_cpu
 from hccl_bench.hardware.settings import format_settings
-from hccl_bench.store.database.table import Point, Table
+from hccl_bench.store.database.table import Point, Table, table_stem
 from hccl_bench.store.novelty import field_names, require_known
 from hccl_bench.store.run_record import MAX_RUN_FILE_BYTES
 from hccl_bench.store.stored import FORMAT_VERSION, check_version
@@ -79,7 +79,7 @@ class Provenance:
     noisy: dict[str, set[str]] = field(default_factory=dict)  # by table: the keys of rows that were marked noisy
 
     def entry(self, table: Table, point: Point) -> Entry:
-        kernel, notes = table.collective.kernel, table.notes(point)
+        kernel, notes = table_stem(table.name), table.notes(point)
         recorded = self.rows.get(kernel, {}).get(point.key)
         if not recorded or recorded[1] != point.duration_us:
             return Entry(point, notes=notes)

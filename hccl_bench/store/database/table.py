@@ -15,6 +15,7 @@ from hccl_bench.operations.dtypes import DTYPES, match_dtype
 from hccl_bench.operations.registry import measured
 
 HEADER = ("message_bytes", "num_devices", "dtype", "topology_tier", "Duration(us)", "bandwidth_gbps")
+LINK_TABLES = ("host_to_device", "device_to_host", "transfer")  # the simulator gets only a speed from each
 ANY_TIER = -1  # of the points in `Table.tierless`
 DURATION_COLUMNS = (
     "Average Duration(us)",
@@ -54,12 +55,16 @@ class Point:
 @dataclass
 class Table:
     path: Path
-    collective: Collective
+    name: str  # of its operation
     points: list[Point] = field(default_factory=list)
     foreign: bool = False  # it has remarks, or a second duration, that a rewrite would drop
     user_columns: tuple[str, ...] = ()
     # In place of `points`, if there is no topology_tier column. The simulator then uses the rows at every tier.
     tierless: list[Point] = field(default_factory=list)
+
+    @property
+    def collective(self) -> Collective:
+        return COLLECTIVES[self.name]
 
     def notes(self, point: Point) -> dict[str, str]:
         """Returns what users wrote beside a row, by the title of its column."""
@@ -86,10 +91,9 @@ class Table:
 
 
 def point_of(row: Result) -> Point:
-    """Makes a table's row of a result. One that is only planned gets a duration of 0."""
-    assert row.topology_tier is not None
+    """Makes a table's row of a result. One that is only planned gets a duration of 0, and one device has tier 0."""
     dtype = DTYPES[row.dtype].database_name
-    return Point(row.message_bytes, row.num_devices, dtype, row.topology_tier, row.time_us or 0)
+    return Point(row.message_bytes, row.num_devices, dtype, row.topology_tier or 0, row.time_us or 0)
 
 
 def row_of(point: Point, collective: Collective) -> Measurement:
@@ -104,13 +108,13 @@ def row_of(point: Point, collective: Collective) -> Measurement:
     return measured(case, point.duration_us)
 
 
-def read_points(path: Path, collective: Collective, problems: list[str] | None = None) -> Table:
+def read_points(path: Path, name: str, problems: list[str] | None = None) -> Table:
     """Raises an error for a bad row. With `problems`, it adds the error to that list and goes on."""
     sheet = read_table(path, _COLUMNS, HEADER[:3])
     others = [place for place in range(len(sheet.titles)) if place not in sheet.places.values()]
     added = [place for place in others if sheet.titles[place] or any(line.cells[place] for line in sheet.lines)]
-    foreign = sheet.has_remarks or sum(name in sheet.places for name in DURATION_COLUMNS) > 1
-    table = Table(path, collective, foreign=foreign, user_columns=tuple(unescape(sheet.titles[at]) for at in added))
+    foreign = sheet.has_remarks or sum(column in sheet.places for column in DURATION_COLUMNS) > 1
+    table = Table(path, name, foreign=foreign, user_columns=tuple(unescape(sheet.titles[at]) for at in added))
     points = table.points if "topology_tier" in sheet.places else table.tierless
     for line in sheet.lines:
         try:
@@ -159,5 +163,10 @@ def format_table(table: Table) -> str:
     return format_csv(rows)
 
 
+def table_stem(name: str) -> str:
+    """Returns the name of an operation's table, which for a collective is that of its kernel."""
+    return COLLECTIVES[name].kernel if name in COLLECTIVES else name
+
+
 def table_path(folder: Path, name: str) -> Path:
-    return folder / f"{COLLECTIVES[name].kernel}.csv"
+    return folder / f"{table_stem(name)}.csv"
