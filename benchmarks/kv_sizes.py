@@ -1,6 +1,6 @@
 """Our KV cache sizes against the tensors that transformers really caches, and against vllm-ascend's own code.
 
-Usage: python benchmarks/kv_sizes.py VLLM_ASCEND_CHECKOUT, at the tag v0.23.0. It needs transformers.
+Usage: python benchmarks/kv_sizes.py VLLM_ASCEND_CHECKOUT, at the tag v0.23.0. It needs transformers 5.27 or later.
 
 Each model has the attention that transformers gives its type by default, but few layers and small weights. It reads a
 prompt on the CPU, and the bytes in its cache are counted. For latent attention, vllm-ascend's get_kv_cache_spec and

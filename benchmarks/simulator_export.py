@@ -1,4 +1,4 @@
-"""After `db export`, the printed command runs, and takes every collective from our tables.
+"""After `db export`, the printed command runs, and takes every collective from our tables. ServingCast gets our transfer.
 
 Usage: python benchmarks/simulator_export.py MSMODELING_CHECKOUT, with msmodeling's requirements installed.
 """
@@ -13,13 +13,16 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
+from textwrap import indent
 
 import torch
 from common import PRODUCT, state, sweep, timed
 
+from hccl_bench.database.link_speeds import SERVING_FILE
 from hccl_bench.store.database.folder import find_folder, open_database
 from tests.support.decoders import write_config
 
+TRANSFER_BYTES = 16 << 20
 _COLLECTIVE = re.compile(r"tensor_cast\.(all_reduce|all_gather|reduce_scatter|all_to_all)\.")
 
 
@@ -69,6 +72,20 @@ def formula_error_percent(folder: Path) -> float:
     return 100 * fmean(errors)
 
 
+def served_transfer_us(folder: Path) -> float:
+    """The time that ServingCast gives the measured transfer, with our file in an instance group."""
+    from serving_cast.communication import get_estimated_communication_time
+    from serving_cast.config import Config
+
+    group = "instance_groups:\n- num_instances: 1\n  num_devices_per_instance: 1\n  pd_role: prefill\n"
+    ours = (folder / "results/export" / SERVING_FILE).read_text()
+    (folder / "instances.yaml").write_text(group + indent(ours, "  "))
+    config = Config._parse_instance_config(str(folder / "instances.yaml"))[0].communication_config
+    return 1e6 * get_estimated_communication_time(
+        TRANSFER_BYTES, config.device2device_bandwidth, config.device2device_rate
+    )
+
+
 def main() -> None:
     checkout = Path(sys.argv[1]).resolve()
     compute, before = max(checkout.glob("tensor_cast/**/op_mapping.yaml")).parent, files_of(checkout)
@@ -77,7 +94,10 @@ def main() -> None:
         folder = Path(name)
         cases = "allreduce,allgather,reducescatter,alltoallv --devices 2,4 -b 1K -e 16M -f 4"
         sweep(f"{cases} -n 2 --rounds 3 --out run --no-db", folder)
-        timed([*PRODUCT, "db", "add", "run", "--unchecked"], folder)  # three rounds leave many times uncertain
+        _, (transfer,) = sweep(f"transfer --sizes {TRANSFER_BYTES} --out transfer --no-db", folder)
+        timed(
+            [*PRODUCT, "db", "add", "run", "transfer", "--unchecked"], folder
+        )  # three rounds leave many times uncertain
         run_printed_command(write_config("llama-8b", folder), compute, "", folder)
         printed = run_printed_command(write_config("qwen3-30b", folder), compute, "--ep-size 4", folder)
         state("files of the checkout that changed", len(before.items() ^ files_of(checkout).items()), at_most=0)
@@ -85,6 +105,12 @@ def main() -> None:
         reported, found = float(re.findall(r"([\d.]+)%", printed)[0]), formula_error_percent(folder)
         state("the fit's mean error as reported, in percent", reported)
         state("the same by the simulator's own formulas", found, reported + 0.2, reported - 0.2)
+        state(
+            "ServingCast's time for a transfer, over ours",
+            served_transfer_us(folder) / transfer["time_us"],
+            1.001,
+            0.999,
+        )
 
 
 if __name__ == "__main__":
