@@ -88,7 +88,7 @@ def read_lines(path: Path, limit: int) -> list[str]:
 
 
 def split_cells(path: Path, lines: list[str], separator: str, first: int = 1) -> Iterator[Record]:
-    """The records of these lines that are not empty. Cells stay text until the number format is known."""
+    """Returns the records of these lines that are not empty. Cells stay text until the number format is known."""
     separators = [line.count(separator) for line in lines]
     _check_size(path, max(separators, default=0) + 1, sum(separators) + len(lines))
     reader, number = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True), first
@@ -112,7 +112,7 @@ def _check_size(path: Path, columns: int, cells: int) -> None:
 
 
 def read_table(path: Path, columns: Columns, required: Collection[str]) -> Sheet:
-    """The rows under the first line that names every required column."""
+    """Returns the rows under the first line that names every required column."""
     lines = read_lines(path, MAX_TABLE_BYTES)
     sheet = _find_header(path, lines, columns, required)
     records = list(split_cells(path, lines[sheet.header_line :], sheet.separator, sheet.header_line + 1))
@@ -126,7 +126,7 @@ def read_table(path: Path, columns: Columns, required: Collection[str]) -> Sheet
 
 
 def stream_table(path: Path, columns: Columns, required: Collection[str]) -> Iterator[Line]:
-    """A table that a program wrote, with commas and decimal points, in constant memory."""
+    """Reads a table that a program wrote, with commas and decimal points, in constant memory."""
     with open_text(path) as file:
         sheet = _find_header(path, file, columns, required)
         if sheet.separator != ",":  # a spreadsheet has saved it since

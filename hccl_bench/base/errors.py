@@ -8,7 +8,7 @@ from enum import IntEnum
 
 
 def printable(text: str) -> str:
-    """Text on one line, with nothing that a terminal would obey."""
+    """Returns the text on one line, with nothing that a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], text)
 
 
@@ -39,7 +39,7 @@ class Fault(Stop):
 
 
 def is_own_bug(error: BaseException) -> bool:
-    """Whether this is a slip in hccl-bench's code. Where that calls torch, a release may just lack the call."""
+    """Says whether this is a slip in our code. Where that calls torch, a release may just lack the call."""
     if not isinstance(error, NameError | AttributeError | TypeError | LookupError) or not error.__traceback__:
         return False
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
@@ -49,7 +49,7 @@ def is_own_bug(error: BaseException) -> bool:
 
 
 def unknown(kind: str, word: str, known: Iterable[str]) -> UserError:
-    """The error for a misspelt name, with the nearest valid one."""
+    """Returns the error for a misspelt name, with the nearest valid one."""
     names = {name.lower(): name for name in known}
     nearest = get_close_matches(word.lower()[:100], names, n=1, cutoff=0.5)
     hint = f"did you mean '{names[nearest[0]]}'?" if nearest else f"choose from {', '.join(names.values())}"

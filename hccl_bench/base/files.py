@@ -26,7 +26,7 @@ def _encoding(data: bytes) -> str | None:
 
 
 def open_text(path: Path) -> TextIO:
-    """A user's text file or its .gz, for reading line by line. A byte that does not decode becomes U+FFFD."""
+    """Opens a user's text file or its .gz, for reading line by line. A byte that does not decode becomes U+FFFD."""
     raw: Any = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=0)  # noqa: SIM115
     file = io.BufferedReader(raw, _SAMPLE_BYTES)
     try:
@@ -40,7 +40,7 @@ def open_text(path: Path) -> TextIO:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text of a file of at most `limit` bytes."""
+    """Returns the text of a file of at most `limit` bytes."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe

@@ -65,7 +65,7 @@ _LONGEST_DAYS = 90
 
 
 def duration(value: Any) -> float:
-    """Seconds, from '90', '45s', '10m', '2h' or '1h30m'."""
+    """Reads seconds from '90', '45s', '10m', '2h' or '1h30m'."""
     typed = text(value).lower().replace(" ", "")[:100]
     parts = re.findall(r"(\d+(?:\.\d+)?)([a-z]*)", typed, re.ASCII)
     if "".join(map("".join, parts)) == typed and all(unit in _SECONDS for _, unit in parts):
@@ -76,7 +76,7 @@ def duration(value: Any) -> float:
 
 
 def matmul_shape(value: Any) -> str:
-    """'MxKxN' in its usual spelling."""
+    """Returns 'MxKxN' in its usual spelling."""
     typed = text(value)[:100]
     found = re.fullmatch(r"\s*[xX×*]\s*".join([r"([0-9]{1,10})"] * 3), typed)
     if not found or not all(0 < int(number) < 2**31 for number in found.groups()):
@@ -96,7 +96,7 @@ def choice(kind: str, names: Collection[str]) -> Parser:
 
 
 def listed(parse_item: Parser, repeats: bool = False) -> Parser:
-    """A YAML list, or items joined by commas."""
+    """Returns a parser for a YAML list, or for items joined by commas."""
 
     def parse(value: Any) -> tuple[Any, ...]:
         items = value if isinstance(value, list | tuple) else [part for part in text(value).split(",") if part.strip()]

@@ -25,13 +25,13 @@ def parse_size(text: object) -> int:
 
 
 def format_size(size: float) -> str:
-    """'64M' or '1.5K'. Rounded to four digits, so for reading only."""
+    """Writes a size as '64M' or '1.5K'. It is rounded to four digits, so it is for reading only."""
     power = min(max(int(size).bit_length() - 1, 0) // 10, len(_UNITS) - 1)
     return f"{size / 1024**power:.4g}{_UNITS[power]}"
 
 
 def exact_size(size: int) -> str:
-    """The shortest spelling that `parse_size` reads back unchanged."""
+    """Returns the shortest spelling that `parse_size` reads back unchanged."""
     power = max(p for p in range(len(_UNITS)) if size % 1024**p == 0)
     return f"{size // 1024**power}{_UNITS[power]}"
 
@@ -49,7 +49,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def format_ranks(ranks: Iterable[int], most: int = 8) -> str:
-    """'0-3,16', cut short after `most` stretches."""
+    """Writes ranks as '0-3,16', and stops after `most` stretches."""
     runs: list[list[int]] = []
     for rank in sorted(ranks):
         if runs and rank == runs[-1][1] + 1:
@@ -61,11 +61,11 @@ def format_ranks(ranks: Iterable[int], most: int = 8) -> str:
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """'rank 3' or 'ranks 0-3'."""
+    """Returns 'rank 3' or 'ranks 0-3'."""
     listed = list(ranks)
     return f"rank{'' if len(listed) == 1 else 's'} {format_ranks(listed)}"
 
 
 def fold(name: str) -> str:
-    """A name without its case and punctuation, for matching other tools' spellings."""
+    """Returns a name without its case and punctuation, for matching other tools' spellings."""
     return re.sub(r"[^a-z0-9]", "", name.lower())

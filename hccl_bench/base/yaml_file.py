@@ -40,7 +40,7 @@ class Document:
     lines: dict[Place, int] = field(default_factory=dict)
 
     def where(self, place: Sequence[str | int]) -> str:
-        """'file:line' of a value, or of its nearest parent that the file has."""
+        """Returns the 'file:line' of a value, or of its nearest parent that the file has."""
         path = tuple(part if isinstance(part, int) else normal_key(part) for part in place)
         known = (path[:length] for length in range(len(path), -1, -1))
         return f"{self.name}:{next((self.lines[p] for p in known if p in self.lines), 1)}"
@@ -76,7 +76,7 @@ def parse_yaml(name: str, text: str) -> Document:
 
 
 def _check_colons(document: Document, start: int, end: int | None) -> None:
-    """Only for lines that failed to parse, since a description may hold any character."""
+    """Refuses a full-width colon. Call it only on lines that failed to parse, since text may hold any."""
     for number, line in enumerate(document.text.splitlines()[start:end], start + 1):
         if key := _KEY_WITH_FULL_WIDTH_COLON.match(line):
             raise UserError(f"{document.name}:{number}: {_full_width(key[0])}") from None
@@ -155,7 +155,7 @@ class _Builder:
         return {**found.pop("<<"), **found} if isinstance(found.get("<<"), dict) else found
 
     def check_split_number(self, key: Any, before: Any) -> None:
-        """YAML reads {latency_us: 5,5} as 5, and a key '5' without a value."""
+        """Refuses a decimal comma, since YAML reads {latency_us: 5,5} as 5, and a key '5' without a value."""
         after = self.document.text[key.end_mark.index : key.end_mark.index + 20] if key.value[:1].isdigit() else ":"
         if isinstance(before, str) and before[-1:].isdigit() and not after.lstrip().startswith(":"):
             raise self.error(
@@ -166,7 +166,7 @@ class _Builder:
 
 
 def validate(model: type[Model], data: Any, describe: Callable[[Place], str]) -> Model:
-    """Check data against a schema, and turn its first complaint into one line."""
+    """Checks data against a schema, and turns its first complaint into one line."""
     try:
         return model.model_validate(data)
     except ValidationError as invalid:

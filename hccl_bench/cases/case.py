@@ -232,7 +232,7 @@ class Case(Curve):
 
     @property
     def case(self) -> "Case":
-        """The case alone, without the fields that a result adds."""
+        """Returns the case alone, without the fields that a result adds."""
         return Case(**self.case_fields())
 
     def case_fields(self) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def as_markdown(document: Document) -> str:
 
 
 def _plain(text: str) -> str:
-    """Text that Markdown will show as it is."""
+    """Escapes text, so that Markdown shows it as it is."""
     escaped = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([\\`*\[\]|~$]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|^[#+-](?= ))", r"\\\1", escaped)
 
@@ -106,7 +106,7 @@ def as_html(document: Document) -> str:
 
 
 def _sections(document: Document) -> dict[int, str]:
-    """The headings to link to, by their place among the blocks. A short page needs none."""
+    """Returns the headings to link to, by their place among the blocks. A short page needs none."""
     found = {}
     for place, block in enumerate(document.blocks):
         match block:

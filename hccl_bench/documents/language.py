@@ -33,7 +33,7 @@ def catalog(language: str) -> dict[str, str]:
 
 
 def tr(phrase: str, /, **values: object) -> str:
-    """`phrase` must be a literal, with {names} for the values, so that a test can find it."""
+    """Translates a phrase. It must be a literal, with {names} for the values, so that a test can find it."""
     return (phrase if current() == "en" else catalog(current()).get(phrase, phrase)).format(**values)
 
 

@@ -41,7 +41,7 @@ def format_gauges(gauges: Iterable[Gauge], **common: str) -> str:
 
 
 def as_prometheus(document: Document, report: str = "") -> str:
-    """`report` becomes a label, so that several files in the collector's folder do not repeat each other's series."""
+    """Writes the gauges. `report` becomes a label, so that the files in one folder have distinct series."""
     return format_gauges([*_verdict(document), *document.gauges], report=report)
 
 

@@ -20,7 +20,7 @@ def wrap(text: str, indent: str = "", hang: str = "  ") -> list[str]:
 
 
 def rendered(renderable: Any, width: int = WIDTH) -> list[str]:
-    """One of rich's tables or trees, as plain ASCII-drawn lines."""
+    """Draws one of rich's tables or trees as lines of plain ASCII."""
     from rich.console import Console
 
     console = Console(width=width, color_system=None, force_jupyter=False, markup=False, emoji=False, highlight=False)
@@ -45,7 +45,7 @@ def columns(header: Sequence[str], rows: Iterable[Sequence[object]], align: str,
 
 
 def _unwrapped(cells: Sequence[Sequence[str]], align: str, width: int) -> list[str] | None:
-    """The lines that rich would give, far sooner. None if a cell must wrap, or may have wide characters."""
+    """Returns the lines that rich would give, far sooner, or None if a cell must wrap or may be wide."""
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     text = "".join(map("".join, cells))
     if sum(widths) + 2 * (len(widths) - 1) > width or not text.isascii() or "\n" in text:

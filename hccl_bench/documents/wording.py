@@ -42,7 +42,7 @@ def doubt_sentence(titles: Sequence[str]) -> str:
 
 
 def run_state_sentence(name: str, status: str) -> str:
-    """For a run that is not complete."""
+    """Says what became of a run that is not complete."""
     ended = {
         "failed": tr("The run {run} failed.", run=name),
         "interrupted": tr("The run {run} was interrupted.", run=name),
@@ -55,7 +55,7 @@ def change_word(verdict: str) -> str:
 
 
 def status_word(status: str) -> str:
-    """Of a case or of a run."""
+    """Translates the status of a case or of a run."""
     words = {
         "planned": tr("planned"), "ok": tr("ok"), "wrong": tr("wrong"), "failed": tr("failed"),
         "skipped": tr("skipped"), "running": tr("running"), "complete": tr("complete"),
@@ -65,7 +65,7 @@ def status_word(status: str) -> str:
 
 
 def stored_value(value: str) -> str:
-    """Of a setting or a version that differs between runs."""
+    """Shows the value of a setting or a version that differs between runs."""
     return tr("unset") if value == "unset" else value
 
 
@@ -79,7 +79,7 @@ _MOST_REASONS = 5
 
 
 def skip_counts(skipped: Sequence[Result]) -> list[tuple[int, str]]:
-    """The commonest reasons with their counts. Reasons that differ only in their numbers count as one."""
+    """Returns the commonest reasons with their counts. Reasons that differ only in their numbers count as one."""
     kinds: dict[str, list[str]] = {}
     for row in skipped:
         kinds.setdefault(re.sub(r"\d[\d.]*[KMGT]?", "", row.reason), []).append(row.reason)

@@ -42,7 +42,7 @@ def with_servers(
 def require_whole_logical_pods(
     locations: Sequence[RankLocation], ids: Mapping[int, tuple[int, int] | None], logical_pods: Mapping[int, str]
 ) -> None:
-    """HCCL looks for HCCS between all servers of a logical super-pod. Across two real ones, both ends wait in vain."""
+    """Refuses a logical super-pod that spans two real ones, where HCCL would wait in vain for HCCS."""
     firsts: dict[str, tuple[int, RankLocation]] = {}
     for location in locations:
         logical, reported = logical_pods.get(location.rank), ids.get(location.rank)
@@ -69,19 +69,19 @@ def hccs_is_off(settings: Mapping[str, str]) -> bool:
 
 
 def crosses_roce(locations: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
-    """Whether RoCE is known to join any two of these A3 devices."""
+    """Says whether RoCE is known to join any two of these A3 devices."""
     pods = {location.pod for location in locations}
     return len(pods - {""}) > 1 or (hccs_is_off(settings) and len(by_server(locations)) > 1)
 
 
 def hccs_joins_servers(locations: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
-    """Whether HCCS is known to join any two of these A3 servers."""
+    """Says whether HCCS is known to join any two of these A3 servers."""
     servers_in = Counter(server[0].pod for server in by_server(locations) if server[0].pod)
     return max(servers_in.values(), default=0) > 1 and not hccs_is_off(settings)
 
 
 def needs_roce_ports(family: str, group: Sequence[RankLocation], settings: Mapping[str, str]) -> bool:
-    """Whether this group is known to need the RoCE port of each of its devices. A 950 has other ports."""
+    """Says whether this group is known to need each of its devices' RoCE ports. A 950 has other ports."""
     if family in ("A3", "950"):
         return family == "A3" and crosses_roce(group, settings)
     modules = {(location.physical or 0) // MODULE for location in group}

@@ -95,7 +95,7 @@ def _mistake(name: str, value: str) -> str:
 
 
 def algo_mistake(value: str) -> str:
-    """What HCCL would refuse in this value, and what to do; or ''. HCCL ignores spaces, but not letter case."""
+    """Says what HCCL would refuse in this value and what to do, or ''. HCCL ignores spaces, but not case."""
     entries = value.replace(" ", "").split("/")
     for entry in entries:
         operator, named, levels = entry.rpartition("=")

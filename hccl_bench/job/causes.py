@@ -197,7 +197,7 @@ class Causes:
 
 
 def with_printed_errors(failure: Failure, errors: Mapping[int, str]) -> Failure:
-    """A worker that torch-npu's watchdog ended did not crash. It had an error, and may only have waited for a peer."""
+    """Gives a worker that torch-npu's watchdog ended its error. It may only have waited for a peer."""
     failure = replace(failure, errors={**failure.errors, **errors})
     if failure.kind != "exit" or failure.blamed[0] not in errors:
         return failure

@@ -78,7 +78,7 @@ def read_topology(path: Path) -> Topology:
 
 
 def find_topology(name: str, path: Path) -> Topology:
-    """What --config names: a built-in device, or the file or database folder at `path`."""
+    """Returns what --config names: a built-in device, or the file or database folder at `path`."""
     if name.upper() in DEVICES:
         return DEVICES[name.upper()].topology
     if not path.exists() and "/" not in name and "." not in name:

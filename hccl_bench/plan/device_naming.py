@@ -73,7 +73,7 @@ def requested_topology(request: Request) -> Topology | None:
 
 
 def gives_way(request: Request, inventory: Inventory) -> bool:
-    """Whether the config is only a bundled scenario's guess, and the machine is known better."""
+    """Says whether the config is only a bundled scenario's guess, and the machine is known better."""
     if not request.options.config or "config" in request.flagged or not inventory.traits.ascend:
         return False
     examined = inventory.total_memory or devices_with_chip(inventory.chip, 0)
@@ -87,7 +87,7 @@ def named_ascend_device(options: Options, topology: Topology | None) -> str | No
 
 
 def _detected_device(inventory: Inventory) -> Device | None:
-    """The device with this chip and wiring. None where msmodeling has none, or where the wiring cannot be told."""
+    """Returns the device with this chip and wiring, or None if msmodeling has none or it cannot be told."""
     fitting = devices_with_chip(inventory.chip, inventory.total_memory)
     locations, settings = inventory.locations or (), inventory.settings
     roce_only = crosses_roce(locations, settings) and not hccs_joins_servers(locations, settings)
@@ -157,7 +157,7 @@ def _laid_out(name: str, layout: Layout | None, otherwise: Topology | None, warn
 
 
 def conclusion(plan: Plan, inventory: Inventory) -> str:
-    """What an Ascend machine was taken for, and how to say otherwise."""
+    """Says what an Ascend machine was taken for, and how to say otherwise."""
     detected = _detected_device(inventory)
     if detected and plan.device == detected.name:
         why = f"which fits the chip {inventory.chip}"

@@ -12,7 +12,7 @@ def require_hccl(inventory: Inventory, call_paths: set[str]) -> None:
 
 
 def unreachable(inventory: Inventory, collective: str) -> str:
-    """Why libhccl's function for this collective cannot be called on this machine, or ''."""
+    """Says why libhccl's function for this collective cannot be called on this machine, or returns ''."""
     function = HCCL_FUNCTIONS[collective]
     if function in inventory.vendor_calls or "torch_npu" not in inventory.versions:  # a dry run examines no machine
         return ""
@@ -22,7 +22,7 @@ def unreachable(inventory: Inventory, collective: str) -> str:
 
 
 def obstacle(inventory: Inventory, case: Case) -> str:
-    """Why this case cannot be a direct call, or ''."""
+    """Says why this case cannot be a direct call, or returns ''."""
     if case.collective not in HCCL_FUNCTIONS or case.algorithm not in NOT_TREES:
         return "--calls direct is only for HCCL's own collectives, and not for fused operations or trees"
     return unreachable(inventory, case.collective)

@@ -48,7 +48,7 @@ class Secrets:
 
 
 def parse_settings(value: Any) -> Settings:
-    """From 'NAME=a,b' strings, or from a mapping of names to a value or a list of them."""
+    """Reads settings from 'NAME=a,b' strings, or from a mapping of names to a value or a list of them."""
     settings: Settings = {}
     if isinstance(value, dict):
         pairs = [(name, v if isinstance(v, list | tuple) else [v or ""]) for name, v in value.items()]
@@ -84,5 +84,5 @@ def env_labels(settings: Settings) -> list[str]:
 
 
 def env_values(label: str) -> dict[str, str]:
-    """The variables that a label stands for. An empty value means unset."""
+    """Returns the variables that a label stands for. An empty value means unset."""
     return {name: value for name, _, value in (item.partition("=") for item in shlex.split(label))}

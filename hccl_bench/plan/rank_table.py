@@ -63,7 +63,7 @@ class _Entry:
         return str(self.value).strip()
 
     def number(self, most: int) -> int:
-        """The value as a whole number. Versions 1.0 and 1.2 write numbers as strings."""
+        """Returns the value as a whole number. Versions 1.0 and 1.2 write numbers as strings."""
         digits = self.text()
         try:
             return int(whole(0, most)(digits))
@@ -110,7 +110,7 @@ def _require_count(table: _Entry, key: str, count: int) -> None:
 
 
 def _ranks_of_servers(table: _Entry) -> Iterator[tuple[_Entry, RankLocation]]:
-    """The ranks of a table of version 1.0 or 1.2, each with its place within its server."""
+    """Yields the ranks of a table of version 1.0 or 1.2, each with its place within its server."""
     servers = table["server_list"].items()
     _require_count(table, "server_count", len(servers))
     pods = _pods(table, {server["server_id"].text() for server in servers})
@@ -138,7 +138,7 @@ def _pods(table: _Entry, servers: set[str]) -> dict[str, str]:
 
 
 def _ranks_of_levels(table: _Entry) -> Iterator[tuple[_Entry, RankLocation]]:
-    """The ranks of a table of version 2.0, each with its place within its server, which is the innermost network."""
+    """Yields the ranks of a table of version 2.0, each with its place in the innermost network, its server."""
     ranks = table["rank_list"].items()
     _require_count(table, "rank_count", len(ranks))
     for entry in ranks:
@@ -163,7 +163,7 @@ def _require_each_once(listed: Sequence[tuple[_Entry, RankLocation]]) -> None:
 
 
 def laid_over(path: Path, listed: Sequence[RankLocation], running: Sequence[RankLocation]) -> tuple[RankLocation, ...]:
-    """The ranks that really run, with the table's servers and super-pods. It must describe these very ranks."""
+    """Gives the running ranks the table's servers and super-pods. The table must describe these very ranks."""
     if len(listed) != len(running):
         raise UserError(
             f"{path} lists {plural(len(listed), 'rank')}, but the job has {len(running)}; start one rank for each"

@@ -225,7 +225,7 @@ def _overlay(weak: dict[str, Any], strong: dict[str, Any]) -> dict[str, Any]:
 
 
 def adapt_to_soak(request: Request) -> Request:
-    """A flag that a soak cannot honour is refused. A scenario's key gives way, so that any scenario can be soaked."""
+    """Refuses a flag that a soak cannot honour. A scenario's key is dropped, so any scenario can be soaked."""
     options = request.options
     if not options.soak:
         return request

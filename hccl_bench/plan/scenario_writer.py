@@ -25,7 +25,7 @@ class Wanted(NamedTuple):
 def scenario_text(
     description: str, options: Mapping[str, object], cases: Iterable[Wanted], further: Iterable[SweepKeys] = ()
 ) -> str:
-    """`further` are sweeps that message sizes do not describe."""
+    """Writes a scenario with these cases. `further` are sweeps that message sizes do not describe."""
     settings = {"description": printable(description), **options, "size_basis": "message"}
     lines = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items() if value]
     lines.append("sweeps:")
@@ -36,7 +36,7 @@ def scenario_text(
 
 
 def _sweeps(cases: Iterable[Wanted]) -> list[SweepKeys]:
-    """The calls of equal cases add up, and cases that differ only in size share a sweep."""
+    """Groups cases into sweeps. The calls of equal cases add up, and cases that differ only in size share one."""
     calls: dict[Wanted, float] = {}
     for case in cases:
         uncounted = case._replace(calls_per_step=None)

@@ -80,7 +80,7 @@ class CurveTimings:
         return list(found.values())
 
     def of(self, curve: Case, groups: Sequence[Sequence[RankLocation]]) -> str:
-        """Where an AI CPU expands the calls, the default is a timing that includes its work."""
+        """Returns a curve's timing. Where an AI CPU expands the calls, the default includes its work."""
         variants = [replace(curve, **changes) for changes in self._variants]  # type: ignore[arg-type]
         if hides_expansion(curve) and any(on_ai_cpu(self.expansion(each)) for each in variants):
             return "graph" if all(map(self._can_capture, variants)) else TIMINGS["graph"].fallback

@@ -17,7 +17,7 @@ MAX_RUNS, MAX_DEPTH = 20_000, 8
 
 
 def runs_under(folder: Path) -> list[Path]:
-    """The run folders below this one, by name. Links to folders are not followed."""
+    """Returns the run folders below this one, by name. Links to folders are not followed."""
     found = []
     for parent, folders, files in os.walk(folder):
         if RUN_FILE in files:

@@ -40,7 +40,7 @@ class Source(NamedTuple):
 
     @property
     def host(self) -> str:
-        """The one host that all the row's ranks were on, or an empty string."""
+        """Returns the one host that all the row's ranks were on, or an empty string."""
         return self.hosts[0] if len(self.hosts) == 1 else ""
 
 
@@ -88,7 +88,7 @@ class Evidence:
 
     @property
     def hosts(self) -> list[str]:
-        """Every host of the runs that count, whether or not anything was measured on it."""
+        """Returns every host of the runs that count, whether or not anything was measured on it."""
         return sorted({host for run in self.runs for host in hosts_of(run)})
 
     def match(self, case: Case, ignoring: tuple[str, ...] = ()) -> Match:

@@ -47,7 +47,7 @@ class Unchecked(Stored):
 
     @property
     def failed(self) -> bool:
-        """Whether a check that applies to this host did not work. A tool that cannot be used here does not apply."""
+        """Says whether a check that applies to this host did not work. A tool that is unusable here does not apply."""
         if self.why in ("hung", "busy", "silent"):
             return True
         return self.why in ("late", "deadline", "unknown") and (not self.topics or "health" in self.topics)

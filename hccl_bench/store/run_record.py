@@ -152,7 +152,7 @@ class RunRecord(RequirementsRecord):
     @field_validator("diagnosis", "tuning", "plan", mode="before")
     @classmethod
     def _absent_or_whole(cls, value: Any) -> Any:
-        """No release writes null here, and a lost diagnosis must not pass for one that was never made."""
+        """Refuses null. No release writes it, and a lost diagnosis must not pass for one never made."""
         if value is None:
             raise ValueError("it is null")
         return value
@@ -163,14 +163,14 @@ class RunRecord(RequirementsRecord):
 
     @property
     def cann(self) -> str | None:
-        """The version that was detected, or else the one that the user named, as for an imported log."""
+        """Returns the version that was detected, or else the one that the user named, as for an imported log."""
         options = (self.plan or {}).get("options")
         named = options.get("cann_version") if isinstance(options, dict) and self.backend in ("", "hccl") else None
         return self.versions.get("cann") or (str(named) if named else None)
 
     @property
     def comparable_settings(self) -> dict[str, str]:
-        """The settings to show and to compare, which are all but the secrets."""
+        """Returns the settings to show and to compare, which are all but the secrets."""
         return comparable(self.settings or {})
 
     def updated(self, **fields: Any) -> "RunRecord":

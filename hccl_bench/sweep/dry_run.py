@@ -52,7 +52,7 @@ class DryRun:
         )
 
     def _database(self) -> Path | None:
-        """The database folder. The parts that only the real machine can tell are in capitals."""
+        """Returns the database folder. The parts that only the real machine can tell are in capitals."""
         plan, options = self.plan, self.plan.options
         if options.no_db or not options.check:
             return None
@@ -134,7 +134,7 @@ def _with_device(topology: Topology | None, device: str | None) -> Topology | No
 
 
 def _hosts_unasked(request: Request, inventory: Inventory, topology: Topology | None, per_host: int) -> int:
-    """The hosts that the largest group needs, or 0 where the planner finds that by itself on a grid."""
+    """Counts the hosts that the largest group needs, or 0 where the planner finds that by itself on a grid."""
     options = request.options
     largest = ranks_wanted(options.sweeps)
     on_grid = topology and largest and (largest <= prod(topology.grid) or "devices" not in request.flagged)
@@ -147,7 +147,7 @@ def _hosts_unasked(request: Request, inventory: Inventory, topology: Topology | 
 
 
 def _layout(plan: Plan, inventory: Inventory, per_host: int) -> tuple[int, int]:
-    """The hosts, and the ranks to start on each."""
+    """Returns the hosts, and the ranks to start on each."""
     hosts = Counter(location.host for location in inventory.locations or ())
     if len(hosts) > 1:
         return len(hosts), max(hosts.values())

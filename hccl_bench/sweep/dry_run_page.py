@@ -48,7 +48,7 @@ class Booking:
 
 
 def dry_run_document(plan: Plan, booking: Booking, arguments: Sequence[str]) -> Document:
-    """The summary of a plan. `arguments` are those of the real run, after the program's name."""
+    """Summarises a plan. `arguments` are those of the real run, after the program's name."""
     planned = [row for row in plan.rows if row.status == "planned"]
     skipped = [row for row in plan.rows if row.status == "skipped"]
     other_hosts = "" if plan.options.rank_table else "--hosts N or "
@@ -148,7 +148,7 @@ def _launch_lines(booking: Booking, arguments: Sequence[str]) -> list[Block]:
 
 
 def _host_launch_lines(booking: Booking, arguments: list[str]) -> list[str]:
-    """The launchers that start one process on each host."""
+    """Returns the launchers that start one process on each host."""
     if not any(word.startswith(("-p", "--npus", "--device-ids")) for word in arguments):
         arguments = [*arguments, "-p", str(booking.ranks_per_host)]
     pdsh = f"pdsh -S -f {booking.hosts} -w ^HOSTFILE hccl-bench".split()
@@ -163,7 +163,7 @@ def _host_launch_lines(booking: Booking, arguments: list[str]) -> list[str]:
 
 
 def _continued(words: list[str]) -> list[str]:
-    """A command over as many lines as it needs, so that it can be pasted. An option stays beside its value."""
+    """Breaks a command into lines that can be pasted. An option stays beside its value."""
     pieces: list[str] = []
     for previous, word in zip(["", *words], words, strict=False):
         if previous.startswith("-") and not word.startswith("-"):

@@ -74,7 +74,7 @@ def stand_in_request(program: str, flags: dict[str, Any], observer: Observer) ->
 
 
 def _default_calls(inventory: Inventory, collective: str) -> tuple[str, list[str]]:
-    """The value of --calls that comes nearest to hccl_test here, and a note if that is not direct on hccl."""
+    """Returns the value of --calls that comes nearest to hccl_test here, and a note if that is not direct on hccl."""
     if not inventory.traits.ascend:
         return "torch", []
     if why := direct_calls.unreachable(inventory, collective):

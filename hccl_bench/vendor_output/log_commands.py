@@ -67,7 +67,7 @@ def shell_words(line: str) -> list[str]:
 
 
 def parse_command(line: str) -> Command | None:
-    """The first command on the line that runs a test program, or None if the line only mentions one."""
+    """Returns the first command on the line that runs a test program, or None if it only mentions one."""
     if " -" not in line and not _LAUNCHER.search(line):
         return None
     # The script of `bash -c` is one word.

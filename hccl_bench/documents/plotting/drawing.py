@@ -34,7 +34,7 @@ _WIDE_INCHES = 7
 
 
 def styled(users_text: str = "") -> contextlib.AbstractContextManager[None]:
-    """Draw and save within this. The large Chinese font is loaded only if the language or the text needs it."""
+    """Sets the style for drawing and saving. The large Chinese font is loaded only where it is needed."""
     fallback = chinese_font() if language.current() == "zh" or not users_text.isascii() else None
     style: Any = _STYLE | {"font.family": ["sans-serif", fallback] if fallback else ["sans-serif"]}
     return matplotlib.rc_context(style)
@@ -68,7 +68,7 @@ def powers(low: float, high: float, base: int, most: int) -> list[float]:
 
 
 def set_doubling_ticks(axes: Axes, values: Sequence[int], most: int, as_text: Callable[[float], str]) -> None:
-    """For an x axis that holds the base-2 logarithms of these sorted values."""
+    """Sets the ticks of an x axis that holds the base-2 logarithms of these sorted values."""
     spread = np.log2(np.array(values, float))
     crowded = len(values) > 7 or (np.diff(spread) < np.ptp(spread) / (1.25 * most)).any()
     ticks = (powers(values[0], values[-1], 2, most) or [values[0], values[-1]]) if crowded else values
@@ -88,7 +88,7 @@ def fit_margins(figure: Figure) -> None:
 
 
 def _saved(figure: Figure, kind: str) -> tuple[bytes, bool]:
-    """The file, and whether the fonts lacked a character."""
+    """Returns the file, and whether the fonts lacked a character."""
     out = io.BytesIO()
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
@@ -110,7 +110,7 @@ def image(figure: Figure, kind: str) -> bytes:
 
 
 def inline_svg(figure: Figure) -> str:
-    """The reader's browser draws the text, so a font that is missing here does no harm."""
+    """Returns the figure as SVG. The reader's browser draws the text, so a missing font does no harm."""
     text = _saved(figure, "svg")[0].decode()
     head, rest = text[text.index("<svg") + len("<svg") :].split("<metadata>", 1)
     tag = '<svg class="wide"' if figure.get_figwidth() > _WIDE_INCHES else "<svg"

@@ -19,7 +19,7 @@ class CannotDraw(Stop):
 
 @contextlib.contextmanager
 def drawing() -> Iterator[None]:
-    """Import matplotlib and draw within this. A library that was built for another numpy can raise anything."""
+    """Guards importing matplotlib and drawing. A library that was built for another numpy can raise anything."""
     try:
         yield
     except Stop:

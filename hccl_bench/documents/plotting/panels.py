@@ -33,7 +33,7 @@ class Panel:
 
     @property
     def second_column(self) -> str:
-        """What is drawn beside the times. A time that includes compute gives no bandwidth."""
+        """Names the column that is drawn beside the times. A time that includes compute gives no bandwidth."""
         rows = [row for each in self.series for row in each.rows]
         if any(row.busbw_gb_s for row in rows):
             return "busbw_gb_s"
@@ -44,7 +44,7 @@ _SPLITS = (["collective"], ["dtype", "reduce_op"], ["topology_tier"], ["num_devi
 
 
 def _named(curves: pd.DataFrame) -> Panel:
-    """What all its curves share goes in the title, and the rest in their labels."""
+    """Makes a panel. What all its curves share goes in the title, and the rest in their labels."""
     shared = [part for part in curves["parts"].iloc[0] if all(part in parts for parts in curves["parts"])]
     series = [
         Series(comma_list(part for part in parts if part not in shared) or tr("measured"), colour, rows)
@@ -54,7 +54,7 @@ def _named(curves: pd.DataFrame) -> Panel:
 
 
 def _split(curves: pd.DataFrame, depth: int = 0) -> Iterator[Panel]:
-    """By collective, then by dtype and operator, then by tier, until the colours suffice."""
+    """Splits curves by collective, then by dtype and operator, then by tier, until the colours suffice."""
     if len(curves) <= len(COLOURS) or depth == len(_SPLITS):
         yield from (_named(curves.iloc[start : start + len(COLOURS)]) for start in range(0, len(curves), len(COLOURS)))
         return
@@ -82,7 +82,7 @@ def size_panels(datasets: list[Dataset]) -> list[Panel]:
 
 
 def scaling_panels(datasets: list[Dataset]) -> list[Panel]:
-    """Over device counts, at the largest size that all the counts share."""
+    """Returns panels over device counts, at the largest size that all the counts share."""
     members = []
     for dataset in datasets:
         families: dict[Any, dict[int, dict[int, Result]]] = {}

@@ -45,7 +45,7 @@ class Database:
 
     @property
     def device(self) -> str:
-        """The config's device, or else the one in the folder's path. It is '' where neither names one."""
+        """Returns the config's device, or else the one in the folder's path. It is '' where neither names one."""
         home = _home(self.folder)
         in_path = home.parent.parent.name
         return (
@@ -54,7 +54,7 @@ class Database:
 
     @property
     def version(self) -> str:
-        """The version in the folder's path, or else the config's. It is '' where neither names one."""
+        """Returns the version in the folder's path, or else the config's. It is '' where neither names one."""
         if (home := _home(self.folder)).parent.name == "hccl":
             return home.name.removeprefix("v")
         return self.config.cann_version if self.config else ""
@@ -70,7 +70,7 @@ class Database:
 
     @property
     def topology_or_blank(self) -> Topology:
-        """The topology, or else a blank one, which names each tier by its number alone."""
+        """Returns the topology, or else a blank one, which names each tier by its number alone."""
         return self.topology or Topology(())
 
     def entries(self, collective: str) -> list[Entry]:

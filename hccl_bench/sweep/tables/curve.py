@@ -16,7 +16,7 @@ _MOST_SHARES_SHOWN = 4
 
 
 def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> tuple[list[str], list[list[str]]]:
-    """The header and the cells. Columns that would be empty are left out. A terminal needs the short titles."""
+    """Returns the header and the cells, without empty columns. A terminal needs the short titles."""
 
     def numbers(column: str) -> list[str]:
         values = list(map(attrgetter(column), rows))
@@ -54,7 +54,7 @@ def measurement_columns(rows: list[Measurement], short_titles: bool = False) -> 
 
 
 def tier_notes(cases: Sequence[Case]) -> list[str]:
-    """What these cases' tiers are, if they are an A3's. Its names are msmodeling's, whose pod is one server."""
+    """Explains these cases' tiers, if they are an A3's. Its names are msmodeling's, whose pod is one server."""
     meanings = {
         "inter_pod": tr("inter_pod is between servers"),
         "intra_pod": tr("intra_pod is inside one server"),
@@ -66,7 +66,7 @@ def tier_notes(cases: Sequence[Case]) -> list[str]:
 
 
 def column_notes(rows: list[Measurement]) -> list[str]:
-    """What the less obvious columns and names of these rows mean."""
+    """Explains the less obvious columns and names of these rows."""
     notes = tier_notes(rows)
     if any(map(host_bound, rows)):
         notes.append(

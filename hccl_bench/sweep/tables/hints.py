@@ -80,7 +80,7 @@ def meaning_of_ok() -> str:
 
 
 def hint_lines(named: Sequence[tuple[str, Hint]]) -> list[str]:
-    """For the terminal: a row for each curve, and only the notes on which a user can act."""
+    """Returns the terminal's hints: a row for each curve, and only the notes on which a user can act."""
     named = [(name, hint) for name, hint in named if hint.tests_links and (hint.ceiling_gb_s or hint.published)]
     if not named:
         return []
@@ -100,7 +100,7 @@ def hint_lines(named: Sequence[tuple[str, Hint]]) -> list[str]:
 
 
 def hint_blocks(named: Sequence[tuple[str, Hint]]) -> list[Block]:
-    """For pages. Each hint comes with the name of its curve."""
+    """Returns a page's hints. Each comes with the name of its curve."""
     named = [(name, hint) for name, hint in named if hint.tests_links]
     if not named:
         return []

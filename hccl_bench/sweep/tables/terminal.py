@@ -25,7 +25,7 @@ _TITLE_WIDTH = 9
 
 
 def tally(rows: list[Result]) -> str:
-    """'60 cases: 58 ok (3 noisy), 2 skipped'."""
+    """Counts the rows, as in '60 cases: 58 ok (3 noisy), 2 skipped'."""
     parts = []
     for status in ("planned", "ok", "wrong", "failed", "skipped"):
         if count := sum(row.status == status for row in rows):
@@ -35,7 +35,7 @@ def tally(rows: list[Result]) -> str:
 
 
 def reasons(curve: list[Result]) -> Iterator[str]:
-    """A line for each stretch of sizes that is not simply measured and right."""
+    """Returns a line for each stretch of sizes that is not simply measured and right."""
     for (status, _), alike in groupby(
         curve, key=lambda row: (row.status, "" if " of memory " in row.reason else row.reason)
     ):
@@ -67,14 +67,14 @@ def _lines(blocks: Sequence[Block]) -> list[str]:
 
 
 def narrow_table(table: Table) -> list[str]:
-    """With its titles on two lines, which leaves room for a long first column."""
+    """Draws a table with its titles on two lines, which leaves room for a long first column."""
     titles = [textwrap.wrap(title, _TITLE_WIDTH)[::-1] for title in table.header]
     top, *others = reversed(list(zip_longest(*titles, fillvalue="")))
     return columns(top, [*others, *table.rows], table.align)
 
 
 def skipped_lines(skipped: list[Result]) -> list[str]:
-    """How many cases were skipped for each reason."""
+    """Says how many cases were skipped for each reason."""
     width = len(f"{len(skipped):,}")
     lines = [f"Skipped: {plural(len(skipped), 'case')}"]
     for count, reason in skip_counts(skipped):
@@ -92,7 +92,7 @@ def _fitted(header: list[str], cells: list[list[str]]) -> list[str]:
 
 
 def curve_blocks(rows: list[Result]) -> list[list[str]]:
-    """A table for each curve, and then the winners among them."""
+    """Returns a table for each curve, and then the winners among them."""
     curves = by_curve(rows)
     skipped = [curve for curve in curves if all(row.status == "skipped" for row in curve)]
     counted = len(skipped) > _MOST_SKIPPED_CURVES
@@ -115,7 +115,7 @@ def winner_blocks(rows: list[Result]) -> list[list[str]]:
 
 
 def tuning_advice(rows: list[Result]) -> list[str]:
-    """Only for rivals that hccl-bench itself measured. An imported log has no times of single ranks."""
+    """Advises only on rivals that hccl-bench itself measured. An imported log has no times of single ranks."""
     settings: dict[CaseKey, set[str]] = {}
     for row in rows:
         if row.env and row.rank_times_us:

@@ -62,7 +62,7 @@ def _stretch(won: "pd.DataFrame") -> Stretch:
 
 
 def winners(rows: list[Result]) -> Iterator[tuple[str, list[str]]]:
-    """For each curve that has rivals: a heading, and a line for each stretch of sizes."""
+    """Yields a heading for each curve that has rivals, with a line for each stretch of sizes."""
     rows = [row for row in rows if row.collective in COLLECTIVES or not row.compute_us]  # fusing has its own summary
     for axis in ("env", "algorithm"):
         if len({getattr(row, axis) for row in rows}) < 2:
