@@ -17,6 +17,7 @@ from hccl_bench.documents.prometheus import as_prometheus
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.health.acceptance.judge import judge_runs
 from hccl_bench.health.acceptance.requirements import Expectation, LinkLimits, Requirement, RequirementsFile
+from hccl_bench.health.diagnose import verdict_of_failed_start
 from hccl_bench.health.finding_kinds import KINDS, host_ranges, sentence
 from hccl_bench.health.pages.acceptance import acceptance_document
 from hccl_bench.health.pages.diagnosis import diagnosis_document, diagnosis_record, diagnosis_text
@@ -25,6 +26,7 @@ from hccl_bench.health.pages.links import heat_map, hosts_by_set
 from hccl_bench.health.verdict import judge
 from hccl_bench.operations.registry import measured
 from hccl_bench.plan.options import Options
+from hccl_bench.ranks.rendezvous.absence import LeftOut
 from hccl_bench.store.diagnosis_record import DiagnosisRecord, Fabric, HostTests, MeasuredLink
 from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware, Unchecked
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset, read_run
@@ -189,6 +191,32 @@ def test_a_fault_of_the_hardware_says_which_end_of_a_link_is_bad():
         assert states(lenient.verdict) == right and lenient.passed == (weight == "note")
     group = finding_on(PLACES, "n1", "n2", "n3", kind="group", symptom="hung")
     assert states(judge([stored(diagnosis_of(PLACES, [group]), events=[event("n2")])])) == "ubug"
+
+
+def test_a_finding_gets_only_the_readings_of_its_own_devices():
+    def on(device, *arguments):
+        return event(*arguments).model_copy(update={"devices": (device,)})
+
+    events = [on(1, "n2", "note", "resends"), on(1, "n2"), on(0, "n2", "fault", "dim_in"), on(0, "n2", "note", "probe")]
+    events += [on(1, "n3", "note"), on(1, "n4", "blocks", "port_down")]
+    note, fault, other_fault, other_note, far_note, blocked = events
+    link = finding_on(PLACES, "n2", "n4", kind="link", dropped=("n2",), devices={"n2": (1,), "n4": (1,)})
+    group = finding_on(PLACES, "n1", "n3", "n4", kind="group", dropped=())
+    findings = judge([stored(diagnosis_of(PLACES, [link, group]), events=events)]).findings
+    assert [(each.symptom, each.ranks, each.devices, each.events) for each in findings[:2]] == [
+        ("degraded", (2,), {"n2": (0,)}, (other_fault, other_note)),
+        ("blocked", (7,), {"n4": (1,)}, (blocked,)),
+    ]
+    assert [each.events for each in findings[2:]] == [(fault, note), ()]
+    host = judge([stored(diagnosis_of(PLACES, [finding_on(PLACES, "n3")]), events=[far_note])])
+    assert [each.events for each in host.findings] == [(far_note,)]
+
+
+def test_a_start_that_failed_makes_only_the_hosts_bad_that_were_left_out():
+    verdict = verdict_of_failed_start(HOSTS, [LeftOut("n2", "absent", "ssh: no route")])
+    assert states(verdict) == "ubuu" and not verdict.passed
+    reasons = [each.reason for each in host_entries(verdict)]
+    assert reasons[0] == "The job did not start." and reasons[1].startswith("Host n2 is absent. Cause: ssh: no route.")
 
 
 @pytest.mark.parametrize("answer", [HUNG, None])
