@@ -52,13 +52,14 @@ def diagnose(
 ) -> int:
     """Test each device, each host and the links between them, say who is to blame, and exit 1 on a finding.
 
-    With RUN folders, judge their results between pairs of hosts, and measure nothing.
+    With --ssh or a list of hosts to write, it goes on without the hosts that cannot take part. With RUN folders,
+    judge their results between pairs of hosts, and measure nothing.
 
     \b
     Examples:
       hccl-bench diagnose --devices 4
+      hccl-bench diagnose --hostfile hosts --ssh --good-hosts good
       srun hccl-bench diagnose --output links.html
-      hccl-bench diagnose --hostfile hosts --good-hosts good --bad-hosts bad
       hccl-bench diagnose results/pairs --topology topology.conf
     """
     from hccl_bench.health import diagnose as workflow
@@ -79,7 +80,7 @@ def diagnose(
         verdict = diagnose_stored(runs, size_bytes, ratio, read_switches(topology) if topology else None, tell)
         _show(verdict, output_format, files)
         return ExitCode.OK if verdict.passed else ExitCode.FINDING
-    flags |= {"keep_going": True} if files.lists else {}
+    flags |= {"keep_going": True} if files.lists or flags.get("ssh") else {}
     request: Request | UserError
     try:
         switches, request = read_switches(topology) if topology else None, workflow.diagnosis_request(flags)
