@@ -134,32 +134,22 @@ def _launch_lines(booking: Booking, arguments: Sequence[str]) -> list[Block]:
         lead_in = "The hosts have different numbers of ranks, so start this, with their slots in HOSTFILE:"
         return [Paragraph(lead_in), Code("\n".join(_continued(command)))]
     meeting = f"--nnodes {hosts} --node-rank HOST_NUMBER --master-addr FIRST_HOST"
-    launchers = [
-        f"torchrun {meeting} --nproc-per-node {per_host} -m hccl_bench",
-        f"mpirun -hostfile HOSTFILE -n {booking.ranks} hccl-bench",
-        f"srun --nodes {hosts} --ntasks-per-node {per_host} hccl-bench",
-    ]
+    has_count = any(word.startswith(("-p", "--npus", "--device-ids")) for word in quoted)
+    by_host = quoted if has_count else [*quoted, "-p", str(per_host)]
+    remote = [shlex.quote(word).replace("%", "%%") for word in by_host]  # pdsh and a second shell read them
+    commands = (
+        ["hccl-bench", *by_host, "--hostfile", "HOSTFILE", "--ssh"],
+        [*f"torchrun {meeting} --nproc-per-node {per_host} -m hccl_bench".split(), *quoted],
+        [*f"mpirun -hostfile HOSTFILE -n {booking.ranks} hccl-bench".split(), *quoted],
+        [*f"srun --nodes {hosts} --ntasks-per-node {per_host} hccl-bench".split(), *quoted],
+        [*f"pdsh -S -f {hosts} -w ^HOSTFILE hccl-bench".split(), *remote, "--hostfile", "HOSTFILE"],
+        ["hccl-bench", *by_host, "--per-host"],
+    )
     lead_in = (
         "Start it with one of these (torchrun on every host, numbered from 0; "
         "the last in every pod of an AscendJob, a Volcano job or ModelArts):"
     )
-    lines = [line for launcher in launchers for line in _continued([*launcher.split(), *quoted])]
-    return [Paragraph(lead_in), Code("\n".join(lines + _host_launch_lines(booking, quoted)))]
-
-
-def _host_launch_lines(booking: Booking, arguments: list[str]) -> list[str]:
-    """Returns the launchers that start one process on each host."""
-    if not any(word.startswith(("-p", "--npus", "--device-ids")) for word in arguments):
-        arguments = [*arguments, "-p", str(booking.ranks_per_host)]
-    pdsh = f"pdsh -S -f {booking.hosts} -w ^HOSTFILE hccl-bench".split()
-    remote = [shlex.quote(word).replace("%", "%%") for word in arguments]  # pdsh and a second shell read them
-    commands = (
-        ["hccl-bench", *arguments, "--hostfile", "HOSTFILE", "--ssh"],
-        [*pdsh, *remote, "--hostfile", "HOSTFILE"],
-        ["IMAGE=IMAGE", "examples/docker-pdsh.sh", "HOSTFILE", *arguments],
-        ["hccl-bench", *arguments, "--per-host"],
-    )
-    return [line for words in commands for line in _continued(words)]
+    return [Paragraph(lead_in), Code("\n".join(line for words in commands for line in _continued(words)))]
 
 
 def _continued(words: list[str]) -> list[str]:
