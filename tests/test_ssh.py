@@ -31,6 +31,7 @@ from tests.support.product import (
     start,
     wait_until,
 )
+from tests.support.rig import without_cann
 from tests.support.sshd import SSHD, SshHosts
 from tests.support.stand_ins import with_tools
 
@@ -216,6 +217,14 @@ def test_the_hosts_choose_hccl_and_are_asked_about_their_hardware(cluster, npu):
         done = bench(f"run allreduce --sizes 1K --soak 1s --out run {SSH}", None, **two.from_head())
     assert (record()["backend"], record()["world"]) == ("hccl", 4), done.err
     assert column(results(), "status") == ["ok"] and "host1, device 1: lane 1 receives too little light" in done.err
+
+
+def test_a_host_without_cann_is_told_how_to_get_it_and_a_lone_host_gets_two_ranks(cluster, npu):
+    with cluster(1) as one:
+        head = one.serve(env=without_cann(npu)).from_head()
+        done = bench(f"run allreduce --sizes 1K {ONCE} --out run {SSH}", **head)
+    assert "--on-host 'source /usr/local/Ascend/ascend-toolkit/set_env.sh && {}'" in done.err
+    assert (record()["backend"], record()["world"]) == ("gloo", 2)
 
 
 def test_wrong_uses_start_no_host():

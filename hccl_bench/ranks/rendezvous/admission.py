@@ -88,7 +88,8 @@ class Admission:
                         channel.send(Ping())
                     if now - began > say_after and (awaited := self._awaited()):
                         say_after *= 2
-                        self._say(f"waiting for {self._members.name_absent(awaited)}, for up to {seconds:.0f} s")
+                        left = max(began + seconds - now, 1)
+                        self._say(f"waiting for {self._members.name_absent(awaited)}, for up to {left:.0f} s more")
             return seconds
         finally:
             for channel in self._candidates:

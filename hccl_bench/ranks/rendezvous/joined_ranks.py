@@ -7,6 +7,7 @@ from typing import Any
 
 from hccl_bench.base.errors import ExitCode, Fault, Stop, UserError
 from hccl_bench.hardware import settings
+from hccl_bench.hardware.host import ASCEND_ROOT
 from hccl_bench.hardware.inventory import Inventory, RankLocation
 from hccl_bench.hardware.servers import hccs_is_off, require_whole_logical_pods, with_servers
 from hccl_bench.hardware.survey import Facts, choose, choose_among
@@ -28,6 +29,7 @@ from hccl_bench.ranks.supervisor.host_jobs import HostAnswer
 from hccl_bench.ranks.timeouts import TIMEOUTS
 
 _NPU_BACKEND = next(name for name, traits in BACKENDS.items() if traits.ascend)
+_SET_ENV = ASCEND_ROOT / "ascend-toolkit/set_env.sh"
 
 
 @dataclass
@@ -138,6 +140,9 @@ class JoinedRanks:
             facts = probed[backend] = self._probe_followers(backend, devices, options)
             if not facts:  # their devices may hang, so another backend's result would mislead
                 self._usable(backend, facts, options)
+            for found in facts.values():
+                if "set_env.sh" in found.get("problem", ""):
+                    found["problem"] += f", as in --on-host 'source {_SET_ENV} && {{}}'"
             if usable := [found for found in facts.values() if "problem" not in found]:
                 return usable[0]
             return {"problem": f"{facts[min(facts)]['problem']} (on {self.members.host(min(facts))})"}

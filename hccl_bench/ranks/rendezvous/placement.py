@@ -80,11 +80,14 @@ def place_by_host(members: Members, options: Options, facts: Mapping[int, Facts]
     """Each supervisor starts all the ranks of its host. The ranks are numbered host by host."""
     locations: list[RankLocation] = []
     owners = {}
+    is_alone = members.launcher and len(members.launcher.supervisors) == 1
+    cpu_ranks = (options.ranks_asked_for() or 2) if is_alone else 1
     for index, name in members.host_names(on_cpu).items():
         if index not in facts:
             continue
         hello, found = members.hellos[index], facts[index]
-        ranks = hello.slots or options.npus or len(options.device_ids) or hello.devices or found.get("device_count", 1)
+        given = hello.slots or options.npus or len(options.device_ids) or hello.devices
+        ranks = given or found.get("device_count", cpu_ranks)
         _check_count(name, ranks, hello.slots, options, found)
         if len(locations) + ranks > MAX_JOB_RANKS:
             raise UserError(f"the job has more than the limit of {MAX_JOB_RANKS:,} ranks")
