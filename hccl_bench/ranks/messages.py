@@ -202,7 +202,7 @@ class Answers:
 
     @classmethod
     def of(cls, number: int, command: str, asked: Sequence[int], answers: Mapping[int, Any]) -> "Answers":
-        """Of a round, the lead needs each rank's samples, but only the host's worst of the other figures."""
+        """Packs a host's answers. A round keeps each rank's samples, but only the worst of the other figures."""
         whole = len(answers) == len(asked)
         ranks, values = (None, [answers[rank] for rank in asked]) if whole else (list(answers), [*answers.values()])
         if command != _ROUND_COMMAND or len(values) == 1:

@@ -316,7 +316,7 @@ class RankPool:
         return {name: answer(self._peers[index]) for name, index in chosen.items()}
 
     def is_lost(self, supervisor: int) -> bool:
-        """Whether a supervisor has ended without a word, and before the job began to stop."""
+        """Says whether a supervisor has ended without a word, and before the job began to stop."""
         return self._peers[supervisor].lost
 
     def release(self) -> None:

@@ -43,7 +43,7 @@ _catchers: list[_Catcher] = []
 
 
 def _in_main_thread() -> bool:
-    """Python gives signals to the main thread alone."""
+    """Says whether this is the main thread, to which alone Python gives signals."""
     return threading.current_thread() is threading.main_thread()
 
 
@@ -65,7 +65,7 @@ def _handling(numbers: Iterable[int], handler: Callable[[int, FrameType | None],
 
 @contextlib.contextmanager
 def raising_on_signals() -> Iterator[None]:
-    """The first signal raises `Interrupted`. A handler of the caller's own is put back afterwards, and then called."""
+    """Has the first signal raise `Interrupted`. The caller's own handler is put back afterwards, and then called."""
     if not _in_main_thread():
         yield
         return
@@ -137,7 +137,7 @@ def raise_lost_signal() -> None:
 
 
 def may_interrupt() -> bool:
-    """Whether a signal handler may raise an exception at this moment."""
+    """Says whether a signal handler may raise an exception at this moment."""
     return not (_catcher().holding or _catcher().cleaning_up)
 
 

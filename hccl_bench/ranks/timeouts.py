@@ -62,35 +62,35 @@ class Timeouts:
     follower_overrun: float = 4  # since a launcher kills the lead, which may be writing, once a follower exits
 
     def rendezvous(self, timeout: float, remaining: float, keep_going: bool) -> float:
-        """When hosts may be left out, an absent one must leave time for the others."""
+        """Returns the wait for the hosts. If they may be left out, an absent one must leave time for the others."""
         return max(min(timeout, remaining / 3 if keep_going else remaining - self.alarm), 0)
 
     def ssh_connect(self, hosts: int) -> float:
-        """Many ssh clients share the lead's processor while they connect."""
+        """Returns the time that ssh has to connect. It grows, since all clients share the lead's processor."""
         return 10 + hosts / 50
 
     def survey(self, usual: float, remaining: float) -> float:
-        """A device that hangs in the probe must leave time for the others."""
+        """Returns the wait for a probe. A device that hangs in it must leave time for the others."""
         return min(usual, remaining / 2)
 
     def beat(self, timeout: float, supervisors: int) -> float:
-        """Heartbeats come several times within --timeout, but must not flood the lead of a large job."""
+        """Returns the time between heartbeats. Several fit into --timeout, but they must not flood the lead."""
         return min(max(timeout / 8, 0.1, supervisors / 2000), 1.5)
 
     def setup(self, timeout: float, ranks: int, remaining: float) -> float:
-        """Building a large group takes longer: each doubling beyond 32 ranks adds another --timeout."""
+        """Returns the wait for building a group. Each doubling beyond 32 ranks adds another --timeout."""
         return max(timeout, min(timeout * (math.log2(ranks) - 4), self.longest_setup, remaining / 2))
 
     def stop(self, gently: bool, remaining: float) -> float:
-        """The lead waits this long for a host to stop its workers."""
+        """Returns how long the lead waits for a host to stop its workers."""
         return self.quit + self.follower_grace if gently else self.kill if remaining else self.kill / 4
 
     def read_logs(self, remaining: float) -> float:
-        """This includes `log_settling`. The logs get a moment however near the deadline is."""
+        """Returns the wait for HCCL's logs, with `log_settling`. They get a moment however near the deadline is."""
         return max(min(6, remaining / 4), 0.8)
 
     def writing(self, deadline: float) -> float:
-        """Measuring ends this long before the deadline, for stopping the workers and writing the output."""
+        """Returns how long before the deadline measuring ends, for stopping the workers and writing the output."""
         return min(3, deadline / 5)
 
 

@@ -43,7 +43,7 @@ def stop_for(report: Signalled | Crashed, who: str, when: str = "") -> Stop:
 
 
 def only_waited(errors: Iterable[str]) -> bool:
-    """Whether these ranks failed only because another did not make its call. HCCL's time-out ends before ours."""
+    """Says whether these ranks failed only because another made no call. HCCL's time-out ends before ours."""
     texts = list(errors)
     return any(map(waited_in_call, texts)) and all(map(is_waiting, texts))
 
@@ -159,7 +159,7 @@ class PendingCommand:
         self.positions[rank] = position
 
     def check(self, now: float, silent: Mapping[int, float], quiet: float) -> None:
-        """`silent` has the seconds since each rank last spoke, for those where that is more than `quiet`."""
+        """Blames ranks if the wait is too long. `silent` has the seconds of silence that are longer than `quiet`."""
         waited = now - self.progress_at
         limit = f"no progress for {round(self.timeout, 1):g} s{self.timeout_source and f' ({self.timeout_source})'}"
         if self.errors and waited > TIMEOUTS.error_grace and not self.apart:

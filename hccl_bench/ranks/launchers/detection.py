@@ -163,7 +163,7 @@ def _by_convention(environment: Mapping[str, str], per_host: bool) -> Launcher |
 
 
 def _is_ascendjob(environment: Mapping[str, str]) -> bool:
-    """An AscendJob is known by its LOCAL_RANK, which lists all of a pod's ranks. With one NPU it is a plain 0."""
+    """Recognises an AscendJob by its LOCAL_RANK, which lists all of a pod's ranks. With one NPU it is a plain 0."""
     alone = "MINDX_TASK_ID" in environment and environment.get("LOCAL_WORLD_SIZE") == "1"
     return alone or bool(re.fullmatch(r"\d+(,\d+)+", environment.get("LOCAL_RANK", "")))
 
@@ -197,7 +197,7 @@ def _modelarts_or_volcano(environment: Mapping[str, str], per_host: bool) -> Lau
 
 
 def _from_hostfile(path: Path, environment: Mapping[str, str], outer: Launcher | None) -> Launcher:
-    """`outer` is a launcher that has started one process on each host, if there is one."""
+    """Finds this host in a hostfile. `outer` is the launcher that has started one process on each host, if any."""
     lines = read_hostfile(path)
     index, hosts = own_line(path, lines), tuple(line.name for line in lines)
     variable = outer.rank_variable if outer else ""

@@ -66,7 +66,7 @@ class _Listed(NamedTuple):
 
 
 def is_host(text: str) -> bool:
-    """Whether the text can be a host's name or numeric address."""
+    """Says whether the text can be a host's name or numeric address."""
     return len(text) <= _MAX_NAME and bool(_NAME.fullmatch(text) or (_ADDRESS.fullmatch(text) and as_address(text)))
 
 
@@ -142,7 +142,7 @@ def read_hostfile(path: Path) -> tuple[HostLine, ...]:
 
 
 def _one_for_each_host(path: Path, listings: Collection[list[HostLine]]) -> tuple[HostLine, ...]:
-    """PBS and LSF repeat every host's name, once for each slot. Any other repetition is likely a mistake."""
+    """Counts repeated names as slots, as PBS and LSF write them. Any other repetition is likely a mistake."""
     if all(1 < len(own) <= MAX_SLOTS and not any(line.slots for line in own) for own in listings):
         counted = [replace(own[0], slots=len(own)) for own in listings]
         return tuple(replace(it, text=_Listed(it.name, it.slots, it.user, it.port).as_line()) for it in counted)
@@ -211,7 +211,7 @@ def _hosts_of_word(word: str, counts: list[str], user: str, port: int | None, ro
 
 
 def same_name(first: str, second: str) -> bool:
-    """Whether two names mean one host. A name without a domain matches that name in any domain."""
+    """Says whether two names mean one host. A name without a domain matches that name in any domain."""
     shorter, longer = sorted(map(_comparable, (first, second)), key=len)
     return shorter == longer or ("." not in shorter and not as_address(longer) and longer.startswith(f"{shorter}."))
 

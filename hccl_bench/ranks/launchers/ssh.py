@@ -137,7 +137,7 @@ class SshSessions:
             self.channels.append(Channel(end, partial(_read_ended, {**os.environ, **secrets})))
 
     def _new_starter(self) -> socket.socket:
-        """In a session of its own, ssh has no terminal to prompt on, and Ctrl-C reaches the lead alone."""
+        """Starts a starter in a session of its own, so that ssh cannot prompt and Ctrl-C reaches only the lead."""
         ours, theirs = socket.socketpair()
         with theirs, holding_signals():
             starter, end = [sys.executable, "-m", "hccl_bench.ranks.launchers.ssh_starter"], theirs.fileno()
@@ -175,7 +175,7 @@ class SshSessions:
 
 
 def _read_ended(environment: Mapping[str, str], line: bytearray) -> Ended:
-    """A template can echo its input, which holds the token."""
+    """Reads a starter's line and hides the secrets in it, since a template may echo the token."""
     index, code, lines = json.loads(line)
     return Ended(index, code, redacted("\n".join(lines), environment).splitlines())
 

@@ -53,7 +53,7 @@ def assumed_inventory(
 
 
 def _likely_family() -> str:
-    """An A2 server shows eight devices, and an A3 sixteen."""
+    """Guesses the chip's family. An A2 server shows eight devices, and an A3 sixteen."""
     return "A2" if 0 < len(host.npu_nodes()) <= _USUAL_DEVICES_PER_HOST else "A3"
 
 

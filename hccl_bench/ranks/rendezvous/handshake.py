@@ -160,7 +160,7 @@ def new_nonce() -> str:
 
 
 def proof(role: str, challenge: str, request: JoinRequest, unsent: object = None, key: bytes | None = None) -> str:
-    """`role` is 'lead' or 'follower', so that neither proof can be sent back as the other."""
+    """Returns the HMAC of a handshake. `role` is 'lead' or 'follower', so neither proof can pass as the other."""
     covered = [role, challenge, vars(replace(request, proof="")), unsent]
     return hmac.new(key or token(), _canonical(covered).encode(), hashlib.sha256).hexdigest()
 

@@ -93,7 +93,7 @@ class JoinedRanks:
         return inventory, why
 
     def _launched(self) -> bool:
-        """Whether the launcher has fixed the ranks. A host that is alone, and has no slots, chooses them itself."""
+        """Says whether the launcher has fixed the ranks. A lone host without slots chooses them itself."""
         launcher = self.launcher
         return bool(launcher and (not launcher.per_host or launcher.world > 1 or launcher.slots))
 
@@ -131,7 +131,7 @@ class JoinedRanks:
     def _choose_by_hosts(
         self, options: Options, needs_npu: str | None, devices: Mapping[int, int]
     ) -> tuple[str, dict[int, Facts], str]:
-        """Under --ssh the lead has no ranks, so the backend is the first that works on any host."""
+        """Chooses the first backend that works on any host, since under --ssh the lead has no ranks."""
         probed: dict[str, dict[int, Facts]] = {}
 
         def ask(backend: str) -> Facts:

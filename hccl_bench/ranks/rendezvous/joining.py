@@ -167,7 +167,7 @@ def _admit_followers(
     parent: ParentWatch,
     ssh: SshSessions | None = None,
 ) -> None:
-    """A lead whose intent has a problem waits only briefly for the others, so that all exit alike."""
+    """Waits for the followers. A lead that must refuse its command waits only briefly, so that all exit alike."""
     at_most = min(intent.timeout, TIMEOUTS.after_bad_input) if intent.problem else intent.timeout
     try:
         seconds = Admission(members, identity, intent.timeout, parent, intent.say, ssh).wait_for_all(listener, at_most)

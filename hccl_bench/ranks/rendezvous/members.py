@@ -132,7 +132,7 @@ class Members:
         return {index: names[identity] for index, identity in identities.items()}
 
     def _told_apart(self, name: str, supervisors: list[int]) -> list[str]:
-        """Hosts that share a name are called by their addresses, which a hostfile can hold. '#2' is the last resort."""
+        """Names hosts that share a name by their addresses, which a hostfile can hold, or else as in 'name#2'."""
         addresses = [as_address(self.hellos[index].address) or LOOPBACK for index in supervisors]
         if 1 < len(addresses) == len(set(addresses)) and not any(map(is_loopback, addresses)):
             return addresses
@@ -146,7 +146,7 @@ class Members:
 
     @property
     def switches(self) -> dict[str, str]:
-        """The switch of each host that Slurm has told its switch."""
+        """Returns each host's switch, as far as Slurm has told it."""
         return {name: switch for index, name in self.names.items() if (switch := self.hellos[index].switch)}
 
     def taking_part(self) -> list[int]:

@@ -53,7 +53,7 @@ class LocalWorkers:
                 self.by_rank[rank] = ready or spawn(backend, 1, settings)[0]
 
     def device_is_held(self, rank: int) -> bool:
-        """Whether the rank's killed worker has yet to leave the driver. A new one would find the device busy."""
+        """Says whether the rank's killed worker has yet to leave the driver. A new one would find the device busy."""
         process, until = self._dying.get(rank, (None, 0))
         if process and process.poll() is None and time.monotonic() < until:
             return True

@@ -105,7 +105,7 @@ class Supervisor:
 
     @property
     def poll_seconds(self) -> float:
-        """How often `look_around` should be called."""
+        """Returns how often `look_around` should be called."""
         return min(POLL_SECONDS, self._beat_seconds)
 
     def obey(self, order: Order) -> None:
@@ -173,7 +173,7 @@ class Supervisor:
         self._report(Beat(positions, {rank: now - at for rank, at in self._heard.items() if now - at > quiet}))
 
     def _refusing(self, order: Start | Ask, step: Callable[[], None]) -> None:
-        """What this host will not or cannot do becomes an error of each of the order's ranks."""
+        """Does a step. If this host will not or cannot do it, each of the order's ranks reports an error."""
         try:
             step()
         except (Refused, OSError) as problem:

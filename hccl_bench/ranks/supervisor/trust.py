@@ -53,6 +53,6 @@ class Trust:
 
 
 def is_harmless(name: str, value: str) -> bool:
-    """Whether it is a setting of the communication libraries that names no file."""
+    """Says whether it is a setting of the communication libraries that names no file."""
     known = _PLAIN_NAME.fullmatch(name) or (is_related(name) and not _NAMES_A_FILE.search(name))
     return bool(known and re.fullmatch(r"\w+", name, re.ASCII) and _PLAIN_VALUE.fullmatch(value))
