@@ -26,7 +26,7 @@ from hccl_bench.health.pages.links import heat_map, hosts_by_set
 from hccl_bench.health.verdict import judge
 from hccl_bench.operations.registry import measured
 from hccl_bench.plan.options import Options
-from hccl_bench.ranks.rendezvous.absence import LeftOut
+from hccl_bench.ranks.rendezvous.members import LeftOut
 from hccl_bench.store.diagnosis_record import DiagnosisRecord, Fabric, HostTests, MeasuredLink
 from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware, Unchecked
 from hccl_bench.store.run_folder import NOT_REACHED, Dataset, read_run
@@ -212,6 +212,30 @@ def test_a_finding_gets_only_the_readings_of_its_own_devices():
     assert [each.events for each in host.findings] == [(far_note,)]
 
 
+def test_a_fault_gets_the_notes_on_its_devices_also_on_a_host_that_has_no_rank():
+    wide = event("n9", "note", "resends").model_copy(update={"devices": (0, 1)})
+    for weight in ("fault", "blocks"):
+        verdict = judge([stored(events=[wide, event("n9", weight)])])
+        assert states(verdict) == "ggggb"
+        assert [each.events for each in verdict.findings] == [(wide, event("n9", weight))]
+
+
+def test_each_finding_is_said_and_a_host_gives_its_gravest_reason_first():
+    link = finding_on(PLACES, "n3", "n4", kind="link", ranks=(4, 6), dropped=("n4",))
+    findings = [finding_on(PLACES, "n1"), finding_on(PLACES, "n1", kind="device", symptom="hung"), link]
+    run = stored(diagnosis_of(PLACES, findings))
+    said = diagnosis_document(judge([run])).data["verdict"]
+    assert said == [sentence(each, dict(enumerate(PLACES))) for each in findings] and "(host n4, device 0)" in said[2]
+    assert host_entries(accepted(run, strict=False).verdict)[0].reason == f"{said[1]} {said[0]}"
+
+
+def test_each_host_is_told_the_test_that_it_lacks():
+    tests = {"n1": HostTests(worked=STAGES[:3], omitted={"pairs": "no_partner"}), "n2": HostTests(worked=STAGES[:2])}
+    run = stored(diagnosis_of(PLACES[:4], hosts=tests, unfinished="together"), [], places=PLACES[:4])
+    first, second = host_entries(judge([run]))
+    assert "in the test of pairs" in first.reason and "during the test of all hosts together" in second.reason
+
+
 def test_a_start_that_failed_makes_only_the_hosts_bad_that_were_left_out():
     verdict = verdict_of_failed_start(HOSTS, [LeftOut("n2", "absent", "ssh: no route")])
     assert states(verdict) == "ubuu" and not verdict.passed
@@ -274,6 +298,11 @@ def test_only_a_limit_that_a_host_misses_by_itself_makes_it_bad(own, together, r
 def test_a_host_without_any_requirement_is_untested_but_fails_nothing():
     acceptance = accepted(stored(rows=[row((0, 1), groups="one")]), {"devices": 2})
     assert states(acceptance.verdict) == "guuu" and acceptance.passed
+
+
+def test_a_missed_limit_and_a_host_without_one_are_told_apart():
+    acceptance = accepted(stored(rows=[row((0, 1), MISSED, "one")]), {"devices": 2})
+    assert [each.kind for each in acceptance.verdict.problems] == ["requirement", "no_requirement"]
 
 
 def test_a_host_that_lacks_a_device_is_bad():
@@ -408,7 +437,7 @@ def test_the_fabric_makes_no_host_bad_and_is_said_once(seen, right, fails, text)
     document = diagnosis_document(verdict)
     assert states(verdict) == right and verdict.passed != fails
     assert words(document).count(text) == " ".join(diagnosis_text(verdict).split()).count(text) == 1
-    assert [each["kind"] for each in document.data["findings"]] == ["fabric"] * fails
+    assert [(each["kind"], each["hosts"]) for each in document.data["findings"]] == [("fabric", [*HOSTS])] * fails
     assert seen.items() <= document.data["fabric"][0].items() and ("MTU" in words(document)) == ("hint" in seen)
 
 
@@ -416,7 +445,7 @@ def test_the_fabric_makes_no_host_bad_and_is_said_once(seen, right, fails, text)
 def test_congestion_fails_only_below_the_files_limit(fabric):
     run = stored(diagnosis_of(PLACES, fabric=fabric, under_load=0.4))
     assert accepted(run).passed and accepted(run, links={"min_under_load": "40%"}).passed
-    acceptance = accepted(run, strict=False, links={"min_under_load": "41%"})
+    acceptance = accepted(run, strict=False, links={"min_under_load": "40.1%"})
     assert not acceptance.passed and states(acceptance.verdict) == "gggg"
     assert words(acceptance_document(acceptance)).count("each keeps 40%") == 1
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.product import ROOT, bench, command_for, finish, start, wait_until
 from tests.test_hardware_runs import on_hosts, stack
+from tests.test_job_stops import with_code
 
 pytestmark = pytest.mark.usefixtures("no_process_left")
 
@@ -31,6 +32,20 @@ def test_a_host_whose_npu_smi_hangs_is_untested(npu):
     env = stack(npu, alarm=1, tool_trouble="npu-smi:hung") | {"HCCL_BENCH_TOOL_TIMEOUT": "1"}
     bench(f"accept preflight -p 1 {LISTS}", code=1, env=env)
     assert list(map(len, listed())) == [0, 0, 1] and "Not checked: health" in Path("untested").read_text()
+
+
+def test_a_bug_of_ours_while_the_tools_are_asked_blames_nobody(npu):
+    planted = with_code("from hccl_bench.hardware.tools.queries import Tools\ndel Tools._output")["PYTHONPATH"]
+    env = stack(npu) | {"PYTHONPATH": f"{planted}:{npu['PYTHONPATH']}"}
+    done = bench(f"accept preflight -p 1 {LISTS}", code=None, env=env)
+    assert done.returncode == 3 and "Traceback" in done.err and "no host is at fault" in done.err
+    assert list(map(len, listed())) == [0, 0, 1]
+
+
+def test_a_port_that_keeps_going_down_is_a_finding_on_a_host_that_is_tested_alone(npu):
+    done = bench(f"diagnose --size 4K {LISTS}", code=1, env=stack(npu, flapped=1))
+    assert "stage 3/3: each host alone" in done.err and " cases, " not in done.err
+    assert "device 1: the link has gone down 40 times, last about 2 min" in Path("bad").read_text()
 
 
 @pytest.mark.parametrize("command", ["accept preflight", "diagnose --good-hosts good"])
