@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hccl_bench.base.units import format_size
+from hccl_bench.base.units import format_size, plural
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import Measurement, Result
 from hccl_bench.cli.common import tell
@@ -74,7 +74,8 @@ class Progress:
             return
         self._shown = now
         if self._stage:
-            self._show_stage(f"{self._stage}, {self._done:,} tests done, {format_clock(now - self._began)} so far")
+            done = f", {plural(self._done, 'test')} done" if self._done else ""
+            self._show_stage(f"{self._stage}{done}, {format_clock(now - self._began)} so far")
             return
         remaining = f"{format_clock(self._seconds_left())} left, "
         if self._bar:
@@ -107,7 +108,7 @@ class MessagesAndProgress(Messages):
         return max(self._forecast.seconds_left(), self._soak_ends - time.monotonic())
 
     def _lap(self) -> float:
-        """The seconds since the last news."""
+        """Returns the seconds since the last call."""
         before, self._heard = self._heard, time.monotonic()
         return self._heard - before
 

@@ -29,7 +29,9 @@ def print_forecast(
     for note in plan.notes if requirements else ():
         tell(f"warning: {note}")
     data = {"hosts": booking.hosts, "ranks": booking.ranks, "seconds": round(seconds, 1)}
-    if any(word.partition("=")[0] in ("--hostfile", "--per-host") for word in sys.argv):
+    if "--ssh" in sys.argv:
+        launch = [Paragraph("Start the same command without --dry-run.")]
+    elif any(word.partition("=")[0] in ("--hostfile", "--per-host") for word in sys.argv):
         launch = [Paragraph("Start the same command without --dry-run, once on each host.")]
     document = Document("Dry run", blocks + launch, data=data)
     emit_document(replace(document, verdict=whole.verdict) if requirements else document, output_format)

@@ -178,7 +178,7 @@ class VerdictFiles:
     def _files(
         self, document: Callable[[], "Document"], hosts: Callable[[], Sequence["HostEntry"]], why: str = ""
     ) -> list["File"]:
-        """`why` is the reason for the hostfile's hosts that are not among `hosts`."""
+        """Returns the files to write. `why` is the reason for the hostfile's hosts that are not among `hosts`."""
         from hccl_bench.health.pages.hosts import host_lists
         from hccl_bench.job.outputs import File
 

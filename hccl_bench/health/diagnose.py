@@ -19,7 +19,7 @@ from hccl_bench.measure.loop import Loop
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import make_plan
 from hccl_bench.plan.scenario import Request, resolve_request
-from hccl_bench.ranks.rendezvous.absence import LeftOut
+from hccl_bench.ranks.rendezvous.members import LeftOut
 from hccl_bench.store.diagnosis_record import Diagnosis, DiagnosisRecord, HostTests
 from hccl_bench.store.run_writer import RunWriter
 

@@ -187,7 +187,7 @@ def _slow_device(finding: Finding, who: str) -> str:
 
 
 def _slow_host_copy(finding: Finding, who: str) -> str:
-    """Without other hosts to compare with, it drops nobody."""
+    """Words a slow copy from the host. Without other hosts to compare with, it is a remark that drops nobody."""
     if finding.dropped:
         return tr(
             "{who} needs {ratio} times as long to copy from its host as the same device of other hosts. "

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from hccl_bench.hardware.inventory import RankLocation
-from hccl_bench.ranks.rendezvous.absence import LeftOut
+from hccl_bench.ranks.rendezvous.members import LeftOut
 from hccl_bench.store.diagnosis_record import Diagnosis, Fabric, Finding
 from hccl_bench.store.hardware_record import HealthEvent
 
@@ -91,7 +91,7 @@ def with_hardware(diagnosis: Diagnosis, events: Sequence[HealthEvent], locations
 
 
 def fabric_finding(seen: Fabric) -> Finding:
-    """Of a split, every side but the first is left out."""
+    """Returns the finding for what was seen. Of a split, it drops every side but the first."""
     apart = seen.sets[1:] if seen.symptom == "split" else ()
     return Finding(
         kind="fabric",

@@ -67,7 +67,7 @@ class HostVerdict:
 
     @property
     def outcome(self) -> Literal["failed", "untested", "passed"]:
-        """This follows the state, except that a host with only a tolerated finding passes."""
+        """Returns the outcome in an acceptance. It is the state, but a host with only a tolerated finding passes."""
         states = {problem.state for problem in self.problems if problem.fatal or not problem.finding}
         return "failed" if "bad" in states else "untested" if "untested" in states else "passed"
 
@@ -171,12 +171,12 @@ def findings_in(run: Dataset, min_under_load: float | None = None) -> Examined:
 
 
 def _findings(examined: Examined, strict: bool) -> Iterator[Problem]:
-    """A finding may carry a fault that the tools show on one of its hosts, which is then that host's own."""
+    """Yields the findings as problems. A host on which the tools show a fault is bad, whatever the finding's kind."""
     for finding in examined.findings:
         faulty = {event.host for event in finding.events if event.weight != "note"}
         fatal = strict or bool(faulty) or finding.symptom not in TOLERABLE
         bad = finding.dropped if blames_its_hosts(finding) else tuple(h for h in finding.dropped if h in faulty)
-        others = tuple(host for host in finding.dropped if host not in bad) if len(bad) < len(finding.dropped) else ()
+        others = () if bad == finding.dropped else tuple(host for host in finding.dropped if host not in bad)
         if bad:
             yield Problem("finding", bad, "bad", fatal, finding=finding, locations=examined.locations)
         if others or not bad:
@@ -248,7 +248,7 @@ def _failed_logs(run: Dataset) -> Iterator[Problem]:
 
 
 def _unchecked_hardware(examined: Examined) -> Iterator[Problem]:
-    """A tool that is absent leaves a host good. A tool that hangs, or a host that gave no answer, does not."""
+    """Yields what the tools did not check. An absent tool leaves a host good, but a hung or silent one does not."""
     record = examined.run.record
     asked = record.backend == "hccl" and record.kind in ("diagnose", "accept") and record.format_version > 1
     answers = record.hardware.hosts if record.hardware else {}
@@ -307,7 +307,7 @@ def _hosts_in(reading: Reading) -> Hosts:
 
 
 def _unmet_requirements(readings: Sequence[Reading], hosts: Hosts) -> Iterator[Problem]:
-    """A host that misses a limit by itself is bad. A group that misses one does not say which of its hosts did."""
+    """Yields the limits that are not met. A group that misses one does not say which of its hosts is bad."""
     shared: dict[object, list[Reading]] = {}
     for reading in readings:
         case, own = reading.case, _hosts_in(reading)

@@ -20,7 +20,7 @@ class Observer:
         """Called as soon as the error is known, and perhaps again."""
 
     def started(self, plan: Plan, cases: Sequence[Case]) -> None:
-        """Measuring begins."""
+        """Is called when measuring begins."""
 
     def stage(self, name: str, stages: Sequence[str]) -> None:
         """A search is in this one of its stages. It adds cases as it goes, so their number is not known."""
