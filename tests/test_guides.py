@@ -1,13 +1,16 @@
 """The guides: their commands give the verdicts that they show, and the Chinese pages have the same commands."""
 
 import re
+import shlex
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 from tests.support.guides import blocks, paste
 from tests.support.product import ROOT, SHARED, fault, needs_shared
+from tests.support.sshd import SSHD, SshHosts
+from tests.support.stand_ins import with_tools
 
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 CHINESE = ROOT / "docs/zh/guides"
@@ -98,6 +101,21 @@ ON_A_PUBLIC_PROFILE = {
         )
     ]
 }
+# Each is run from a head node, on four emulated hosts with these faults. The last host is switched off.
+OVER_SSH = {
+    "screening": (
+        {"dim_lane": "host1:0"},
+        [
+            Step("--ssh\n", ("^Host host3 ", "too little light", "^2 of 4 hosts passed"), code=1),
+            Step("--untested-hosts", code=1, writes="hosts.json"),
+            Step("jq", ("NodeName=host1 State=DRAIN", "NodeName=host3 State=DRAIN")),
+        ],
+    ),
+    "hung-job": (
+        {"flapped": "host1:0", "port_taken": "0"},
+        [Step("--hardware", ("^host1 +OK +dev 0", "^host3 +absent", "another process"), 1, writes="hardware.html")],
+    ),
+}
 
 
 def follow(name, steps, folder, env):
@@ -105,13 +123,17 @@ def follow(name, steps, folder, env):
     for step in steps:
         while step.text not in (block := remaining.pop(0)).code:
             assert block.language == "console", f"no step runs this block:\n{block.code}"
-        done = paste(block, env | step.env)
-        assert done.returncode == step.code and "Traceback" not in done.stdout, block.code + done.stdout
-        for pattern in step.says:
-            assert re.search(pattern, done.stdout, re.MULTILINE), done.stdout
-            assert re.search(pattern, block.shown, re.MULTILINE), f"the page shows other output:\n{done.stdout}"
-        assert (folder / step.writes).exists()
+        take(step, block, folder, env)
     assert [block.code for block in remaining if block.language != "console"] == []
+
+
+def take(step, block, folder, env):
+    done = paste(block, env | step.env)
+    assert done.returncode == step.code and "Traceback" not in done.stdout, block.code + done.stdout
+    for pattern in step.says:
+        assert re.search(pattern, done.stdout, re.MULTILINE), done.stdout
+        assert re.search(pattern, block.shown, re.MULTILINE), f"the page shows other output:\n{done.stdout}"
+    assert (folder / step.writes).exists()
 
 
 @pytest.mark.parametrize("name", ON_THE_CPU)
@@ -127,6 +149,19 @@ def test_a_guide_for_npus_works_on_the_emulator(name, tmp_path, npu):
     follow(name, ON_THE_EMULATOR[name], tmp_path, npu)
 
 
+@pytest.mark.skipif(not (SSHD and shutil.which("jq")), reason="needs OpenSSH's server and jq")
+@pytest.mark.parametrize("name", OVER_SSH)
+@pytest.mark.quiet_machine
+def test_a_guide_for_a_cluster_works_from_its_head_node(name, tmp_path, hosts, npu):
+    faults, steps = OVER_SSH[name]
+    with SshHosts(4) as four:
+        head = four.serve(range(3), env=npu | with_tools(devices=1, sockets="./", **faults)).from_head()
+        for step in steps:
+            block = next(each for each in blocks(ROOT / f"docs/guides/{name}.md") if step.text in each.code)
+            quick = block.code.replace("hccl-bench diagnose", "hccl-bench diagnose --size 4K")
+            take(step, replace(block, code=shlex.join([*head["under"], "bash", "-c", quick])), tmp_path, head["env"])
+
+
 @needs_shared
 @pytest.mark.parametrize("name", ON_A_PUBLIC_PROFILE)
 def test_a_guide_for_profiles_shows_what_a_public_one_gives(name, tmp_path):
@@ -135,7 +170,7 @@ def test_a_guide_for_profiles_shows_what_a_public_one_gives(name, tmp_path):
 
 
 def test_every_guide_is_followed_translated_and_listed():
-    assert sorted(ON_THE_CPU | ON_THE_EMULATOR | ON_A_PUBLIC_PROFILE) == sorted(page.stem for page in GUIDES)
+    assert sorted(ON_THE_CPU | ON_THE_EMULATOR | ON_A_PUBLIC_PROFILE | OVER_SSH) == sorted(page.stem for page in GUIDES)
     assert sorted(page.name for page in CHINESE.iterdir()) == [page.name for page in GUIDES]
     for readme, pages in zip(PAIRS[0], zip(*PAIRS[1:], strict=True), strict=True):
         assert [page for page in pages if f"({page.relative_to(ROOT)})" not in readme.read_text()] == []
