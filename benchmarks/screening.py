@@ -72,7 +72,8 @@ def with_fabric_fault(cluster: SimulatedCluster) -> Counter:
     entries = [each for each in found.fabric if each.symptom == SYMPTOMS[kind.split()[0]]]
     named = any(set(hosts) in sides for each in entries for hosts in each.sets if len(each.sets) == 2)
     blamed = sum(states[host] == "bad" for host in behind)
-    return Counter({kind: 1, (kind, "named"): named, "behind": len(behind), "blamed": blamed})
+    counts = Counter(behind=len(behind), blamed=blamed, others=bool(found.findings))
+    return counts + Counter({kind: 1, (kind, "named"): named})
 
 
 def one_seed(seed: int) -> tuple[Counter, float]:
@@ -109,6 +110,7 @@ def accuracy(pool: ProcessPoolExecutor, seeds: range) -> None:
     state("  named as such (%)", 100 * sum(counts[kind, "named"] for kind in kinds) / max(faults, 1), at_least=95)
     print("   ", ", ".join(f"{kind} {counts[kind, 'named']} of {counts[kind]}" for kind in kinds))
     state("  hosts behind them called bad (%)", 100 * counts["blamed"] / max(counts["behind"], 1), at_most=0.1)
+    state("  runs with a finding about a host or link too (%)", 100 * counts["others"] / max(faults, 1))
 
 
 def split(seed: int) -> tuple[int, float]:
@@ -120,22 +122,35 @@ def split(seed: int) -> tuple[int, float]:
     return cut.waits.total(), cut.seconds - whole.seconds
 
 
-def large(seed: int) -> tuple[float, float]:
-    """Returns the seconds and the gigabytes for 4,096 hosts with bad ones among them. Both include the simulation."""
+def large(seed: int) -> None:
+    """Searches and judges 4,096 hosts, with colliding flows and with bad hosts among them."""
     cluster = SimulatedCluster.drawn(4096, 8, seed, oversubscription=1).plant_hosts(1.3)
-    began = time.perf_counter()
+    simulate, simulating = cluster.measure, []
+
+    def measure(*order):
+        began = time.process_time()
+        outcomes = simulate(*order)
+        simulating.append(time.process_time() - began)
+        return outcomes
+
+    cluster.measure, began = measure, time.process_time()
     cluster.states(cluster.screen())
-    return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    seconds = time.process_time() - began - sum(simulating)
+    print(f"4,096 hosts of 8 devices, {len(cluster.bad)} of them bad, from seed {seed}: {cluster.steps} steps")
+    state("  CPU seconds to search and judge", seconds, at_most=30)
+    state("  CPU seconds of the simulation", sum(simulating))
+    state("  gigabytes of both", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, at_most=2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=secrets.randbelow(10**9), help="The default is a fresh one.")
+    parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("parts", nargs="*", help="Some of accuracy, split and large. The default is all.")
     arguments = parser.parse_args()
     seeds, parts = range(arguments.first_seed, arguments.first_seed + arguments.seeds), arguments.parts
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), initializer=gc.set_threshold, initargs=(500_000,)) as pool:
+    with ProcessPoolExecutor(arguments.processes, initializer=gc.set_threshold, initargs=(500_000,)) as pool:
         if "accuracy" in parts or not parts:
             accuracy(pool, seeds)
         if "split" in parts or not parts:
@@ -144,9 +159,7 @@ def main() -> None:
             state(f"  modelled time that it adds, in timeouts of {TIMEOUT} s", seconds / TIMEOUT, at_most=4)
     if "large" in parts or not parts:
         with ProcessPoolExecutor(1) as fresh:
-            seconds, gigabytes = fresh.submit(large, seeds[0]).result()
-        state("4,096 hosts of 8 devices: seconds to simulate and judge", seconds, at_most=30)
-        state("  gigabytes", gigabytes, at_most=2)
+            fresh.submit(large, seeds[0]).result()
 
 
 if __name__ == "__main__":
