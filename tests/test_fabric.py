@@ -160,6 +160,18 @@ def test_a_dead_switch_is_named_where_it_is_known():
     assert diagnosis.fabric[0].switches == ("leaf0,leaf1,leaf3", "leaf2") and not diagnosis.findings
 
 
+@pytest.mark.parametrize("rail", [None, 1])
+def test_the_hosts_on_a_dead_switch_are_never_the_side_that_is_used(rail):
+    made = Cluster(11, 2, per_leaf=8, dead_leaves={0}, faulty_rail=rail, known_switches=True)
+    assert made.states(made.screen()) == {name(host): "untested" if host < 8 else "good" for host in range(11)}
+
+
+def test_a_rail_that_met_only_near_partners_sets_no_standard():
+    made = Cluster.drawn(20, 8, seed=1538)  # five racks in a shuffled hostfile, with no switches known
+    assert (made.between_racks, made.shuffled, made.known_switches) == (1.25, True, False)
+    assert made.verdict(made.screen()).passed
+
+
 def test_a_rail_that_is_slow_on_all_hosts_is_said_and_drops_nobody():
     made = Cluster(12, 4, slow_ports=dict.fromkeys(range(1, 48, 4), 3))
     (finding,) = (diagnosis := made.screen()).findings
@@ -185,6 +197,7 @@ def test_nobody_is_dropped_from_a_real_cluster_but_a_slowed_host(path):
     for key, times in shared_tables(path).items():
         diagnosis = judge_pairs(times, SIZE)
         assert not left_out(diagnosis) and not diagnosis.findings, key
+        assert max(host.ratio for host in diagnosis.hosts.values()) < 1.05, key
         for slow in diagnosis.hosts:
             slowed = {pair: [own[0] * (1.3 if slow in pair else 1)] for pair, own in times.items()}
             assert left_out(judge_pairs(slowed, SIZE)) == {slow: "bad"}, key
@@ -194,6 +207,7 @@ def test_the_two_sets_of_a_real_cluster_are_named():
     tables = shared_tables("data/pairs/h100_17_hosts.csv")
     diagnosis = judge_pairs(tables["alltoall", "8"], SIZE)
     assert fabric(diagnosis) == [("slow", [9, 8], 1.4)] and not diagnosis.findings
+    assert max(host.ratio for host in diagnosis.hosts.values()) < 1.12
     assert diagnosis.sets[1] == ("h04", "h06", "h07", "h09", "h10", "h12", "h13", "h14")
     assert not any(left_out(judge_pairs(times, SIZE)) for times in tables.values())
 

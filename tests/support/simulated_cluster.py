@@ -287,7 +287,7 @@ class SimulatedCluster:
             factor = max(self._ports[a] * self.slow_ports.get(a, 1), self._ports[b] * self.slow_ports.get(b, 1))
             if here // self.leaves_per_rack != there // self.leaves_per_rack:
                 factor *= self.between_racks
-            if (here in self.slow_leaves) != (there in self.slow_leaves) and self._on_faulty_rail(flow):
+            if self.slow_leaves and self._behind(a, self.slow_leaves) != self._behind(b, self.slow_leaves):
                 factor *= self.slow_leaves.get(here) or self.slow_leaves[there]
             factors[flow] = factor
             if start != end and self.oversubscription:
@@ -298,8 +298,8 @@ class SimulatedCluster:
             factors[flow] *= max(load[up] / self.uplink_flows, load[down] / self.uplink_flows, 1)
         return factors
 
-    def _on_faulty_rail(self, ranks):
-        return self.faulty_rail is None or any(rank % self.devices == self.faulty_rail for rank in ranks)
+    def _behind(self, rank, leaves):
+        return self.leaf[rank // self.devices] in leaves and self.faulty_rail in (None, rank % self.devices)
 
     def _allreduce(self, groups):
         """Each host reduces first. Then each rail makes a ring, which waits for its slowest flow."""
@@ -342,9 +342,11 @@ class SimulatedCluster:
         """Returns some ranks whose connection fails."""
         if self.rails_only and len(group) == 2 and (group[0] - group[1]) % self.devices:
             return group
-        leaves = {self.leaf[host] for host in hosts}
-        cut = leaves & self.dead_leaves or (leaves & self.cut_leaves and leaves - self.cut_leaves)
-        if cut and self._on_faulty_rail(group):
+        if self.dead_leaves and any(self._behind(rank, self.dead_leaves) for rank in group):
+            return group
+        # A large group talks along its rails, so it needs an uplink only if one rail has ranks on both sides.
+        on_rail = [rank for rank in group if len(group) == 2 or self.faulty_rail in (None, rank % self.devices)]
+        if self.cut_leaves and len({self._behind(rank, self.cut_leaves) for rank in on_rail}) > 1:
             return group
         return [host * self.devices for route in self.dead_routes if hosts.issuperset(route) for host in route]
 

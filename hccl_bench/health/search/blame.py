@@ -5,6 +5,7 @@ It measures nothing, so live ranks and stored results get the same judgement.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from math import inf
 from statistics import median, median_low
 from typing import Any, Literal
@@ -50,7 +51,9 @@ class Blame:
         if self._table.between and reading.failed:
             sides = [side for mesh in self._connected for side in self._smaller_sides(mesh, guilty)]
             sides += self._whole_switches(guilty) + self._unconnected_hosts()
-            self._divide("split", sides, reading.failed, guilty)
+            mute = {port: port.records for port in self._table.ports.values() if all(r.failure for r in port.records)}
+            dead = self._cluster.hosts_of(chain.from_iterable(self._whole_switches(mute)))
+            self._divide("split", sides, reading.failed, guilty, set(dead))
         self._judge_dead_meshes(guilty)
         self._convict(guilty)
 
@@ -201,8 +204,12 @@ class Blame:
         sides: list[list[int]],
         records: list[LinkRecord],
         guilty: Collection[Port],
+        dead: Collection[str] = (),
     ) -> None:
-        """Makes one entry of the sides that the rails show. `records` are the bad links."""
+        """Makes one entry of the sides that the rails show. `records` are the bad links.
+
+        The largest side comes first, unless its hosts are on a `dead` switch and do not even reach each other.
+        """
         cluster = self._cluster
         hosts = [cluster.hosts_of(ranks) for ranks in sides]
         named = {host for own in hosts for host in own}
@@ -213,7 +220,7 @@ class Blame:
         linked = {cluster.host_of[port.rank] for port in self._table.ports.values()}
         rest = [host for host in cluster.ranks_of if host not in named and host not in blamed and host in linked]
         first = {host: index for index, host in enumerate(cluster.ranks_of)}
-        sets = sorted(filter(None, [rest, *sets]), key=lambda own: (-len(own), first[own[0]]))
+        sets = sorted(filter(None, [rest, *sets]), key=lambda own: (own[0] in dead, -len(own), first[own[0]]))
         side_of = {host: side for side, own in enumerate(sets) for host in own}
         across, inside = [], []
         for record in records if len(sets) > 1 else ():
@@ -223,6 +230,10 @@ class Blame:
             elif named.issuperset(cluster.hosts_of(record.link)) and cluster.share_switch(record.link):
                 inside.append(record)
         self._explained.update(across, inside)
+        # Where each rail has its own switches, a link between two rails crosses their uplinks wherever its hosts are.
+        if across and (rails := {cluster.rail_of[r] for ranks in sides for r in ranks}) < {*cluster.rail_of.values()}:
+            crossed = (record for record in records if record.network.crossed)
+            self._explained.update(r for r in crossed if any(cluster.rail_of[rank] in rails for rank in r.link))
         if symptom == "split" and across:
             self.fabric.append(fabric_entry(cluster, symptom, sets, cause=_worst_failure(across)["cause"]))
         elif across := [record for record in across if self._counts(record)]:

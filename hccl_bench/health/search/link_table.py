@@ -25,6 +25,7 @@ from hccl_bench.health.search.standard import (
 )
 
 _CONGESTED = 1.25  # times the links' time alone, from which their time under load is no standard
+_LUCKY = 1.08  # times as fast as the other rails, from which a rail sets no standard of its own
 _DISTANT_SHARE = 0.2  # of the links between healthy ports must be slower, before that counts as the fabric's design
 _SAME_SPEED = 1.03
 
@@ -222,7 +223,8 @@ class Reading:
             families[kind.family].append(kind)
         for family, kinds in families.items():
             usual = min(median_low(standards[kind] for kind in kinds), self.table.alone_us.get(family, inf))
-            standards |= {kind: usual for kind in kinds if standards[kind] >= _CONGESTED * usual}
+            # By chance, one rail may have met only near partners, or only collisions.
+            standards |= {kind: usual for kind in kinds if not 1 / _LUCKY < standards[kind] / usual < _CONGESTED}
         return standards
 
     @cached_property
@@ -299,7 +301,8 @@ class Reading:
         """Says whether several links are slower than distance explains. The port's faster links are then near ones."""
         records = [record for record in port.records if not record.failure]
         limit = FABRIC_THRESHOLD * min(record.ratio for record in records)
-        return sum(self.threshold * self.distant <= r.ratio < limit for r in records if r.tries_alone) >= PARTNERS
+        sure = (record for record in records if record.tries_alone or self.table.load_is_harmless)
+        return sum(self.threshold * self.distant <= record.ratio < limit for record in sure) >= PARTNERS
 
     @cached_property
     def trusted(self) -> set[Port]:

@@ -292,15 +292,26 @@ class Screening:
         return ratio if ratio >= _GROUP_RATIO[on_cpu] else None
 
     def _rank_ratios(self, table: LinkTable) -> dict[int, float]:
-        """Returns each rank's median ratio. Links that may only have collided are left out, if it has others."""
-        reading, ratios = table.read(), defaultdict(list)
+        """Returns how many times as long each rank's usual link takes as that of a healthy rank.
+
+        Links that cross a slow uplink or may only have collided are left out, if the rank has others.
+        """
+        reading, host_of, ratios = table.read(), self._cluster.host_of, defaultdict(list)
+        sets = next((each.sets for each in self._fabric if each.symptom == "slow"), ())
+        set_of = {host: number for number, hosts in enumerate(sets) for host in hosts}
         for record in reading.working:
+            one, other = record.link
+            sure = record.tries_alone or record.ratio < reading.threshold
+            fair = bool(sure) and set_of.get(host_of[one]) == set_of.get(host_of[other])
             for rank in record.link:
-                ratios[rank].append((not (record.tries_alone or record.ratio < reading.threshold), record.ratio))
-        return {
-            rank: median_low([ratio for unsure, ratio in own if not unsure] or [min(own)[1]])
-            for rank, own in ratios.items()
+                ratios[rank].append((record.ratio, fair))
+        usual = {
+            rank: median_low([ratio for ratio, fair in own if fair] or [min(own)[0]]) for rank, own in ratios.items()
         }
+        # The links' ratios are to the best times, which most links miss by a little.
+        fair_ratios = [ratio for own in ratios.values() for ratio, fair in own if fair]
+        healthy = min(max(median_low(fair_ratios or [1]), 1), reading.threshold)
+        return {rank: ratio / healthy for rank, ratio in usual.items()}
 
     def diagnosis(self) -> Diagnosis:
         """Returns what is known so far."""
