@@ -26,7 +26,7 @@ from hccl_bench.measure.ranks import RankFault
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.device_naming import requested_topology
 from hccl_bench.plan.env_axis import Secrets
-from hccl_bench.ranks.rendezvous.absence import LeftOut
+from hccl_bench.ranks.rendezvous.members import LeftOut
 from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.run_folder import NOT_REACHED, read_plan, read_run, replay
 from hccl_bench.sweep.tables.hints import hints
@@ -238,6 +238,7 @@ def measuring(monkeypatch):
             places = loop.plan.locations
             found = diagnosis_of(places, [finding_on(places, host, symptom=sick[host]) for host in sick])
             recording.writer.note(diagnosis=DiagnosisRecord(evidence=found))
+            return SimpleNamespace(measure=None, so_far=lambda: found)  # none of its links is slow
 
         monkeypatch.setattr("hccl_bench.health.accept.examine", examine)
         locations = tuple(RankLocation(rank, host, host) for rank, host in enumerate(hosts))

@@ -50,11 +50,12 @@ def accept(
     """Diagnose the ranks, measure what the file REQUIREMENTS asks for, and exit 1 unless every requirement is met.
 
     The bundled file 'preflight' fits any job. With RUN folders, imported logs or databases, judge those and measure
-    nothing.
+    nothing. The file that --from makes of an earlier acceptance fits any number of hosts, such as a repaired one and
+    a partner.
 
     \b
     Examples:
-      srun hccl-bench accept cluster.yaml --output acceptance.html
+      hccl-bench accept cluster.yaml --hostfile hosts --ssh --output page.html
       srun hccl-bench accept preflight --good-hosts good
       hccl-bench accept cluster.yaml results/monday
       hccl-bench accept --from results/good --margin 10 --output cluster.yaml
@@ -91,7 +92,7 @@ def accept(
         acceptance = workflow.judge_stored(read_requirements(requirements), runs, strict)
         _show(acceptance, output_format, files)
         return ExitCode.OK if acceptance.passed else ExitCode.FINDING
-    flags |= {"keep_going": True} if files.lists else {}
+    flags |= {"keep_going": True} if files.lists or flags.get("ssh") else {}
     request: Request | UserError
     try:
         file, switches = read_requirements(requirements), read_switches(topology) if topology else None
@@ -108,7 +109,10 @@ def accept(
         from hccl_bench.cli.screening_dry_run import print_forecast
         from hccl_bench.health.dry_run import forecast_acceptance
 
-        return print_forecast(forecast_acceptance(file, request), output_format, True, not no_diagnosis)
+        forecast = forecast_acceptance(file, request)
+        if forecast and file.soak:  # the plan's duration includes its soak
+            forecast.planned.plan.options = forecast.planned.plan.options.model_copy(update={"soak": file.soak})
+        return print_forecast(forecast, output_format, True, not no_diagnosis)
     with files.leading(flags, request, screening=True, needs_npu=files.needs_devices(strict)) as job:
         outcome = workflow.accept(job, file, not no_diagnosis, strict, switches)
         _show(outcome.acceptance, output_format, files)

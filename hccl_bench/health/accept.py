@@ -10,13 +10,23 @@ from hccl_bench.base.units import plural
 from hccl_bench.cases.case import Case
 from hccl_bench.cases.result import unmeasured
 from hccl_bench.hardware.expectations import ceiling_gb_s
+from hccl_bench.health.acceptance.burn_in import BurnIn, soaked_requirements
 from hccl_bench.health.acceptance.host_facts import devices_in_job, spans
 from hccl_bench.health.acceptance.judge import Acceptance, judge_runs
-from hccl_bench.health.acceptance.requirements import RequirementsFile
-from hccl_bench.health.diagnose import diagnosis_plan, diagnosis_request, examine, note_left_out, note_summary
+from hccl_bench.health.acceptance.link_retests import LinkRetests
+from hccl_bench.health.acceptance.requirements import LinkLimits, RequirementsFile
+from hccl_bench.health.diagnose import (
+    default_size,
+    diagnosis_plan,
+    diagnosis_request,
+    examine,
+    note_left_out,
+    note_summary,
+)
 from hccl_bench.health.finding_kinds import TOLERABLE
+from hccl_bench.health.search.examination import Examination
 from hccl_bench.health.switches import Switches
-from hccl_bench.health.verdict import judge
+from hccl_bench.health.verdict import findings_in, judge
 from hccl_bench.job.recording import Recording
 from hccl_bench.job.start import Job
 from hccl_bench.measure.loop import case_sets
@@ -24,11 +34,15 @@ from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.options import Sweep
 from hccl_bench.plan.plan import Plan
 from hccl_bench.plan.planner import default_devices, make_plan
+from hccl_bench.plan.scenario import adapt_to_soak
+from hccl_bench.soak.page import format_duration
 from hccl_bench.store.database.folder import holds_database
 from hccl_bench.store.datasets import open_dataset, runs_under, runs_without_record
+from hccl_bench.store.diagnosis_record import DiagnosisRecord
 from hccl_bench.store.evidence import SetAside, hosts_of
 from hccl_bench.store.run_folder import JOURNAL_FILE, RESULTS_FILE, Dataset
 from hccl_bench.store.run_record import RUN_FILE
+from hccl_bench.store.run_writer import RunWriter
 
 # The options that say where the ranks are. The diagnosis has its own for how to measure.
 _PLACING = ("backend", "npus", "device_ids", "config", "grid", "rank_table", "device_name", "timeout", "keep_going")
@@ -87,6 +101,10 @@ def accept(
     file, counts, strict = file.under(job.request), _spans(job, file), strict or file.strict
     plan = _plan(job, file, counts)
     _announce_gaps(job, file, plan, counts)
+    soak_job, soak_file = _for_soak(job, file)
+    soak = _plan(soak_job, soak_file, counts) if file.soak else None
+    if soak and len(soak.locations) > len(plan.locations):
+        plan.locations = soak.locations
     ranks = len(job.inventory.locations or ()) or 1 + max((location.rank for location in plan.locations), default=0)
     probes = _probe_plan(job, ranks) if with_diagnosis and ranks > 1 else None
     if probes:  # it examines every rank, and not only those that a requirement uses
@@ -94,26 +112,50 @@ def accept(
     writer = job.new_run(plan, "accept")
     # A host on which no case can run has no rank in the plan, and must be named all the same.
     writer.note(requirements=file.text, with_diagnosis=probes is not None, hosts=_hosts(job))
+    if soak:
+        writer.note(with_soak=True)
     note_left_out(job, writer)
     job.announce(writer, len(plan.cases))
     with Recording(job, writer, awaits_verdict=True, compare_with_lone=False) as recording:
         hardware = recording.hardware
-        hardware.look_before(plan.cases, all_together=probes is not None)
+        hardware.look_before(plan.cases, all_together=bool(probes or soak))
         if probes:  # first, since one broken host would stop the requirements' groups for all the others
             job.observer.say(f"examining {ranks} ranks")
-            examine(job, recording.probing_loop(probes[0]), probes[1], None, recording, switches)
+            examination = examine(job, recording.probing_loop(probes[0]), probes[1], None, recording, switches)
+            _retest_links(job, examination, writer, file.links)
             job.ranks.pool.stop()
             if unfit := _unfit_hosts(writer.dataset(), strict):
                 dropped = plural(len(unfit), "host")
                 job.observer.warn(f"the requirements are measured without {dropped} that the diagnosis dropped")
                 plan = _without(unfit, job, file, counts, plan)
+                soak = soak and _without(unfit, soak_job, soak_file, counts, replace(soak, locations=plan.locations))
             recording.replan(plan, [location for location in plan.locations if location.host not in unfit])
         recording.loop.measure(case_sets(hardware.runnable(plan.cases, recording.finished)))
+        if soak and file.soak:
+            job.observer.ended()
+            job.observer.say(f"soaking for {format_duration(file.soak)}")
+            BurnIn(job, recording, soak).run()
     note_left_out(job, writer)
     note_summary(writer)
     acceptance = judge_runs(file, [writer.dataset()], strict)
     recording.conclude(acceptance.passed)
     return AcceptOutcome(acceptance, recording.exit_code)
+
+
+def _retest_links(job: Job, examination: Examination, writer: RunWriter, limits: LinkLimits) -> None:
+    """A job under a deadline, such as the check before a job, has no time for links that meet their limits."""
+    retests = LinkRetests(findings_in(writer.dataset()), examination.measure)
+    links = retests.run(limits, thorough=job.deadline.seconds is None)
+    writer.note(diagnosis=DiagnosisRecord(evidence=examination.so_far().model_copy(update={"links": links})))
+    note_left_out(job, writer)
+
+
+def _for_soak(job: Job, file: RequirementsFile) -> tuple[Job, RequirementsFile]:
+    """Returns the job and the file from which to plan the soak. The flags for measuring do not apply to it."""
+    options = job.request.options.model_copy(update={"soak": file.soak, "iters": None})
+    request = adapt_to_soak(replace(job.request, options=options, flagged=job.request.flagged & {*_PLACING}))
+    requirements = soaked_requirements(default_size(job.inventory.on_cpu))
+    return replace(job, request=request), replace(file, requirements=requirements)
 
 
 def _unfit_hosts(run: Dataset, strict: bool) -> set[str]:

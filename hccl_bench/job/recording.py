@@ -74,10 +74,10 @@ class Recording:
         job.ranks.pool.report_to(Causes(job, writer, self._observer.warn, self.hardware.after_fault))
         self.loop = Loop(writer.plan, job.ranks.pool, self, profiles, self._conditions)
 
-    def probing_loop(self, plan: Plan) -> Loop:
+    def probing_loop(self, plan: Plan, observer: Observer | None = None) -> Loop:
         """Returns a loop that takes over from `loop`. Its rows are not stored, so they cannot pass for measurements."""
         conditions = Conditions(settings=self._job.inventory.settings, compare_with_lone=False)
-        loop = Loop(plan, self.loop.ranks, _Unrecorded(self._observer), conditions=conditions)
+        loop = Loop(plan, self.loop.ranks, _Unrecorded(observer or self._observer), conditions=conditions)
         self.loop.hand_over(loop)
         return loop
 

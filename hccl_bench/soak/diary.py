@@ -131,11 +131,19 @@ def _after(elapsed: float, share: float, least: float, most: float) -> float:
 
 
 class SoakDiary:
+    """A soak with its `own_plan` is part of another kind of run, and so leaves that run's rows as they are."""
+
     def __init__(
-        self, writer: RunWriter, seconds: float, observer: Observer, clock: Callable[[], float] = time.monotonic
+        self,
+        writer: RunWriter,
+        seconds: float,
+        observer: Observer,
+        clock: Callable[[], float] = time.monotonic,
+        own_plan: Plan | None = None,
     ) -> None:
+        self._plan, self._keeps_rows = own_plan or writer.plan, own_plan is None
         self._writer, self._seconds, self._observer, self._clock = writer, seconds, observer, clock
-        self._tallies = {case.key: CaseTally(case) for case in writer.plan.cases}
+        self._tallies = {case.key: CaseTally(case) for case in self._plan.cases}
         self._finders = {key: StallFinder() for key in self._tallies}
         self._last_fault = ""  # since the last round
         self._minute = 0
@@ -166,7 +174,8 @@ class SoakDiary:
     def ended(self, rows: Sequence[Result]) -> None:
         """Records the cases that the loop has ended after a fault."""
         if rows[0].status != "failed":
-            self._writer.record(rows)
+            if self._keeps_rows:
+                self._writer.record(rows)
             for row in rows:
                 del self._tallies[row.key]
             return
@@ -220,7 +229,7 @@ class SoakDiary:
                 self._list(event)
 
     def _who(self, ranks: list[int]) -> Mapping[str, Any]:
-        hosts = list(dict.fromkeys(self._writer.plan.location_of[rank].host for rank in ranks))
+        hosts = list(dict.fromkeys(self._plan.location_of[rank].host for rank in ranks))
         shown = hosts if len(hosts) <= _HOSTS_NAMED else [*hosts[:_HOSTS_NAMED], "..."]
         return {"ranks": format_ranks(ranks), "hosts": ", ".join(shown)}
 
@@ -256,7 +265,9 @@ class SoakDiary:
             self._writer.append(soak_record(Period(at=_now(), seconds=round(self._elapsed(), 3), cases=cases)))
 
     def _write_rows(self, tallies: Sequence[CaseTally]) -> None:
-        plan, settings = self._writer.plan, self._writer.run_record.settings or {}
+        if not self._keeps_rows:
+            return
+        plan, settings = self._plan, self._writer.run_record.settings or {}
         rows = [each.result(plan, expansion_of(each.case, plan.family, settings, plan.versions)) for each in tallies]
         self._writer.revise(rows)
 

@@ -15,7 +15,7 @@ from hccl_bench.faults.hardware_page import hardware_blocks, hardware_data, hard
 from hccl_bench.faults.health_events import faults_of
 from hccl_bench.soak.summary import CaseHistory, case_histories
 from hccl_bench.store.hardware_record import HealthEvent
-from hccl_bench.store.run_folder import Dataset
+from hccl_bench.store.run_folder import JOURNAL_FILE, Dataset
 from hccl_bench.store.soak_log import Event, SoakLog, curve_of, read_soak
 from hccl_bench.timing.soak import STALL_FACTOR, STALL_SECONDS
 
@@ -57,9 +57,14 @@ def event_line(event: Event, titles: Mapping[str, str] | None = None) -> str:
     return tr("{time} stall on all ranks in {case}: it took {stall} ms, and {usual} ms is usual", **values)
 
 
+def has_soak_log(run: Dataset) -> bool:
+    """An acceptance that was copied without its journal, as in evidence.zip, has no evidence of its soak."""
+    return run.traits.has_soak_log or (run.record.with_soak and (run.path / JOURNAL_FILE).exists())
+
+
 def soak_blocks(dataset: Dataset) -> list[Block]:
-    """Returns a soak's part of a report, and nothing for a run of another kind."""
-    if not dataset.traits.has_soak_log:
+    """Returns a soak's part of a report, and nothing for a run without one."""
+    if not has_soak_log(dataset):
         return []
     document = soak_document(dataset, with_provenance=False)
     return [Heading(document.title), Paragraph(document.verdict), *document.blocks]
@@ -80,8 +85,11 @@ def soak_document(dataset: Dataset, with_provenance: bool = True) -> Document:
     events = totals["wrong"] + totals["stalls"] + totals["faults"]
     titles = {row.title(): case_title(row) for row in dataset.rows}  # for the events of an older log
     health_events = dataset.record.hardware.events if dataset.record.hardware else []
-    blocks = [*_plot(log, cases), *_events(log, events, titles, health_events), *hardware_blocks([dataset], level=3)]
-    blocks += _cases(cases)
+    blocks = [*_plot(log, cases), *_events(log, events, titles, health_events)]
+    if dataset.traits.has_soak_log:
+        blocks += [*hardware_blocks([dataset], level=3), *_cases(cases)]
+    elif cases:  # an acceptance shows the hardware itself, and has cases for each of its hosts
+        blocks.append(Details(tr("The calls of each case"), _cases(cases)))
     if with_provenance:
         blocks.append(Details(tr("How it was measured"), [provenance_facts(provenance(dataset))]))
     bad = totals["wrong"] or totals["faults"] or faults_of(dataset)

@@ -71,6 +71,7 @@ class HcclView(Stored):
 class RequirementsRecord(Stored):
     requirements: str | None = None  # the text of the file
     with_diagnosis: bool = False  # a diagnosis was to follow the measuring, whether or not it finished
+    with_soak: bool = False  # the same for a soak, whose events are in the journal
 
 
 RUN_FILE = "run.json"

@@ -9,6 +9,7 @@ from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.plan.options import Options
 from hccl_bench.store.datasets import rank_locations
 from hccl_bench.store.evidence import Source, hosts_of
+from hccl_bench.store.hardware_record import HostHardware
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import damaged
 
@@ -110,6 +111,17 @@ def versions_of(run: Dataset) -> dict[str, str]:
     return ({"cann": stated} if stated else {}) | run.record.versions
 
 
+def host_versions(run: Dataset, host: str, name: str) -> set[str]:
+    """Returns one host's versions of something, with '' for each that could not be read.
+
+    Only the cards can tell their firmware, since the installed package does not follow a card that was replaced.
+    """
+    hardware = (run.record.hardware.hosts if run.record.hardware else {}).get(host, HostHardware())
+    if name == "firmware":
+        return {card.firmware for card in hardware.cards} or {""}
+    return {(name == "driver" and hardware.driver) or versions_of(run).get(name, "")}
+
+
 def differences(runs: Sequence[Dataset], hosts: Mapping[str, HostDevices]) -> list[Difference]:
     """Finds the facts in which hosts differ. A host that does not record a fact is not compared in it."""
     tuning = [None if run.record.settings is None else settings.shared(run.record.comparable_settings) for run in runs]
@@ -123,6 +135,9 @@ def differences(runs: Sequence[Dataset], hosts: Mapping[str, HostDevices]) -> li
         if named := hosts_of(run):
             for name, value in (facts | ({} if own is None else unset | own)).items():
                 values.setdefault(name, {}).setdefault(value, set()).update(named)
+        for host in named:
+            for value in filter(None, host_versions(run, host, "firmware")):
+                values.setdefault("firmware", {}).setdefault(value, set()).add(host)
     return [
         Difference(name, {value: sorted(found[value]) for value in sorted(found, key=lambda v: (len(found[v]), v))})
         for name, found in sorted(values.items(), key=lambda item: (item[0].isupper(), item[0]))

@@ -1,22 +1,27 @@
 """Holds runs to a requirements file, and says what the verdict covers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
 
+from hccl_bench.base.errors import UserError
+from hccl_bench.health.acceptance.burn_in import soak_problems
 from hccl_bench.health.acceptance.host_facts import (
     Difference,
     MeasuredDevices,
     differences,
+    host_versions,
     measured_devices,
-    versions_of,
 )
 from hccl_bench.health.acceptance.readings import Reading, readings_of
 from hccl_bench.health.acceptance.required_rows import RequiredRows
-from hccl_bench.health.acceptance.requirements import Expectation, Requirement, RequirementsFile
+from hccl_bench.health.acceptance.requirements import Expectation, Requirement, RequirementsFile, parse_requirements
 from hccl_bench.health.verdict import Problem, Required, Verdict, findings_in, judge
 from hccl_bench.ranks.launchers.hostfile import spelled_as
 from hccl_bench.store.evidence import Coverage, SetAside, coverage, hosts_of, sources
 from hccl_bench.store.run_folder import Dataset
+from hccl_bench.store.run_record import damaged
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ def judge_runs(
     ]
     readings = [reading for result in results for reading in result.readings]
     problems = [*_unexpected(file.expect, rows, readings), *(Problem("unreadable", found=u.detail) for u in unreadable)]
+    problems += soak_problems(rows.runs, rows.hosts, file.soak)
     # A single device has no links to diagnose.
     alone = rows.spans["all"] == 1 and not any(run.record.diagnosis for run in runs)
     required = Required(readings, problems, strict, strict and not alone, file.expect.roce, file.links)
@@ -75,6 +81,22 @@ def judge_runs(
         differences=differences(runs, rows.hosts),
         troubled=[run for run in rows.runs if _is_troubled(run)],
     )
+
+
+def judge_recorded(run: Dataset) -> Acceptance:
+    """Judges a stored acceptance again, by the requirements that it was given."""
+    try:
+        file = _recorded_file(run.record.requirements or "")
+    except UserError:
+        raise damaged(run.path, "'requirements'") from None
+    return judge_runs(file, [run])
+
+
+@lru_cache(maxsize=16)
+def _recorded_file(text: str) -> RequirementsFile:
+    """A run has its own grid and nominal figures, and the file that `config` names may be gone."""
+    file = parse_requirements(Path("requirements"), text)
+    return replace(file, options=file.options.model_copy(update={"config": None}))
 
 
 def _left_out(runs: Sequence[Dataset]) -> set[str]:
@@ -108,11 +130,19 @@ def _unexpected(expect: Expectation, rows: RequiredRows, readings: Sequence[Read
             if count < wanted:
                 found = str(count or "")
                 yield Problem("few_devices", hosts, "bad" if count else "untested", found=found, expected=str(wanted))
-    for run in rows.runs if expect.versions else ():
-        versions, hosts = versions_of(run), tuple(hosts_of(run))
-        for name, version in expect.versions.items():
-            if not _is_version(found := versions.get(name, ""), version):
-                yield Problem("version", hosts, "bad" if found else "untested", True, name, found, version)
+    for run in rows.runs:
+        for name, allowed in expect.versions.items():
+            yield from _other_versions(run, name, allowed)
+
+
+def _other_versions(run: Dataset, name: str, allowed: Sequence[str]) -> Iterator[Problem]:
+    hosts_with: dict[str, list[str]] = {}
+    for host in hosts_of(run) or [""]:
+        for version in sorted(host_versions(run, host, name)):
+            hosts_with.setdefault(version, []).extend([host] if host else [])
+    for found, hosts in hosts_with.items():
+        if not any(_is_version(found, each) for each in allowed):
+            yield Problem("version", tuple(hosts), "bad" if found else "untested", True, name, found, "/".join(allowed))
 
 
 def _is_version(found: str, wanted: str) -> bool:

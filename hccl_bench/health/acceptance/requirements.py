@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from pydantic import BeforeValidator as Parsed
 
 from hccl_bench.base.errors import UserError, unknown
 from hccl_bench.base.files import read_text
-from hccl_bench.base.parsers import above, at, choice, listed, text, whole
+from hccl_bench.base.parsers import above, at, choice, duration, listed, text, whole
 from hccl_bench.base.schema import Schema
 from hccl_bench.base.yaml_file import MAX_BYTES, Document, Place, normal_key, parse_yaml, validate
 from hccl_bench.cases.case import AXES, Case
@@ -66,11 +67,14 @@ def _hosts(value: Any) -> Any:
     return tuple(dict.fromkeys(names))
 
 
-def _versions(value: Any) -> dict[str, str]:
+def _versions(value: Any) -> dict[str, Names]:
     if not isinstance(value, dict):
         raise UserError("expected names with their versions, as in {cann: 8.5.0}")
     _refuse_blanks(value)
-    return {normal_key(name): text(version) for name, version in value.items()}
+    return {
+        normal_key(name): tuple(map(text, allowed if isinstance(allowed, list) else [allowed]))
+        for name, allowed in value.items()
+    }
 
 
 def _refuse_blanks(entry: Any) -> None:
@@ -80,8 +84,9 @@ def _refuse_blanks(entry: Any) -> None:
             raise at(UserError("has no value; give one, or remove the key"), key)
 
 
-class _Strictness(Schema):
-    strict: bool
+class _Demands(Schema):
+    strict: bool = False
+    soak: Annotated[float | None, Parsed(duration)] = None
 
 
 class Expectation(Schema):
@@ -89,7 +94,7 @@ class Expectation(Schema):
 
     hosts: Annotated[int | Names, Parsed(_hosts)] = ()  # how many, or which
     devices_per_host: Annotated[int, Parsed(whole(1, MAX_RANKS))] = 0
-    versions: Annotated[dict[str, str], Parsed(_versions)] = {}
+    versions: Annotated[dict[str, Names], Parsed(_versions)] = {}  # those that are allowed, by name
     roce: bool = False  # every port must be up, even where the job does not need it
 
     @property
@@ -179,6 +184,7 @@ class RequirementsFile:
     expect: Expectation = field(default_factory=Expectation)
     links: LinkLimits = field(default_factory=LinkLimits)
     strict: bool = False  # as --strict
+    soak: float | None = None  # seconds
     flagged: frozenset[str] = frozenset()  # the options that flags have overridden
 
     @property
@@ -191,6 +197,8 @@ class RequirementsFile:
         given = parse_flags(flags)
         own = self.options.model_fields_set - ({"config", "grid"} if given.keys() & {"config", "grid"} else set())
         options = {name: getattr(self.options, name) for name in own} | given
+        if self.soak and (options.get("deadline") or inf) <= self.soak:
+            raise UserError(f"{self.path}: the deadline would end the job before its soak is over; give a later one")
         options |= {"sweeps": tuple(each.sweep() for each in self.requirements), "no_db": True}
         return Request(Options.model_construct(**options), frozenset(given), self.path.parent, source=self.path)
 
@@ -206,13 +214,16 @@ def read_requirements(path: Path) -> RequirementsFile:
         return replace(read_requirements(bundled), path=path)
     if path.is_dir():
         raise UserError(f"{path} is a folder; name the requirements file first, and the runs after it")
-    content = read_text(path, MAX_BYTES)
+    return parse_requirements(path, read_text(path, MAX_BYTES))
+
+
+def parse_requirements(path: Path, content: str) -> RequirementsFile:
     check_requirement_count(path, len(_ENTRY_LINE.findall(content)))  # a quick guess, since parsing is slow
     document = parse_yaml(str(path), content)
-    above_them, entries, expect, links, strict = {}, None, Expectation(), LinkLimits(), False
+    above_them, entries, expect, links, demands = {}, None, Expectation(), LinkLimits(), {}
     for key, value in document.data.items():
         name = Options.field_for(key)
-        if name in (*_DECIDING_OPTIONS, "expect", "links", "strict"):
+        if name in (*_DECIDING_OPTIONS, "expect", "links", *_Demands.model_fields):
             _refuse_blanks_at(document, (), {key: value})
         if name == "requirements":
             entries = value
@@ -222,16 +233,16 @@ def read_requirements(path: Path) -> RequirementsFile:
         elif name == "links":
             _refuse_blanks_at(document, ("links",), value)
             links = validate(LinkLimits, value, lambda inner: document.describe(("links", *inner)))
-        elif name == "strict":
-            strict = validate(_Strictness, {key: value}, document.describe).strict
+        elif name in _Demands.model_fields:
+            demands[key] = value
         elif name in FILE_OPTIONS:
             above_them[key] = value
         elif Requirement.field_for(key) in Requirement.model_fields:
             raise UserError(f"{document.where([key])}: {key} belongs inside an entry of the list 'requirements'")
         else:
-            known = ["requirements", "expect", "links", "strict", *FILE_OPTIONS]
+            known = ["requirements", "expect", "links", *_Demands.model_fields, *FILE_OPTIONS]
             raise UserError(f"{document.where([key])}: {unknown('key', key, known)}")
-    options = validate(Options, above_them, document.describe)
+    options, asked = validate(Options, above_them, document.describe), validate(_Demands, demands, document.describe)
     if not entries or not isinstance(entries, list):
         raise UserError(
             f"{document.where(['requirements'])}: expected 'requirements:' with a list under it, such as "
@@ -244,7 +255,9 @@ def read_requirements(path: Path) -> RequirementsFile:
         cases += sum(1 for _ in requirements[-1].cases())
         if cases > MAX_CASES:
             raise too_many(f"{path}: the requirements have")
-    return RequirementsFile(path, redacted(document.text), options, requirements, expect, links, strict)
+    return RequirementsFile(
+        path, redacted(document.text), options, requirements, expect, links, asked.strict, asked.soak
+    )
 
 
 def check_requirement_count(origin: Path, count: int) -> None:

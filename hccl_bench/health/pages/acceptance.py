@@ -29,10 +29,12 @@ from hccl_bench.health.acceptance.readings import Reading, severity, worst
 from hccl_bench.health.pages import acceptance_hosts as hosts
 from hccl_bench.health.pages.acceptance_readings import explanation, figures, limit_text, pass_or_fail, reading_title
 from hccl_bench.health.pages.diagnosis import diagnosis_data
+from hccl_bench.health.pages.handover import handover_blocks, handover_data
 from hccl_bench.health.pages.hosts import Reasons, and_list, hardware_checks, host_gauges, hosts_data
 from hccl_bench.health.pages.links import link_blocks
 from hccl_bench.health.pages.reasons import diagnosis_sentences, first_few, problem_lines, problem_text
 from hccl_bench.health.verdict import Examined, ProblemKind, Verdict, judge_examined
+from hccl_bench.soak.page import format_duration, has_soak_log, soak_blocks, soak_document
 from hccl_bench.timing.modes import host_bound
 
 MAX_EXPLAINED, MAX_LISTED_READINGS = 20, 2000
@@ -40,6 +42,7 @@ _EXPECTED: tuple[ProblemKind, ...] = (
     "absent", "untested", "few_hosts", "few_devices", "version", "ports_down", "ports_unread",
 )  # fmt: skip
 _LINKS: tuple[ProblemKind, ...] = ("slow_links", "no_links", "no_load_test")
+_SOAK: tuple[ProblemKind, ...] = ("soak_wrong", "soak_fault", "soak_short")
 _DIAGNOSED: tuple[ProblemKind, ...] = ("finding", "unfinished", "no_partner", "untraced", "undiagnosed")
 
 
@@ -54,10 +57,12 @@ def acceptance_document(acceptance: Acceptance) -> Document:
         *hosts.host_blocks(acceptance, said={*failures, *(line for lines in unsaid for line in lines)}),
         *_requirements(acceptance),
         *_what_failed(failures),
+        *handover_blocks(verdict),
         *set_aside_blocks(acceptance.set_aside),
         *hardware_blocks(acceptance.runs, with_cards=True),
         *hosts_and_versions(acceptance.runs),
         *_diagnoses(acceptance, diagnoses, unsaid),
+        *(block for run in acceptance.runs for block in soak_blocks(run)),
         *_repeating(acceptance),
     ]
     doubts = verdict.problems or any(hosts.remarks(acceptance))
@@ -94,8 +99,18 @@ def _verdict(acceptance: Acceptance) -> str:
         sentences.append(tr("{runs} could not be read.", runs=count_runs(len(unreadable))))
     if verdict.of_kind(*_LINKS):
         sentences.append(tr("The limits for the links are not met."))
+    elif acceptance.file.links.min_gb_s:
+        sentences.append(tr("Each link reaches at least {limit:g} GB/s.", limit=acceptance.file.links.min_gb_s))
+    if verdict.of_kind(*_SOAK):
+        sentences.append(tr("The soak was not passed."))
+    elif acceptance.file.soak and not verdict.of_kind("wrong"):
+        sentences.append(tr("The soak of {time} was passed.", time=format_duration(acceptance.file.soak)))
     if verdict.of_kind(*_EXPECTED):
         sentences.append(tr("The cluster is not the one that the file expects."))
+    elif names := list(acceptance.file.expect.versions):
+        sentences.append(tr("The versions are as the file expects: {names}.", names=and_list(names)))
+    if acceptance.file.expect.roce and not verdict.of_kind("ports_down", "ports_unread") and verdict.hosts:
+        sentences.append(tr("Every RoCE port is up."))
     if verdict.of_kind("unfinished"):
         sentences.append(tr("The diagnosis did not finish."))
     if verdict.of_kind("undiagnosed"):
@@ -250,6 +265,8 @@ def _checks(acceptance: Acceptance) -> Iterator[Check]:
         yield _check("the cluster is as expected", lines(*_EXPECTED))
     if acceptance.file.links.model_fields_set:
         yield _check("the links meet their limits", lines(*_LINKS))
+    if acceptance.file.soak or verdict.of_kind(*_SOAK):
+        yield _check("the soak", lines(*_SOAK))
     yield from hardware_checks(verdict)
     problems = verdict.of_kind(*_DIAGNOSED)
     texts = problem_lines(problems) or diagnosis_sentences(verdict)
@@ -298,6 +315,7 @@ def _data(acceptance: Acceptance, diagnoses: list[Verdict]) -> dict[str, Any]:
         "hosts": {host.name: host.outcome == "passed" for host in judged},
         "host_verdicts": list(hosts.hosts_data(acceptance)),
         "host_states": hosts_data(verdict),
+        "handover": handover_data(verdict),
         "coverage": coverage_data(acceptance.coverage),
         "set_aside": set_aside_data(acceptance.set_aside),
         "differences": {each.name: each.hosts for each in acceptance.differences},
@@ -307,6 +325,7 @@ def _data(acceptance: Acceptance, diagnoses: list[Verdict]) -> dict[str, Any]:
             if each.kind not in ("requirement", "no_requirement")
         ],
         "wrong": [{"case": each.row.title(), "reason": each.row.reason} for each in verdict.problems if each.row],
+        "soaks": [soak_document(run, with_provenance=False).data for run in acceptance.runs if has_soak_log(run)],
         "hardware": hardware_data(acceptance.runs),
         "diagnoses": list(map(diagnosis_data, diagnoses)),
         "fabric": [seen.model_dump(mode="json") for each in verdict.examined for seen in each.diagnosis.fabric],

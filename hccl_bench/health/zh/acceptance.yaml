@@ -120,3 +120,8 @@
   "共 {total} 个验收项，未达标的是 {names}。"
 "The measuring failed or ended early in {runs}.": "运行 {runs} 失败或提前结束。"
 "The verdict does not use {runs}.": "结论未采用运行 {runs}。"
+"Each link reaches at least {limit:g} GB/s.": "每条链路都达到 {limit:g} GB/s 以上。"
+"The soak of {time} was passed.": "{time} 的长稳测试已通过。"
+"The soak was not passed.": "长稳测试未通过。"
+"The versions are as the file expects: {names}.": "以下版本与文件的预期一致：{names}。"
+"Every RoCE port is up.": "所有 RoCE 端口均已连通。"

@@ -40,3 +40,4 @@
 "The ranks stalled {stalls} times.": "卡顿共 {stalls} 次。"
 "The ranks stalled once.": "出现了一次卡顿。"
 "Nothing stalled, hung or crashed.": "没有卡顿、挂死或崩溃。"
+"The calls of each case": "各用例的调用"
