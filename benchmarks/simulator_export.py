@@ -1,4 +1,4 @@
-"""After `db export`, the printed command runs, and takes every collective from our tables. ServingCast gets our transfer.
+"""After `db export`, the printed command runs, and takes every collective from our tables.
 
 Usage: python benchmarks/simulator_export.py MSMODELING_CHECKOUT, with msmodeling's requirements installed.
 """
@@ -95,9 +95,8 @@ def main() -> None:
         cases = "allreduce,allgather,reducescatter,alltoallv --devices 2,4 -b 1K -e 16M -f 4"
         sweep(f"{cases} -n 2 --rounds 3 --out run --no-db", folder)
         _, (transfer,) = sweep(f"transfer --sizes {TRANSFER_BYTES} --out transfer --no-db", folder)
-        timed(
-            [*PRODUCT, "db", "add", "run", "transfer", "--unchecked"], folder
-        )  # three rounds leave many times uncertain
+        # Three rounds leave many times uncertain.
+        timed([*PRODUCT, "db", "add", "run", "transfer", "--unchecked"], folder)
         run_printed_command(write_config("llama-8b", folder), compute, "", folder)
         printed = run_printed_command(write_config("qwen3-30b", folder), compute, "--ep-size 4", folder)
         state("files of the checkout that changed", len(before.items() ^ files_of(checkout).items()), at_most=0)

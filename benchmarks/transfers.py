@@ -4,14 +4,19 @@ No figure from this script is an NPU's. The part `link` needs root.
 """
 
 import argparse
+import contextlib
 import json
 import os
+import re
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
-from common import PRODUCT, peak_memory, state, timed
+import psutil
+from common import PRODUCT, state, timed
 from known_link import LARGE, run, socket_gb_s
 
 from tests.support import rig
@@ -56,15 +61,31 @@ def link(folder: str) -> None:
             state(f"  transfer with --blocks {row['blocks']}, over the socket", row["algbw_gb_s"] / wire, 1.05, 0.95)
 
 
+def peak_of_ranks(command: list[str]) -> int:
+    """The highest peak of any rank, in bytes. The ranks have no children, and their parent can be larger than they."""
+    peaks, parents = {}, set()
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as lead:
+        while lead.poll() is None:
+            with contextlib.suppress(psutil.Error, OSError):
+                for child in lead.children(recursive=True):
+                    parents.add(child.ppid())
+                    for kibibytes in re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
+                        peaks[child.pid] = int(kibibytes) << 10
+            time.sleep(0.02)
+    if lead.returncode:
+        sys.exit(f"{' '.join(command)} exited with {lead.returncode}")
+    return max(peak for pid, peak in peaks.items() if pid not in parents)
+
+
 def memory(folder: str) -> None:
-    """Compares the peak of the largest process with that in a tiny transfer. The emulator's device memory counts."""
+    """Compares a rank's peak with that in a tiny transfer. The emulator's device memory counts."""
     size = 4096 * (32 << 10)
     for backend, prefix in (("gloo", []), ("hccl", EMULATED)):
         peaks = []
         for case in ("--sizes 4K", f"--sizes {size} --blocks 4096"):
             out = Path(folder, f"{backend}{len(peaks)}")
             arguments = f"run transfer --devices 2 {case} --backend {backend} --rounds 3 --no-db --out {out}"
-            peaks.append(peak_memory([*prefix, *PRODUCT, *arguments.split()])[1] * 1e6)
+            peaks.append(peak_of_ranks([*prefix, *PRODUCT, *arguments.split()]))
         # Far below 0, the peak would not be a rank's.
         state(f"{backend}: MiB beyond the buffer, for 4,096 blocks of 32K", (peaks[1] - peaks[0] - size) / MIB, 64, -16)
 
