@@ -49,14 +49,14 @@ def test_a_whole_sweep_with_one_communicator_per_rank_set(a3):
         (function, ranks) for ranks in "224" for function in ("HcclCommInit", "HcclCommDestroy")
     ]
     assert first_device[0]["table"] == "0" and "without RANK_TABLE_FILE" in done.err
-    assert Path("results/db/ATLAS_800_A3_752T_128G_DIE/hccl/v8.5.0/hcom_alltoallv_.csv").exists()
+    assert not list(Path("results").rglob("hcom_*.csv"))  # these times are only lower bounds
     assert json.loads(Path("run/run.json").read_text())["versions"]["driver"] == "25.2.0"
 
 
 def test_kernel_time_over_several_batches_and_with_a_missing_record(a3):
     collectives = "alltoallv,allreduce,allgather,reducescatter,alltoall,broadcast,allgatherv"
     sweep = f"{collectives} -d fp32,int8 --sizes 4,8,16K,32K --devices 2 --timing kernel --keep-profile"
-    env = with_profiler(a3) | {"DOUBLE_DROP": "alltoallv:6"}
+    env = with_profiler(a3) | {"DOUBLE_DROP": "alltoallv:6", "HCCL_OP_EXPANSION_MODE": "AIV"}
     bench(f"run {sweep} -n 2 -w 0 --rounds 2 --out run", code=3, env=env)
     (lost,) = [row for row in results() if row["status"] != "ok"]
     assert (lost["status"], lost["time_us"]) == ("failed", "") and "1 alltoallv kernels for 2 calls" in lost["reason"]
@@ -159,9 +159,9 @@ def test_without_cann_auto_falls_back_and_says_why(npu):
 def test_the_doctor_tries_everything_and_keeps_secrets(a3):
     secrets = {"HCCL_API_TOKEN": "hush", "HCCL_IF_IP": "192.0.2.9"}
     done = bench("doctor", env=with_profiler(a3) | secrets)
-    for check in ("allreduce", "sendrecv", "pipelined timing", "isolated timing", "graph timing", "kernel timing"):
+    for check in ("allreduce", "sendrecv", "pipelined timing", "isolated timing", "device timing", "kernel timing"):
         assert f"ok    {check}: right on 2 ranks" in done.out
-    assert "gets pipelined timing" not in done.err  # so the collectives had device timing
+    assert "gets pipelined timing" not in done.err  # so the collectives had graph timing
     assert "failed: nothing" in done.out and "cann: 8.5.0" in done.out
     assert not any(secret in done.out for secret in secrets.values())
 

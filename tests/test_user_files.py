@@ -15,6 +15,7 @@ import pytest
 
 from hccl_bench.base.errors import Fault
 from hccl_bench.cli.main import main
+from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from tests.support import no_ranks
 from tests.support.user_folder import COMMANDS, make_user_folder, random_command_line, snapshot
 
@@ -64,6 +65,10 @@ def try_lines(seed, report):
             if "write_for_now" not in callers:  # which keeps the old content, to put it back
                 read.add(Path(os.path.realpath(arguments[0])))
 
+    def no_machines(*arguments):
+        raise Fault("this test has no devices")  # a machine that stops the job has not refused its command line
+
+    JoinedRanks.survey = no_machines
     folder, rng, codes = Path("home").absolute(), random.Random(seed), Counter()
     folder.mkdir(), os.chdir(folder), make_user_folder(), shutil.copytree(folder, "../clean", symlinks=True)
     os.environ |= {"HOME": str(folder), "MPLCONFIGDIR": str(folder.parent / "cache")}

@@ -55,7 +55,7 @@ class Graph:
 
 
 @contextlib.contextmanager
-def capturing(graph, **options):
+def capturing(graph, pool=None, **options):
     stream.capturing = graph
     yield
     stream.capturing = None
