@@ -269,3 +269,14 @@ def test_a_host_is_reported_by_the_name_of_its_node():
 def test_two_pods_on_one_node_stay_two_hosts():
     hellos = {i: Hello("node", "machine", "", {}, {}, f"192.0.2.{i + 1}", pod=f"pod-{i // 2}") for i in range(4)}
     assert list(Members(None, hellos).names.values()) == ["192.0.2.1", "192.0.2.1", "192.0.2.3", "192.0.2.3"]
+
+
+def test_the_lead_raises_its_soft_limit_of_open_files_and_refuses_a_hard_one_that_is_too_low(hosts):
+    Path("hosts").write_text("n[1-100]\n")
+    Path("ssh").write_text('#!/bin/sh\necho "no such host"; exit 255\n')
+    Path("ssh").chmod(0o755)
+    with hosts(1) as one:
+        soft, hard = (one.on(0, ["sh", "-c", f'ulimit {which} 64 && exec "$@"', "sh"]) for which in ("-Sn", "-n"))
+        env = {"PATH": f"{os.getcwd()}:{os.environ['PATH']}"}
+        assert "(100 of the job's 100 hosts) cannot be" in bench(f"diagnose {SSH}", 3, under=soft, env=env).err
+        assert "the hard limit here is 64" in refused(QUICK, under=hard, env=env)
