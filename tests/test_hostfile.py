@@ -83,6 +83,7 @@ def test_whatever_is_read_reaches_ssh_unchanged_and_is_no_option_or_shell_code()
         ("192.0.2.300", "not a host's name"),
         ("# nothing", "lists no host"),
         ("n[9-1]", "not a range"),
+        ("n[0-999999999/999999]", "not a range"),
         ("a\nb\nb", "hosts:3: b is listed twice"),
         ("a port=ssh", "port=ssh is not a port"),
         ("192.0.2.1%$(id)", "not a host's name"),

@@ -96,7 +96,7 @@ def _count(ranges: str) -> int:
         raise UserError(_TOO_MANY)
     count = 0
     for part in ranges.split(","):
-        bounds = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?:/([1-9]\d{0,8}))?)?", part)
+        bounds = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?:/([1-9]\d{0,3}))?)?", part)
         if not bounds or int(bounds[2] or bounds[1]) < int(bounds[1]):
             raise UserError(f"[{ranges[:60]}] is not a range; write it as [01-08,12]")
         count += (int(bounds[2] or bounds[1]) - int(bounds[1])) // int(bounds[3] or 1) + 1
@@ -113,7 +113,7 @@ def _numbers(ranges: str) -> list[str]:
     return [
         number.zfill(len(part.partition("-")[0]))
         for part in ranges.split(",")
-        for number in RangeSet(re.sub(r"\b0+\B", "", part)).striter()
+        for number in ([part] if part.isdecimal() else RangeSet(re.sub(r"\b0+\B", "", part)).striter())
     ]
 
 
