@@ -15,7 +15,7 @@ from hccl_bench.hardware.settings import blocks_host, hazards, recorded, shared,
 from hccl_bench.plan.env_axis import parse_settings
 from hccl_bench.plan.scenario import resolve_request
 from hccl_bench.plan.swept_secrets import hide_secrets, restore_secrets
-from hccl_bench.ranks.rendezvous.absence import require_agreement
+from hccl_bench.ranks.rendezvous.agreement import require_agreement
 from hccl_bench.ranks.rendezvous.placement import relocate
 from hccl_bench.store.database.provenance import Origin
 from hccl_bench.store.run_folder import read_run

@@ -12,7 +12,7 @@ from hccl_bench.hardware.survey import Facts
 from hccl_bench.ranks.launchers.detection import SSH, Launcher
 from hccl_bench.ranks.launchers.hostfile import same_name
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, as_address, is_loopback
-from hccl_bench.ranks.rendezvous.absence import LeftOut, odd_ones_out
+from hccl_bench.ranks.rendezvous.agreement import LeftOut, odd_ones_out
 from hccl_bench.ranks.rendezvous.handshake import Hello
 from hccl_bench.ranks.watch import list_hosts
 
