@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from hccl_bench.base.errors import UserError, printable
 from hccl_bench.base.units import name_ranks
@@ -12,29 +12,18 @@ from hccl_bench.ranks.watch import list_hosts
 _LONGEST_VALUE = 80
 
 
-class LeftOut(NamedTuple):
-    """A host that takes no part in the job."""
-
-    host: str
-    why: Literal["absent", "gone", "unusable", "differs"]
-    cause: str = ""
-
-
-def odd_ones_out(facts: Mapping[str, Mapping[str, object]]) -> list[LeftOut]:
-    """Returns the hosts that differ from the largest set of equal hosts. `facts` are by host, and then by name.
+def odd_ones_out(facts: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
+    """Returns how each host differs from the largest set of equal hosts. `facts` are by host, and then by name.
 
     Of two such sets, the one with more `devices` counts, since cards get lost. After that the earlier one counts.
     """
     kinds = {host: frozenset((name, str(value)) for name, value in own.items()) for host, own in facts.items()}
     counts = Counter(kinds.values())
     if len(counts) < 2:
-        return []
+        return {}
     usual = max(facts, key=lambda host: (counts[kinds[host]], _device_count(facts[host])))
-    return [
-        LeftOut(host, "differs", _differences(facts[host], facts[usual], counts[kinds[usual]]))
-        for host in facts
-        if kinds[host] != kinds[usual]
-    ]
+    odd = [host for host in facts if kinds[host] != kinds[usual]]
+    return {host: _differences(facts[host], facts[usual], counts[kinds[usual]]) for host in odd}
 
 
 def _device_count(facts: Mapping[str, object]) -> int:

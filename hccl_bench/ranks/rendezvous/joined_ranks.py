@@ -16,8 +16,8 @@ from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.messages import Dismiss, StandBy, Survey
 from hccl_bench.ranks.rank_pool import GONE, RankPool
-from hccl_bench.ranks.rendezvous.agreement import LeftOut, require_agreement
-from hccl_bench.ranks.rendezvous.members import Members
+from hccl_bench.ranks.rendezvous.agreement import require_agreement
+from hccl_bench.ranks.rendezvous.members import LeftOut, Members
 from hccl_bench.ranks.rendezvous.placement import (
     first_devices,
     idle_devices,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from hccl_bench.base.channel import Channel
 from hccl_bench.base.errors import Fault, UserError
@@ -12,11 +13,19 @@ from hccl_bench.hardware.survey import Facts
 from hccl_bench.ranks.launchers.detection import SSH, Launcher
 from hccl_bench.ranks.launchers.hostfile import same_name
 from hccl_bench.ranks.launchers.interfaces import LOOPBACK, as_address, is_loopback
-from hccl_bench.ranks.rendezvous.agreement import LeftOut, odd_ones_out
+from hccl_bench.ranks.rendezvous.agreement import odd_ones_out
 from hccl_bench.ranks.rendezvous.handshake import Hello
 from hccl_bench.ranks.watch import list_hosts
 
 _MOST_WARNINGS = 20
+
+
+class LeftOut(NamedTuple):
+    """A host that takes no part in the job."""
+
+    host: str
+    why: Literal["absent", "gone", "unusable", "differs"]
+    cause: str = ""
 
 
 @dataclass(frozen=True)
@@ -193,8 +202,8 @@ class Members:
                 own["devices"] = supervisors[name]
             elif counts and "device_count" in found and not has_slots:
                 own["devices"] = found["device_count"]
-        for odd in odd_ones_out(described):
-            self.note(odd)
+        for name, differences in odd_ones_out(described).items():
+            self.note(LeftOut(name, "differs", differences))
 
     def require_some(self) -> None:
         if not self.taking_part():
