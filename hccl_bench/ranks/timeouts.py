@@ -58,6 +58,7 @@ class Timeouts:
     shortest_hang: float = 5  # a command that the deadline cuts off sooner was probably only at work
 
     # The deadline.
+    shortest_query: float = 1  # for the vendor's tools
     alarm: float = 1  # after measuring should have ended, for waits that do not look at the clock
     follower_overrun: float = 4  # since a launcher kills the lead, which may be writing, once a follower exits
 
@@ -72,6 +73,14 @@ class Timeouts:
     def survey(self, usual: float, remaining: float) -> float:
         """Returns the wait for a probe. A device that hangs in it must leave time for the others."""
         return min(usual, remaining / 2)
+
+    def vendor_tools(self, usual: float, remaining: float) -> float:
+        """Returns the wait for npu-smi and hccn_tool. They get a moment however near the deadline is."""
+        return max(min(usual, remaining / 5), self.shortest_query)
+
+    def stage(self, stages: int, remaining: float) -> float:
+        """Returns how long one of a diagnosis's stages may wait for a hang. One more share is left for the rest."""
+        return remaining / (stages + 1)
 
     def beat(self, timeout: float, supervisors: int) -> float:
         """Returns the time between heartbeats. Several fit into --timeout, but they must not flood the lead."""
