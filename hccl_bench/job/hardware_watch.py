@@ -23,14 +23,13 @@ from hccl_bench.hardware.tools.readings import HostReading
 from hccl_bench.job.start import Job
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
+from hccl_bench.ranks.timeouts import TIMEOUTS
 from hccl_bench.store.evidence_file import HARDWARE_FOLDER, pack_evidence
 from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent, HostHardware, Unchecked
 from hccl_bench.store.kinds import ACCEPT, DOCTOR
 from hccl_bench.store.run_writer import RunWriter
 
 _ANSWER_SECONDS = 1.0  # for a host's answer to travel
-_LEAST_SECONDS = 1.0  # for the tools, however near the deadline is
-_SHARE_OF_DEADLINE = 0.2
 _LEAD_SECONDS_PER_DEVICE = 0.0002  # to check, judge and store a reading
 _FRESH_SECONDS = 30.0  # faults that follow each other so closely share one look
 _VERBATIM_HOSTS = 128  # in a larger job, only what was read is sent to the lead
@@ -157,11 +156,11 @@ class HardwareWatch:
     def _ask(self, when: str, again: bool) -> dict[str, HostReading]:
         """Returns each host's reading, without the devices that have no rank in the plan."""
         job, used = self._job, {(at.host, at.physical) for at in self._writer.plan.locations}
-        if len(used) * _LEAD_SECONDS_PER_DEVICE > job.deadline.remaining() + _LEAST_SECONDS:
+        if len(used) * _LEAD_SECONDS_PER_DEVICE > job.deadline.remaining() + TIMEOUTS.shortest_query:
             self._looked_at = time.monotonic()
             self._missed |= {host: "deadline" for host, _ in used}
             return {}
-        limit = max(min(self._tool_seconds, _SHARE_OF_DEADLINE * job.deadline.remaining()), _LEAST_SECONDS)
+        limit = TIMEOUTS.vendor_tools(self._tool_seconds, job.deadline.remaining())
         answers = read_hosts(job.ranks, job.inventory.family, limit, again, len(job.ranks.hosts) <= _VERBATIM_HOSTS)
         self._looked_at, readings = time.monotonic(), {}
         for host, reading in answers.items():
