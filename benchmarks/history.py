@@ -10,11 +10,19 @@ broad slowdown makes all curves 30% slower after 4 to 30 runs, in the newest run
 a regression in a steady history of 5 to 60 runs.
 
 `cost` writes 365 run folders of 1,000 rows, and runs the command on them.
+
+`hosts` counts. It follows the made-up fleet of tests/support/fleet_history.py for 60 nights. From the 21st on, one
+port's links get 0.5% slower each night, another loses 0.1 dB of light each night, and a third counts 30% more damaged
+frames each night, starting from 10 a day. On every tenth night, any other port that is called worse is a false alarm.
+Links are timed by the real search, which is slow, so they have a smaller fleet and fewer seeds.
+
+`fleet` writes 365 diagnoses of that fleet, with 64 hosts of 8 devices, and runs the command on them.
 """
 
 import argparse
 import json
 import random
+import shutil
 import statistics
 import tempfile
 from dataclasses import replace
@@ -25,11 +33,14 @@ import numpy as np
 from common import PRODUCT, peak_memory, state
 
 from hccl_bench.cases.case import Curve
+from hccl_bench.regression.history.hosts import LIGHT, follow_hosts
+from hccl_bench.regression.history.link_times import LINKS_BETWEEN, LINKS_INSIDE
 from hccl_bench.regression.history.workflow import History, follow
 from hccl_bench.store.past_runs import PastRun, Rows
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import RunRecord
+from tests.support.fleet_history import SimulatedFleet
 from tests.support.made_up import plan_for, timed_rows, write_run
 
 RUNS, DRIFT, NOISE, STEP, THRESHOLD = 30, 0.05, 0.02, 1.2, 0.1
@@ -38,6 +49,7 @@ CURVES = [Curve(collective="allreduce", dtype="bf16", num_devices=n) for n in ra
 RECORDS = [RunRecord(kind="run", status="complete", versions={"cann": each}) for each in ("old", "new")]
 CREEP, BROAD = 1.005, 1.3
 CREEP_RUNS = 37  # the last of them is 19.7% slower than the first
+HEALTHY_NIGHTS, HOST_NIGHTS = 20, 60
 FIRST_DAY = datetime(2025, 1, 1, tzinfo=timezone.utc)
 
 
@@ -155,9 +167,67 @@ def cost(runs: int, repeats: int) -> None:
             state(f"{runs} runs of {len(rows):,} rows, {what}: peak MB", megabytes, at_most=1000)
 
 
+def host_trial(seed: int, hosts: int, devices: int, with_links: bool) -> dict[str, float]:
+    fleet, ranks = SimulatedFleet(hosts, devices, seed, with_links), [host * devices for host in range(3)]
+    fleet.staying = [0, 1, 2]
+    planted = {("h0", 0, LINKS_BETWEEN): "links", ("h1", 0, LIGHT): "light", ("h2", 0, "damaged_frames"): "frames"}
+    screenings, alarms, found = [], [], {}
+    for night in range(1, HOST_NIGHTS + 1):
+        if (age := night - HEALTHY_NIGHTS) > 0:
+            faults = ("links", CREEP**age), ("light", 0.1 * age), ("damaged_frames", 10 * 1.3**age)
+            for rank, (measure, value) in zip(ranks, faults, strict=True):
+                fleet.worse[measure][rank] = value
+        screenings.append(fleet.summary())
+        if night % 10 == 0:
+            named = {(h.name, w.device, w.measure) for h in follow_hosts(screenings, THRESHOLD) for w in h.worsening}
+            others = named - planted.keys() if age > 0 else named
+            alarms.append(any((measure in (LINKS_BETWEEN, LINKS_INSIDE)) == with_links for *_, measure in others))
+            found |= {f"{what} {age}": key in named for key, what in planted.items()}
+    return found | {"alarm": np.mean(alarms)}
+
+
+def host_rates(seeds: range) -> None:
+    def rates_of(*fleet: int, seeds: range, with_links: bool) -> dict[str, float]:
+        trials = [host_trial(seed, *fleet, with_links) for seed in seeds]
+        print(f"{len(trials)} fleets of {fleet[0]} hosts with {fleet[1]} devices")
+        return {name: 100 * np.mean([each[name] for each in trials]) for name in trials[0]}
+
+    rate = rates_of(64, 8, seeds=seeds[: len(seeds) // 4 or 1], with_links=False)
+    state("  % of histories that call a healthy port's light or counters worse", rate["alarm"], at_most=2)
+    for age in (20, 30, 40):
+        state(f"  % of fading modules named at {0.1 * age:g} dB", rate[f"light {age}"])
+    for age in (10, 20, 30):
+        state(f"  % of ports named at {10 * 1.3**age:,.0f} damaged frames a day", rate[f"frames {age}"])
+    rate = rates_of(32, 4, seeds=seeds[: len(seeds) // 8 or 1], with_links=True)
+    state("  % of histories that call a healthy port's links worse", rate["alarm"], at_most=2)
+    for age in (20, 30, 40):
+        state(f"  % of creeping ports named at {CREEP**age - 1:.0%}", rate[f"links {age}"])
+
+
+def fleet_cost(runs: int, repeats: int) -> None:
+    fleet = SimulatedFleet(64, 8, seed=1)
+    fleet.staying = list(range(64))
+    with tempfile.TemporaryDirectory() as scratch:
+        # Simulating a diagnosis takes far longer than reading it, so the year repeats a month.
+        for night in range(min(runs, 30)):
+            fleet.worse["links"][0] = 1 + night / 50
+            fleet.write(Path(scratch, "month"))
+        month = sorted(Path(scratch, "month").iterdir())
+        for day in range(runs):
+            folder = shutil.copytree(month[day % len(month)], Path(scratch, "runs", f"day{day}"))
+            started = {"started": (FIRST_DAY + timedelta(days=day)).isoformat()}
+            (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | started))
+        command = [*PRODUCT, "history", f"{scratch}/runs", "--output", f"{scratch}/history.html"]
+        seconds, megabytes = map(statistics.median, zip(*(peak_memory(command) for _ in range(repeats)), strict=True))
+        state(f"{runs} diagnoses of 64 hosts, with a page: seconds", seconds, at_most=15)
+        state(f"{runs} diagnoses of 64 hosts, with a page: peak MB", megabytes, at_most=1000)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", nargs="?", choices=["statistics", "check", "cost"], help="default: all")
+    parser.add_argument(
+        "part", nargs="?", choices=["statistics", "check", "cost", "hosts", "fleet"], help="default: all"
+    )
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=365)
@@ -170,6 +240,10 @@ def main() -> None:
         check_rates(seeds)
     if options.part in (None, "cost"):
         cost(options.runs, options.repeats)
+    if options.part in (None, "hosts"):
+        host_rates(seeds)
+    if options.part in (None, "fleet"):
+        fleet_cost(options.runs, options.repeats)
 
 
 if __name__ == "__main__":

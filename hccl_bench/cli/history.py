@@ -11,7 +11,7 @@ from hccl_bench.cli.common import PATH, emit_document, format_option, tell
 from hccl_bench.cli.documents import document_files, output_options, require_known_formats
 
 
-@click.command(short_help="Follow each curve over the runs under a folder.")
+@click.command(short_help="Follow each curve and host over the runs under a folder.")
 @click.argument("folder", type=PATH)
 @click.option("--tag", metavar="NAME=VALUE", multiple=True, help="Only the runs with this tag. You can give several.")
 @click.option("--check", is_flag=True, help="Judge the newest run against the earlier ones; exit 1 on a regression.")
@@ -38,6 +38,9 @@ def history(
     lang: str,
 ) -> int:
     """List the runs under FOLDER, and say where a curve stepped and what changed there.
+
+    Over the diagnoses and acceptances among them, say how often each host was bad and why, and whose links, light or
+    counters are getting worse.
 
     \b
     Examples:

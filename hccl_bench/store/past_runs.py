@@ -2,8 +2,8 @@
 
 import io
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -17,7 +17,8 @@ from hccl_bench.base.errors import UserError
 from hccl_bench.base.files import read_text
 from hccl_bench.cases.case import CURVE_FIELDS, Curve
 from hccl_bench.cases.result import COLUMNS, STATUSES
-from hccl_bench.store.datasets import runs_under, runs_without_record
+from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.store.datasets import rank_locations, runs_under, runs_without_record
 from hccl_bench.store.results_csv import respelt
 from hccl_bench.store.rows import REQUIRED, checked, whole_row
 from hccl_bench.store.run_folder import RESULTS_FILE, Dataset, read_run
@@ -28,7 +29,7 @@ _WHOLE = ("root", "num_devices", "topology_tier")
 
 
 class Rows(NamedTuple):
-    """A run's rows, column by column."""
+    """A run's rows, column by column. Those of a diagnosis may have only their status."""
 
     curves: Sequence[Curve]  # each of them once
     curve: NDArray[np.intp]  # places in `curves`
@@ -42,10 +43,12 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class PastRun:
-    about: Dataset  # with neither rows nor a plan
+    about: Dataset  # without its rows, its plan, its diagnosis and its hardware
     started: datetime
     rows: Rows
     step: str = ""  # equal for runs of the same model's step, and empty without calls_per_step
+    locations: Mapping[int, RankLocation] = field(default_factory=dict)  # by rank, if it has a curve for each group
+    own_ranks: Mapping[Curve, tuple[int, ...]] = field(default_factory=dict)  # of the curves that were renumbered
 
     @property
     def name(self) -> str:
@@ -60,8 +63,13 @@ class DamagedRun:
     started: datetime  # or, if that is lost, when the folder was last written
 
 
-def read_past_runs(folder: Path, tags: Mapping[str, str]) -> tuple[list[PastRun], list[DamagedRun]]:
-    """Returns the runs that have all these tags, oldest first, and those that cannot be read or dated."""
+def read_past_runs(
+    folder: Path, tags: Mapping[str, str], visit: Callable[[PastRun, RunRecord], None] = lambda run, whole: None
+) -> tuple[list[PastRun], list[DamagedRun]]:
+    """Returns the runs that have all these tags, oldest first, and those that cannot be read or dated.
+
+    `visit` gets each run with its whole record, which is too large to keep.
+    """
     if not folder.is_dir():
         raise UserError(f"{folder}: no such folder")
     if not (paths := runs_under(folder)):
@@ -70,14 +78,13 @@ def read_past_runs(folder: Path, tags: Mapping[str, str]) -> tuple[list[PastRun]
     for path in [*paths, *runs_without_record(folder, paths)]:
         name, started = path.relative_to(folder).as_posix() if path != folder else path.resolve().name, None
         try:
-            whole = read_record(path)
-            record = whole.without_plan()
+            record = read_record(path)
             seen_tags |= {f"{tag}={value}" for tag, value in record.tags.items()}
             if tags.items() <= record.tags.items():
                 if (started := record.started) is None:
                     raise UserError(f"{path / RUN_FILE}: 'started' is not a date; restore the file from a copy")
-                about = Dataset(path, [], record, label=name)
-                runs.append(PastRun(about, started, _rows(path, record), step_identity(whole)))
+                runs.append(_past_run(Dataset(path, [], record, label=name), started))
+                visit(runs[-1], record)
         except (UserError, OSError) as error:
             damaged.append(DamagedRun(path, name, str(error), started or _last_written(path)))
     if not runs and damaged:
@@ -90,6 +97,13 @@ def read_past_runs(folder: Path, tags: Mapping[str, str]) -> tuple[list[PastRun]
         damaged += [_misdated(run) for run in runs if run.started > latest]
         runs = [run for run in runs if run.started <= latest]
     return sorted(runs, key=lambda run: (run.started, run.name)), damaged
+
+
+def _past_run(whole: Dataset, started: datetime) -> PastRun:
+    rows, record = _rows(whole.path, whole.record), whole.record
+    by_group = whole.traits.in_history and any(curve.ranks for curve in rows.curves)
+    about = replace(whole, record=record.without_details())
+    return PastRun(about, started, rows, step_identity(record), rank_locations(whole) if by_group else {})
 
 
 def _last_written(folder: Path) -> datetime:
@@ -107,12 +121,21 @@ def _rows(folder: Path, record: RunRecord) -> Rows:
     if record.status != "running" and (folder / RESULTS_FILE).exists():
         text = read_text(folder / RESULTS_FILE, MAX_TABLE_BYTES)
         try:
-            return _as_written(text)
-        except (ValueError, OverflowError, UserError):
+            return _only_statuses(text) if record.traits.probes else _as_written(text)
+        except (ValueError, IndexError, OverflowError, UserError):
             pass  # a spreadsheet has saved it, or it is damaged; the ordinary reader knows which
     rows = read_run(folder).rows
     times = [row.time_us if row.status == "ok" else None for row in rows]
     return _columns([row.curve for row in rows], [row.size_bytes for row in rows], times, [row.status for row in rows])
+
+
+def _only_statuses(text: str) -> Rows:
+    """A diagnosis has thousands of rows, which are only counted. No column before the status holds a comma."""
+    titles, *lines = text.removesuffix("\n").split("\n")
+    column = titles.split(",").index("status")
+    if not (lines and text.endswith("\n")):
+        raise ValueError
+    return _columns([], [], [], [line.split(",", column + 1)[column] for line in lines])
 
 
 def _as_written(text: str) -> Rows:

@@ -179,9 +179,9 @@ class RunRecord(RequirementsRecord):
         own = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
         return RunRecord.model_validate(own | (self.model_extra or {}) | fields)
 
-    def without_plan(self) -> "RunRecord":
+    def without_details(self) -> "RunRecord":
         """Returns a copy that takes little memory, for those who read many runs."""
-        return self.model_copy(update={"plan": None})
+        return self.model_copy(update={"plan": None, "diagnosis": None, "hardware": None})
 
 
 def damaged(folder: Path, part: str) -> UserError:

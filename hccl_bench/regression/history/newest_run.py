@@ -21,6 +21,7 @@ REGRESSIONS = VERDICTS[:3]
 @dataclass(frozen=True)
 class NewestCurve:
     curve: Curve
+    run: PastRun  # the latest that has it
     verdict: str  # one of VERDICTS
     sizes: tuple[int, int] | None = None  # the first and the last, of the bands that have this verdict
     judged: BandVerdict | None = None  # the one of them that changed most
@@ -89,21 +90,21 @@ def _by_status(run: PastRun, trends: Sequence[Trend], since: datetime) -> Iterat
     own = {curve_identity(trend.curve): trend for trend in trends}
     for place, curve in enumerate(run.rows.curves):
         statuses = {STATUSES[status] for status in run.rows.status[run.rows.curve == place]}
-        yield from (NewestCurve(curve, status) for status in statuses & {"wrong", "failed"})
+        yield from (NewestCurve(curve, run, status) for status in statuses & {"wrong", "failed"})
         trend = own.get(curve_identity(curve))
         if trend and "skipped" in statuses and _skips_a_measured_size(run, place, trend, since):
-            yield NewestCurve(curve, "skipped")
+            yield NewestCurve(curve, run, "skipped")
         elif trend and "ok" in statuses and trend.runs[-1] is not run:  # it has no size in common with the others
-            yield NewestCurve(curve, "new")
+            yield NewestCurve(curve, run, "new")
 
 
 def _by_bands(trend: Trend, bands: list[BandVerdict]) -> Iterator[NewestCurve]:
     if not bands:
-        yield NewestCurve(trend.curve, "new")
+        yield NewestCurve(trend.curve, trend.runs[-1], "new")
     for kind in sorted({(each.verdict, each.may_be_slower) for each in bands}):
         alike = [each for each in bands if (each.verdict, each.may_be_slower) == kind]
         sizes = trend.bands[alike[0].band].first_bytes, trend.bands[alike[-1].band].last_bytes
-        yield NewestCurve(trend.curve, kind[0], sizes, max(alike, key=lambda each: abs(each.change)))
+        yield NewestCurve(trend.curve, trend.runs[-1], kind[0], sizes, max(alike, key=lambda each: abs(each.change)))
 
 
 def _absent(trend: Trend, accepted: Sequence[PastRun]) -> NewestCurve | None:
@@ -113,7 +114,8 @@ def _absent(trend: Trend, accepted: Sequence[PastRun]) -> NewestCurve | None:
     usual = has.sum(axis=0) >= min(LEAST_EARLIER_RUNS, (len(accepted) - 1) // 2 + 1)
     if not (bands := np.flatnonzero(usual & lacks)).size:
         return None
-    return NewestCurve(trend.curve, "absent", (trend.bands[bands[0]].first_bytes, trend.bands[bands[-1]].last_bytes))
+    sizes = trend.bands[bands[0]].first_bytes, trend.bands[bands[-1]].last_bytes
+    return NewestCurve(trend.curve, trend.runs[-1], "absent", sizes)
 
 
 def _skips_a_measured_size(run: PastRun, place: int, trend: Trend, since: datetime) -> bool:

@@ -23,7 +23,6 @@ from hccl_bench.documents.document import (
 from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.documents.plotting.style import COLOURS
 from hccl_bench.documents.run_blocks import on_cpu_paragraph
-from hccl_bench.documents.titles import curve_title
 from hccl_bench.documents.wording import (
     OUTCOME_TONES,
     change_word,
@@ -40,7 +39,9 @@ from hccl_bench.documents.wording import (
 from hccl_bench.hardware.devices import is_cpu_name
 from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.compare.records import format_change
+from hccl_bench.regression.history import hosts_page
 from hccl_bench.regression.history.change_points import LEAST_RUNS_FOR_A_CHANGE, ChangePoint
+from hccl_bench.regression.history.groups import title_in
 from hccl_bench.regression.history.level_tests import LEAST_EARLIER_RUNS
 from hccl_bench.regression.history.newest_run import REGRESSIONS, Newest, NewestCurve
 from hccl_bench.regression.history.plot import trend_svg
@@ -59,6 +60,7 @@ def history_document(history: History, strict: bool = False) -> Document:
         *_cpu_notice(history),
         *step_cost.history_blocks(history.step_costs),
         *_newest(history.newest),
+        *hosts_page.host_blocks(history.hosts),
         *_steps(history),
         *_plots(history),
         *_runs(history),
@@ -66,7 +68,9 @@ def history_document(history: History, strict: bool = False) -> Document:
     ]
     if any(each.reason == "other_hosts" and not each.detail for each in history.set_aside):
         blocks.append(Paragraph(tr("To join runs whose hosts differ, give each the same tag, such as cluster=east.")))
-    return Document(tr("History"), blocks, *_verdict(history), list(_checks(history, strict)), history_data(history))
+    checks = [*_checks(history, strict), *hosts_page.host_checks(history.hosts)]
+    gauges = list(hosts_page.host_gauges(history.hosts))
+    return Document(tr("History"), blocks, *_verdict(history), checks, history_data(history), gauges)
 
 
 def _cpu_notice(history: History) -> list[Block]:
@@ -79,6 +83,8 @@ def _cpu_notice(history: History) -> list[Block]:
 def _steps_summary(history: History) -> tuple[str, Tone]:
     """Names the latest change point, among the curves that have enough runs to show one."""
     followed = [trend for trend in history.trends if len(trend.runs) >= LEAST_RUNS_FOR_A_CHANGE]
+    if history.hosts and not history.followed:
+        return "", "good"
     if not followed:
         return tr(
             "No curve has the {count} runs that it takes to find a lasting change.", count=LEAST_RUNS_FOR_A_CHANGE
@@ -90,7 +96,7 @@ def _steps_summary(history: History) -> tuple[str, Tone]:
         sentences = [
             tr(
                 "The time of {curve} changed by {change} at the run {run}, and stayed there.",
-                curve=_title(history, trend),
+                curve=_title(history, trend, step.place),
                 change=format_change(math.exp(largest_change(step))),
                 run=trend.runs[step.place].name,
             )
@@ -113,6 +119,8 @@ def _steps_summary(history: History) -> tuple[str, Tone]:
 
 def _verdict(history: History) -> tuple[str, Tone]:
     summary, tone = _steps_summary(history)
+    summary = prose([summary, *hosts_page.host_sentences(history.hosts, history.screenings)])
+    tone = "unsure" if any(host.in_doubt for host in history.hosts) else tone
     scope = []
     if history.coverage and history.coverage.devices:
         scope.append(tr("The newest run covers {hardware}.", hardware=coverage_text(history.coverage)))
@@ -169,9 +177,9 @@ def _date(run: PastRun) -> str:
     return f"{run.started:%Y-%m-%d %H:%M}"
 
 
-def _title(history: History, trend: Trend) -> str:
+def _title(history: History, trend: Trend, place: int = -1) -> str:
     """Adds the timing, the hardware and the cluster to a curve's title, where the history has more than one."""
-    parts = [curve_title(trend.curve)]
+    parts = [title_in(trend.curve, trend.runs[place])]
     parts += [trend.curve.timing] if any(each.curve.timing != trend.curve.timing for each in history.trends) else []
     parts += [own for at, own in enumerate(trend.cluster) if any(each.cluster[at] != own for each in history.trends)]
     return comma_list(filter(None, parts))
@@ -190,7 +198,7 @@ def _listed(differences: Differences) -> str:
 def _newest_title(newest: Newest, curve: NewestCurve) -> str:
     """Adds the timing where the check has several, as it has after a curve fell back to another one."""
     several = any(each.curve.timing != curve.curve.timing for each in newest.curves)
-    return comma_list([curve_title(curve.curve), *([curve.curve.timing] if several else [])])
+    return comma_list([title_in(curve.curve, curve.run), *([curve.curve.timing] if several else [])])
 
 
 def _newest_cells(curve: NewestCurve) -> list[str]:
@@ -246,7 +254,7 @@ def _steps(history: History) -> Iterator[Block]:
             [tr("curve"), tr("change in time"), tr("sizes")],
             [
                 [
-                    _title(history, trend),
+                    _title(history, trend, step.place),
                     format_change(math.exp(largest_change(step))),
                     size_span(*sizes_of(trend, step)),
                 ]

@@ -1,7 +1,7 @@
-"""Plots a curve over the dates. It uses a template, since matplotlib would take most of a long history's time."""
+"""Plots a figure over the dates. It uses a template, since matplotlib would take most of a long history's time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from hccl_bench.documents.formats import filled
 from hccl_bench.documents.language import tr
 from hccl_bench.documents.plotting.style import COLOURS, ratio_marks
+from hccl_bench.regression.history.change_points import Levels
 from hccl_bench.regression.history.trends import Trend
+from hccl_bench.store.past_runs import PastRun
 
 WIDTH, HEIGHT = 920, 210
 LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 42, 8, HEIGHT - 24  # the edges of the plot itself
@@ -23,33 +25,58 @@ _DATE_STEPS = (
 
 
 def trend_svg(trend: Trend) -> str:
-    zone = trend.runs[-1].started.tzinfo  # one for all, so that the runs stay in their order
-    dates = [run.started.astimezone(zone).replace(tzinfo=None) for run in trend.runs]
+    low, high = min(1.1 * np.nanmin(trend.levels), -_LEAST_RANGE), max(1.1 * np.nanmax(trend.levels), _LEAST_RANGE)
+    steps = [point.place for point in trend.change_points]
+    return _svg(trend.runs, trend.levels, (low, high), ratio_marks(low, high), tr("ratio to the median time"), steps)
+
+
+def figure_svg(runs: Sequence[PastRun], values: Levels, label: str) -> str:
+    """Plots one figure of a host, on a linear scale."""
+    ticks = _round_ticks(float(values.min()), float(values.max()))
+    return _svg(runs, values[:, None], (ticks[0], ticks[-1]), {tick: f"{tick:g}" for tick in ticks}, label, ())
+
+
+def _round_ticks(low: float, high: float) -> list[float]:
+    """Returns a few round numbers that enclose the range."""
+    least = (high - low) / 4 or 1
+    step = next(each for factor in (1, 2, 5, 10) if (each := factor * 10 ** math.floor(math.log10(least))) >= least)
+    return [count * step for count in range(math.floor(low / step), math.floor(high / step) + 2)]
+
+
+def _svg(
+    runs: Sequence[PastRun],
+    columns: Levels,
+    limits: tuple[float, float],
+    marks: Mapping[float, str],
+    label: str,
+    steps: Sequence[int],
+) -> str:
+    zone = runs[-1].started.tzinfo  # one for all, so that the runs stay in their order
+    dates = [run.started.astimezone(zone).replace(tzinfo=None) for run in runs]
     margin = max((dates[-1] - dates[0]) / 50, timedelta(minutes=10))
     first, last = dates[0] - margin, dates[-1] + margin
-    low, high = min(1.1 * np.nanmin(trend.levels), -_LEAST_RANGE), max(1.1 * np.nanmax(trend.levels), _LEAST_RANGE)
 
     def across(moments: Sequence[datetime]) -> list[float]:
         return [round(LEFT + (RIGHT - LEFT) * ((moment - first) / (last - first)), 1) for moment in moments]
 
     def up(levels: Sequence[float]) -> list[float]:
-        return list(np.interp(levels, (low, high), (BOTTOM, TOP)).round(1).tolist())
+        return list(np.interp(levels, limits, (BOTTOM, TOP)).round(1).tolist())
 
     xs, lines = across(dates), []
-    for levels, colour in zip(trend.levels.T, COLOURS, strict=False):
-        points = [(x, y, run.name) for x, y, run in zip(xs, up(levels), trend.runs, strict=True) if not math.isnan(y)]
+    for levels, colour in zip(columns.T, COLOURS, strict=False):
+        points = [(x, y, run.name) for x, y, run in zip(xs, up(levels), runs, strict=True) if not math.isnan(y)]
         path = " ".join(f"{x:g},{y:g}" for x, y, _ in points)
         lines.append((colour, path, points if len(points) <= _MOST_DOTS else []))
-    ratios, days = ratio_marks(low, high), _date_marks(first, last)
+    days = _date_marks(first, last)
     return filled(
         "trend.svg",
         size=(WIDTH, HEIGHT),
         edges=(LEFT, RIGHT, TOP, BOTTOM),
-        label=tr("ratio to the median time"),
-        ratios=zip(up(list(ratios)), ratios.values(), strict=True),
+        label=label,
+        ratios=zip(up(list(marks)), marks.values(), strict=True),
         dates=zip(across(list(days)), days.values(), strict=True),
         lines=lines,
-        steps=[(xs[point.place], trend.runs[point.place].name) for point in trend.change_points],
+        steps=[(xs[place], runs[place].name) for place in steps],
     )
 
 

@@ -8,6 +8,8 @@ from hccl_bench.cases.result import STATUSES
 from hccl_bench.documents.coverage_blocks import coverage_data, set_aside_data
 from hccl_bench.models.pages import step_cost
 from hccl_bench.regression.history.change_points import ChangePoint
+from hccl_bench.regression.history.groups import group_hosts
+from hccl_bench.regression.history.hosts_page import hosts_data
 from hccl_bench.regression.history.newest_run import NewestCurve
 from hccl_bench.regression.history.trends import Trend
 from hccl_bench.regression.history.workflow import History
@@ -41,6 +43,7 @@ def _step_data(trend: Trend, step: ChangePoint) -> dict[str, Any]:
     return _axes(trend.curve) | {
         "hardware": trend.cluster.hardware,
         "cluster": trend.cluster.name,
+        "hosts": group_hosts(trend.curve, trend.runs[step.place]),
         "run": trend.runs[step.place].name,
         "earliest": trend.runs[step.earliest].name,
         "latest": trend.runs[step.latest].name,
@@ -54,6 +57,7 @@ def _step_data(trend: Trend, step: ChangePoint) -> dict[str, Any]:
 def _newest_data(curve: NewestCurve) -> dict[str, Any]:
     first, last = curve.sizes or (None, None)
     return _axes(curve.curve) | {
+        "hosts": group_hosts(curve.curve, curve.run),
         "verdict": curve.verdict,
         "ratio": curve.judged and round(math.exp(curve.judged.change), 4),
         "drift": curve.judged and round(curve.judged.between_run_sd, 4),
@@ -78,6 +82,7 @@ def history_data(history: History) -> dict[str, Any]:
         "damaged": [{"folder": str(each.folder), "problem": each.problem} for each in history.damaged],
         "steps": [_step_data(trend, step) for trend in history.trends for step in trend.change_points],
         "check": check,
+        "hosts": hosts_data(history.hosts),
         "covers": history.coverage and coverage_data(history.coverage),
         "set_aside": set_aside_data(history.set_aside),
         "step_costs": step_cost.history_data(history.step_costs),

@@ -1,4 +1,4 @@
-"""Reads the runs under a folder, finds the trend of each curve, and judges the newest run."""
+"""Reads the runs under a folder, finds the trend of each curve and of each host, and judges the newest run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,15 @@ from pathlib import Path
 
 from hccl_bench.base.errors import UserError
 from hccl_bench.models.step_cost import StepHistory, step_histories
+from hccl_bench.regression.history.groups import with_steady_ranks
+from hccl_bench.regression.history.hosts import HostHistory, HostsInRun, follow_hosts, hosts_in
 from hccl_bench.regression.history.newest_run import Newest, judge_newest
 from hccl_bench.regression.history.trends import Trend, find_trends
 from hccl_bench.store.clusters import CLUSTER_TAG, Cluster, by_cluster
 from hccl_bench.store.evidence import Coverage, SetAside, measured_coverage, unfit
 from hccl_bench.store.past_runs import DamagedRun, PastRun, read_past_runs
 from hccl_bench.store.run_folder import read_run
+from hccl_bench.store.run_record import RunRecord
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class History:
     newest: Newest | None = None
     coverage: Coverage | None = None  # of the last followed run
     step_costs: Sequence[StepHistory] = ()
+    hosts: Sequence[HostHistory] = ()  # those that need a look come first
+    screenings: int = 0  # the diagnoses and acceptances that they were followed over
 
 
 def follow(
@@ -46,11 +51,11 @@ def follow(
             followed.append(run)
         else:
             set_aside.append(unfit(run.about) or SetAside(run.name, "other", f"it is {run.about.traits.what}"))
-    clusters = by_cluster(followed)
+    clusters = {cluster: with_steady_ranks(own) for cluster, own in by_cluster(followed).items()}
     trends, newest = find_trends(clusters, threshold), None
     if check:
         last = _newest_run(followed, damaged)
-        own = next(cluster for cluster, members in clusters.items() if members[-1] is last)
+        own = next(cluster for cluster, members in clusters.items() if members[-1].about is last.about)
         since = (baseline or followed[0]).started
         if since > last.started:
             raise UserError(f"--baseline is later than the newest run, {last.name}; name that run or an earlier one")
@@ -89,8 +94,23 @@ def history_of(
     folder: Path, tags: Mapping[str, str], threshold: float, check: bool = False, baseline: str | None = None
 ) -> History:
     """Follows the runs under a folder. `threshold` is a fraction, and `baseline` is a run's name or path."""
-    runs, damaged = read_past_runs(folder, tags)
+    judged: dict[str, HostsInRun] = {}
+    unjudged: list[SetAside] = []
+
+    def visit(run: PastRun, whole: RunRecord) -> None:
+        try:
+            if found := hosts_in(run, whole):
+                judged[run.name] = found
+        except UserError as error:  # its curves still count
+            unjudged.append(SetAside(run.name, "other", f"its hosts cannot be judged: {error}"))
+
+    runs, damaged = read_past_runs(folder, tags, visit)
     history = follow(runs, damaged, threshold, check, None if baseline is None else _named(runs, baseline, folder))
+    screenings = [judged[run.name] for run in runs if run.name in judged]
+    explained = judged.keys() | {each.run for each in unjudged}
+    set_aside = [each for each in history.set_aside if each.reason != "probes" or each.run not in explained]
+    hosts = follow_hosts(screenings, threshold)
+    history = replace(history, set_aside=set_aside + unjudged, hosts=hosts, screenings=len(screenings))
     if not history.followed:
         return history
     return replace(history, coverage=measured_coverage([read_run(history.followed[-1].about.path)]))
