@@ -80,4 +80,4 @@ def test_lost_lanes_to_the_host_are_found_on_the_emulator(hosts, npu):
         lead = two.launch(command_for("diagnose --size 4K --format json"), ".", env=env | {"LOCAL_RANK": "0"})[0]
     (finding,) = json.loads(lead.stdout)["findings"]
     assert (finding["kind"], finding["devices"], lead.returncode) == ("device", {"host1": [0]}, 1)
-    assert finding["ratio"] == pytest.approx(2, rel=0.03)
+    assert finding["ratio"] == pytest.approx(2, rel=0.03) and "PCIe lanes" in lead.stdout

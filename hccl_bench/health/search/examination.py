@@ -23,6 +23,7 @@ from hccl_bench.measure.sampler import Listener
 from hccl_bench.plan.plan import Plan
 from hccl_bench.ranks import watch
 from hccl_bench.ranks.groups import GroupProbe, GroupResult, GroupRunner
+from hccl_bench.ranks.timeouts import TIMEOUTS
 from hccl_bench.store.diagnosis_record import Diagnosis, Finding
 from hccl_bench.timing.modes import TIMINGS
 
@@ -114,7 +115,7 @@ class Examination:
         return min(self._plan.options.timeout, max(brief, self._share_of_deadline()) if full_wait else brief)
 
     def _share_of_deadline(self) -> float:
-        return self._job.deadline.remaining() / (len(FULL_WAIT_STAGES) + 1)
+        return TIMEOUTS.stage(len(FULL_WAIT_STAGES), self._job.deadline.remaining())
 
     def _store(self, results: list[tuple[Case, GroupResult]]) -> None:
         rows: list[Result] = []

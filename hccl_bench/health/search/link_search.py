@@ -20,7 +20,10 @@ _MOST_PASSES = 60
 _WIDE = 16  # links in a quiet step
 # Components that are divided only under load are joined on every rail for so many steps, then on any for as many.
 _SPARE_STEPS = 6
-_MOST_SLOW_LINKS, _COLLIDED_LINKS = 16, 2  # that are tried alone in all, and that turn out to be fast
+_MOST_SLOW_LINKS = 16  # that are tried alone
+_COLLIDED_LINKS = 2  # of those turn out to be fast, before the rest are taken to have collided too
+_JOINED_SHARE = 0.4  # of the links that run at once must be fast, or else only half as many run at once
+_CAUTION = 1.5  # the power of the loss under load by which fewer links run at once at first
 
 
 class LinkSearch:
@@ -58,7 +61,7 @@ class LinkSearch:
         """Joins the components that only failed links divide so far."""
         self._unconnected, only_alike = False, True
         for turn in range(_MOST_PASSES):
-            links = Bridges(self.table, self._random).across_failures(only_alike, suspects_first=turn % 2 == 0)
+            links = self._bridges().across_failures(only_alike, suspects_first=turn % 2 == 0)
             if self.cut_short or not (links or only_alike):
                 break
             outcomes = self._run(links, alone=False)
@@ -80,6 +83,9 @@ class LinkSearch:
             self._sample()
             self._join_fast()
         self._confirm_slow_links()
+
+    def _bridges(self) -> Bridges:
+        return Bridges(self.table, self._random)
 
     def _run(self, links: list[Link], alone: bool) -> Sequence[ProbeOutcome]:
         if not links or self.cut_short:
@@ -178,15 +184,16 @@ class LinkSearch:
         A fast link counts whatever else ran, so many links run at once while that joins enough. A slow link counts
         only if it ran alone.
         """
-        width, began = len(self._cluster.host_of) / 2 / loss_under_load(self.samples) ** 1.5, self._steps
+        width = len(self._cluster.host_of) / 2 / loss_under_load(self.samples) ** _CAUTION
+        began = self._steps
         for turn in range(_MOST_PASSES):
             settled = self._settled(self._steps - began)
-            if self.cut_short or not (links := Bridges(self.table, self._random).across_slowness(settled, True)):
+            if self.cut_short or not (links := self._bridges().across_slowness(settled, suspects_first=True)):
                 return
             quiet = self._quiet_batches(links)
             if len(quiet) <= 2 or width <= 2 * len(quiet[0]) or not self.table.between or self._cluster.on_cpu:
                 if turn % 2 == 0:  # every other pass tries the suspects with healthy ports first
-                    quiet = self._quiet_batches(Bridges(self.table, self._random).across_slowness(settled, False))
+                    quiet = self._quiet_batches(self._bridges().across_slowness(settled, suspects_first=False))
                 # Where each step has few links, what the first steps show may settle the rest.
                 for batch in quiet[: max(len(quiet) // 2, 2)] if self._quiet_width < _WIDE else quiet:
                     self._run(batch, alone=True)
@@ -197,7 +204,7 @@ class LinkSearch:
                 self._run(links[step::steps], alone=False)
             reading, records = self.table.read(), self.table.records
             joined = sum(records.get(link) in reading.fast_links for link in links)
-            if joined < 0.4 * len(links):
+            if joined < _JOINED_SHARE * len(links):
                 width = min(width, len(links)) / 2
 
     def _settled(self, steps: int) -> Callable[[list[Port]], bool]:
@@ -245,9 +252,8 @@ class LinkSearch:
             limit = self.table.read().slow_link_ratio
             doubted.sort(key=lambda record: record.ratio, reverse=True)
             links = [doubted[0].link] if self.table.between else self._quiet_batches(r.link for r in doubted)[0]
-            limits = {
-                record: record.net_us * limit / record.ratio for record in map(self.table.records.__getitem__, links)
-            }
+            records = [self.table.records[link] for link in links]
+            limits = {record: record.net_us * limit / record.ratio for record in records}
             for _ in range(TRIES):
                 self._run([record.link for record in limits if record.tries_alone < TRIES], alone=True)
                 limits = {record: us for record, us in limits.items() if record.net_us >= us and not record.failure}

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from math import inf
 from typing import TypeVar
 
-from hccl_bench.health.search.probes import Link
+from hccl_bench.health.search.probes import Cluster, Link
 
 ALL_PAIRS_UP_TO = 32  # ranks
 ALL_HOST_PAIRS_UP_TO = 8
@@ -23,6 +23,10 @@ def link_of(one: int, other: int) -> Link:
 def every_host_pair(hosts: int, ranks: int) -> bool:
     """Says whether a job is so small that each host is paired with every other."""
     return hosts <= ALL_HOST_PAIRS_UP_TO or ranks <= ALL_PAIRS_UP_TO
+
+
+def pairs_all_hosts(cluster: Cluster) -> bool:
+    return every_host_pair(len(cluster.ranks_of), len(cluster.host_of))
 
 
 def pair_rounds(ranks: Sequence[int]) -> list[list[Link]]:

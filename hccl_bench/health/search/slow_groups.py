@@ -1,6 +1,8 @@
 """Finds the groups that fail, or that are slow each time that they are measured."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from math import log2
 from statistics import median
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from hccl_bench.health.search.standard import (
 )
 from hccl_bench.health.search.state import SearchState
 
+_GROUP_RATIO = {False: 2.0, True: 3.0}  # to what the links allow; on accelerators, and on the CPU
 _FEW_TIMES = 64  # among so few, luck can set the standard, so all are measured again
 
 Slowness = Callable[[Group, list[float]], float | None]  # gives a ratio if these times of a group are too long
@@ -30,6 +33,32 @@ class Comparison(NamedTuple):
     bad: list[BadGroup]
     threshold: float
     usual_us: float
+
+
+@dataclass
+class AllreduceLimit:
+    """Knows how long an allreduce may take, from what the earlier stages measured."""
+
+    state: SearchState
+    host_us: float = 0  # of a usual host's own allreduce
+    busy_link_us: float = 0  # of a link between hosts, while all of them run
+
+    def exceeded(self, group: Group, times: list[float]) -> float | None:
+        """Returns how many times as long an allreduce takes as its links allow, if that is too long."""
+        hosts, on_cpu = len(self.state.cluster.hosts_of(group)), self.state.cluster.on_cpu
+        readings = [table.read() for stage, table in self.state.tables.items() if hosts > 1 or stage == "host"]
+        if not (readings := [each for each in readings if each.standards]):
+            return None
+        latency_us = max(median(each.table.latencies_us) for each in readings)
+        link_us = max(max(each.standards.values()) * each.distant for each in readings)
+        if hosts == 1 or on_cpu:  # in a ring, each rank sends the whole buffer twice over the slowest link
+            expected = 2 * max(link_us, self.busy_link_us) + 2 * len(group) * latency_us
+        else:  # each host reduces first, so a port carries only its share of the buffer
+            inside = self.host_us or (link_us if len(group) > hosts else 0)
+            between = 2 * (self.busy_link_us or link_us) * hosts / len(group)
+            expected = inside + between + 2 * log2(len(group)) * latency_us
+        ratio = min(times) / expected
+        return ratio if ratio >= _GROUP_RATIO[on_cpu] else None
 
 
 def never_slow(group: Group, times: list[float]) -> None:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from hccl_bench.health.search.link_table import LinkTable
 from hccl_bench.health.search.probes import Cluster, Group, Measure, Probe, ProbeOutcome, SearchStage
 from hccl_bench.health.search.standard import TRIES
-from hccl_bench.store.diagnosis_record import Finding
+from hccl_bench.store.diagnosis_record import Fabric, Finding
 
 # Each waits once for the whole timeout, in which the library can name its error. So does the roll call.
 FULL_WAIT_STAGES: tuple[SearchStage, ...] = ("host", "pairs", "together")
@@ -18,6 +19,8 @@ class SearchState:
     def __init__(self, cluster: Cluster, measure: Measure) -> None:
         self.cluster, self._measure = cluster, measure
         self.stage: SearchStage = "roll_call"
+        self.tables: dict[SearchStage, LinkTable] = {}
+        self.fabric: list[Fabric] = []
         self.remarks: list[Finding] = []
         self.dropped: set[str] = set()  # hosts, apart from those that are left out to clear a link
         self.cut_off: set[str] = set()  # the hosts on the smaller sides of a split
