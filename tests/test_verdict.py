@@ -220,6 +220,13 @@ def test_a_fault_gets_the_notes_on_its_devices_also_on_a_host_that_has_no_rank()
         assert [each.events for each in verdict.findings] == [(wide, event("n9", weight))]
 
 
+def test_a_blocked_device_keeps_its_notes_and_the_stage_from_which_it_was_left_out():
+    note, down = event("n2", "note", "no_module"), event("n2", "blocks", "port_down")
+    known = finding_on(PLACES, "n2", kind="hardware", symptom="blocked", ranks=(3,), stage="pairs")
+    first, _ = judge([stored(diagnosis_of(PLACES, [known, finding_on(PLACES, "n2")]), events=[down, note])]).findings
+    assert (first.stage, first.events) == ("pairs", (down, note))
+
+
 def test_each_finding_is_said_and_a_host_gives_its_gravest_reason_first():
     link = finding_on(PLACES, "n3", "n4", kind="link", ranks=(4, 6), dropped=("n4",))
     findings = [finding_on(PLACES, "n1"), finding_on(PLACES, "n1", kind="device", symptom="hung"), link]
@@ -269,12 +276,15 @@ def test_the_ports_of_a_host_that_is_tested_alone():
     down = alone({0: False, 1: False})
     assert down.passed and states(down.verdict) == "g" and "network was not tested" in acceptance_document(down).verdict
     assert not alone({0: True, 1: True}).verdict.problems and alone({0: True, 1: True}, roce=True).passed
+    assert down.verdict.problems[0].devices == (0, 1)
     for ports, right in (({0: True, 1: False}, "b"), ({0: True}, "u"), ({}, "u"), ({0: False}, "b")):
         assert states(alone(ports, roce=True).verdict) == right and not alone(ports, roce=True).passed
     among_others = stored(answers={"n1": HostHardware(roce_up={0: False})})
     assert not accepted(among_others).verdict.problems
     for runs in ([among_others, stored()], [stored(), among_others]):
         assert states(judge_runs(file_of(roce=True), runs).verdict) == "bggg"
+    assert judge_runs(file_of(roce=True), [stored(), stored(answers={"n1": HostHardware()})]).passed
+    assert not judge([stored(rows=[], answers={"n1": HostHardware(roce_up={0: False})}, places=PLACES[:4])]).problems
 
 
 @pytest.mark.parametrize(
@@ -315,6 +325,7 @@ def test_wrong_data_and_failed_logs_blame_only_a_single_host():
         spoiled = replace(row(ranks, "wrong"), size_bytes=4096)
         for run in (stored(rows=[spoiled]), stored(diagnosis_of(PLACES, wrong=[spoiled.as_data()]))):
             assert states(judge([run])) == right and not judge([run]).passed
+            assert "a bit is flipped" in diagnosis_text(judge([run])).replace("\n", " ")
     traced = diagnosis_of(PLACES, [finding_on(PLACES, "n2", symptom="wrong")], wrong=[spoiled.as_data()])
     assert states(judge([stored(traced, [spoiled], kind="diagnose")])) == states(judge([stored(traced)])) == "gbgg"
     assert states(judge([stored(traced, [spoiled])])) == "gbug"  # that row is of a later measurement
