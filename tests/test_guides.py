@@ -80,6 +80,7 @@ ON_THE_CPU = {
         Step("hccl_bench.run", ("^0 +allreduce +4096 .* ok", "^5 +allgather +1048576 .* ok")),
         Step("pivot_table", ("monday", r"^1048576 +[\d.]+ +[\d.]+")),
         Step("samples=True", (r"^allreduce +0 +\d", r"^ +1 +\d")),
+        Step("hccl_bench.model", (r"^1 +attention +allreduce +65536 +36 +\d", r"^3 +logits .* NaN")),
     ],
 }
 ON_THE_EMULATOR = {
