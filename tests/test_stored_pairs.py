@@ -5,13 +5,16 @@ import json
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.health.accept import judge_stored
 from hccl_bench.health.acceptance.judge import judge_runs
+from hccl_bench.health.stored_pairs import diagnose_stored
 from hccl_bench.store.run_folder import read_run
+from tests.support.diagnoses import diagnosis_of, finding_on
 from tests.support.made_up import CPU, write_run
 from tests.support.product import ROOT, SHARED, bench, needs_shared, refused
 from tests.test_accept import requirements
@@ -87,6 +90,18 @@ def test_the_two_sets_of_a_real_cluster_fail_nothing_and_the_verdict_mentions_th
     found, data = diagnosed("run --output page.md", code=0)
     assert found == "g" * 17 and sorted(map(len, data["fabric"][0]["sets"])) == [8, 9]
     assert "somewhat slower" in data["verdict"][0] and "The other" not in Path("page.md").read_text()
+
+
+def test_the_heat_map_marks_no_link_by_the_ranks_of_another_run():
+    imported(lambda *pair: None if "node6" in pair else 1000)
+    locations = tuple(RankLocation(rank, host) for rank, host in enumerate(("other1", "other2")))
+    hung = diagnosis_of(locations, [finding_on(locations, "other1", symptom="hung", links=((0, 1),))])
+    inventory = replace(CPU, locations=locations, launched=True)
+    earlier = write_run("earlier", sizes="1M", inventory=inventory, facts={"diagnosis": {"evidence": hung}})
+    stored = replace(read_run(earlier), rows=[])
+    with patch("hccl_bench.health.stored_pairs.open_datasets", lambda paths: [read_run(Path("run")), stored]):
+        verdict = diagnose_stored([Path("run")], None, None, None, print)
+    assert {each.hosts: len(each.links) for each in verdict.findings} == {("other1",): 0, ("node6",): 5}
 
 
 def test_a_pair_with_wrong_data_does_not_pass():

@@ -109,9 +109,14 @@ def _joined(judged: Sequence[Diagnosis], known: Sequence[Finding], hosts: Iterab
             first.setdefault((each.kind, each.symptom, each.hosts), each.model_copy(update={"ranks": ()}))
         return list(first.values())
 
+    # The others number their ranks in another way, so the heat map would mark the wrong links as failed.
+    def unmarked(findings: Iterable[Finding]) -> list[Finding]:
+        return [each if each.ratio else each.model_copy(update={"links": ()}) for each in findings]
+
+    later = (finding for each in judged[1:] for finding in each.findings)
     fabric = {(seen.symptom, seen.sets): seen for each in reversed(judged) for seen in each.fabric}
     changes = {
-        "findings": distinct([*known, *(finding for each in judged for finding in each.findings)]),
+        "findings": distinct([*unmarked(known), *judged[0].findings, *unmarked(later)]),
         "remarks": distinct(remark for each in judged for remark in each.remarks),
         "fabric": list(fabric.values()),
     }
