@@ -113,12 +113,19 @@ def test_a_measured_slowdown_never_passes_if_all_curves_share_it_or_the_test_is_
     rng = random.Random(seed)
     sizes, uncertainty = rng.choice([1, 3, 5, 16]), rng.choice([None, 0.02, 0.3])
     level, place = rng.choice([0.6, 1]), rng.randrange(sizes)
-    curves = [curve([level] * sizes, rng, 0.08, uncertainty) for _ in range(rng.randint(2, 12))]
+    curves = [curve([level] * sizes, rng, 0.08, uncertainty) for _ in range(rng.choice([1, 2, 5, 12]))]
     for slowed, strict in ((curves[:1], True), (curves, False)):
         for each in slowed:
             each[place] = Pair([Time(100, uncertainty)], [Time(rng.uniform(110.1, 125), uncertainty)])
         judgements = judge(curves, 0.1, strict)[: len(slowed)]
         assert all(each.suspect or each.finding.verdict == "slower" for each in judgements)
+
+
+def test_strict_does_not_pass_a_rise_whose_interval_reaches_beyond_the_threshold():
+    curves = [curve([1] * 16, random.Random(seed), 0.002, 0.01) for seed in range(3)]
+    curves[0][5] = Pair([Time(100, 0.01)], [Time(108, 0.3)])
+    assert not any(each.suspect for each in judge(curves, 0.1))
+    assert [each.suspect and each.suspect.places for each in judge(curves, 0.1, True)] == [range(5, 6), None, None]
 
 
 def test_noise_that_is_only_assumed_excuses_no_slowdown():

@@ -242,8 +242,11 @@ def test_strict_does_not_pass_a_slow_size_that_noise_can_explain():
     def widened(rows):
         return [replace(row, ci_low_us=row.time_us * 0.92, ci_high_us=row.time_us * 1.08) for row in rows]
 
-    write_run("base", edit=widened)
-    write_run("new", clock=lambda row: straight(row) * (1.13 if row.size_bytes == 1 << 20 else 1), edit=widened)
+    def clock(row):
+        return straight(row) * (1.13 if (row.collective, row.size_bytes) == ("allreduce", 1 << 20) else 1)
+
+    write_run("base", "allreduce,allgather", edit=widened)
+    write_run("new", "allreduce,allgather", clock=clock, edit=widened)
     assert "rose by more than that in 1 case" in " ".join(bench("compare base new").out.split())
     assert "Inconclusive." in bench("compare base new --strict", code=1).out
     assert "No regression." in bench("compare base base --strict").out

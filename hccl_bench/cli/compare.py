@@ -21,7 +21,7 @@ from hccl_bench.cli.documents import document_files, output_options, require_kno
 @click.option(
     "--strict",
     is_flag=True,
-    help="Also exit 1 if the result is inconclusive, or if any size was measured beyond the threshold.",
+    help="Also exit 1 if the result is inconclusive, or if any slower size may be beyond the threshold.",
 )
 @format_option("csv", "json")
 @output_options

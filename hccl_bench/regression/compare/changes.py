@@ -49,7 +49,8 @@ def judge(curves: Sequence[Mapping[int, Pair]], threshold: float, strict: bool =
     """Judges each curve, which maps rising sizes to their times. `threshold` is a fraction.
 
     Give all the curves of one decision in one call, since the margins grow with their number.
-    With `strict`, every size that was measured beyond the threshold is a suspect, even if noise can explain it.
+    With `strict`, every size that was measured beyond the threshold is a suspect, even if noise can explain it. So is
+    a size that was measured slower, and whose own intervals do not rule the threshold out.
     """
     if not curves:
         return []
@@ -62,7 +63,10 @@ def judge(curves: Sequence[Mapping[int, Pair]], threshold: float, strict: bool =
             by_size.setdefault(size, []).append((each, place))
     noise_known = any(map(shows_scatter, pairs))
     for cases in by_size.values():
-        _mark_one_size(cases, rules.limit, len(by_size), noise_known, strict)
+        # A curve that is alone has no others to show that a slow size is only noise.
+        _mark_one_size(cases, rules.limit, len(by_size), noise_known, strict or len(curves) == 1)
+    for each in tested if strict else ():
+        each.unexplained += each.imprecise_rises()
     return [each.judgement() for each in tested]
 
 
@@ -86,7 +90,7 @@ class _Curve:
         self.weights = [error**-2 for error in noise]
         # These places are found by looking at the same size in all curves.
         self.slower_with_others: list[int] = []
-        self.unexplained: list[int] = []  # they are beyond the threshold, and noise is no excuse for them
+        self.unexplained: list[int] = []  # they may be beyond the threshold, and noise is no excuse for them
 
     def judgement(self) -> Judgement:
         """Judges the curve and each of its sizes."""
@@ -109,6 +113,16 @@ class _Curve:
             doubts.append(whole)
         suspect = max(doubts, key=self._prominence, default=None)
         return Judgement(suspect or finding, cases, suspect)
+
+    def imprecise_rises(self) -> list[int]:
+        """Returns the places that are slower by less than the threshold, but that may be slower by more."""
+        return [
+            at
+            for at, change in enumerate(self.changes)
+            if 0 < change <= self.rules.limit
+            and self.pairs[at].has_intervals
+            and not self._equivalent(range(at, at + 1), change)
+        ]
 
     def stands_out(self, place: int) -> bool:
         change = self.changes[place]
