@@ -9,6 +9,7 @@ import pytest
 from hccl_bench.base.errors import Fault, UserError
 from hccl_bench.plan.options import Options
 from hccl_bench.ranks.launchers.detection import Launcher
+from hccl_bench.ranks.launchers.hostfile import HostLine
 from hccl_bench.ranks.messages import Answers
 from hccl_bench.ranks.rendezvous.handshake import Hello
 from hccl_bench.ranks.rendezvous.members import Members
@@ -130,7 +131,8 @@ def members_of(launcher, *slots):
 
 
 def test_slots_that_are_not_the_devices():
-    launcher = Launcher("hostfile", 0, 2, per_host=True, hosts=("a", "b"))
+    lines = tuple(HostLine(name, None, number, name) for number, name in enumerate("ab", 1))
+    launcher = Launcher("hostfile", 0, 2, per_host=True, hosts=("a", "b"), hostfile_lines=lines)
     facts = {index: {"device_count": 4, "visible": [4, 5, 6, 7]} for index in range(2)}
     with pytest.raises(UserError, match="the hostfile gives b 8 slots, but it has 4 devices"):
         place_by_host(members_of(launcher, 4, 8), Options(), facts, on_cpu=False)
