@@ -222,9 +222,9 @@ def test_a_fault_gets_the_notes_on_its_devices_also_on_a_host_that_has_no_rank()
 
 def test_a_blocked_device_keeps_its_notes_and_the_stage_from_which_it_was_left_out():
     note, down = event("n2", "note", "no_module"), event("n2", "blocks", "port_down")
-    known = finding_on(PLACES, "n2", kind="hardware", symptom="blocked", ranks=(3,), stage="pairs")
+    known = finding_on(PLACES, "n2", kind="hardware", symptom="blocked", ranks=(3,), stage="host")
     first, _ = judge([stored(diagnosis_of(PLACES, [known, finding_on(PLACES, "n2")]), events=[down, note])]).findings
-    assert (first.stage, first.events) == ("pairs", (down, note))
+    assert (first.stage, first.events) == ("host", (down, note))
 
 
 def test_each_finding_is_said_and_a_host_gives_its_gravest_reason_first():
