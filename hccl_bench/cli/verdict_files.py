@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -198,8 +197,9 @@ def _text_of(path: Path | None) -> str:
 
 
 def _lists_this_host(text: str, launcher: "Launcher") -> bool:
+    from hccl_bench.hardware.host import own_name
     from hccl_bench.ranks.launchers.hostfile import same_name
 
-    own = [socket.gethostname(), *(launcher.hosts[launcher.rank : launcher.rank + 1] if launcher.per_host else ())]
+    own = [own_name(), *(launcher.hosts[launcher.rank : launcher.rank + 1] if launcher.per_host else ())]
     listed = re.findall(r"^(?:\S*@)?([^\s#]+?)(?::\d+)?(?:\s|$)", text, re.MULTILINE)
     return any(same_name(name, each) for name in listed for each in own)
