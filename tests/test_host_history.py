@@ -35,10 +35,6 @@ def worsening(screenings):
     return {(h.name, each.device, each.measure) for h in follow_hosts(screenings, 0.1) for each in h.worsening}
 
 
-def edit(folder, **fields):
-    (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | fields))
-
-
 def test_the_command_says_who_was_bad_and_why_and_who_is_getting_worse():
     fleet = steady_fleet()
     for night in range(20):
@@ -136,10 +132,20 @@ def test_two_clusters_with_the_same_names_are_kept_apart():
     assert sorted(host.cluster for host in hosts if host.name == "h0") == ["", "east", "west"]
 
 
-def test_a_damaged_diagnosis_is_set_aside_and_the_others_count():
+@pytest.mark.parametrize(
+    "evidence",
+    [
+        {"findings": [{"kind": "rank", "ranks": [99]}]},
+        {"links": [{"ranks": [0, 99], "gb_s": 1}]},
+        {"links": [{"ranks": [0, 1, 2], "gb_s": 1}]},
+        {"links": [{"ranks": [0, 1], "gb_s": "fast"}]},
+        {"links": 7},
+    ],
+)
+def test_a_damaged_diagnosis_is_set_aside_and_the_others_count(evidence):
     fleet = steady_fleet(3)
     fleet.write("runs")
-    fleet.write("runs", diagnosis={"evidence": {"findings": [{"kind": "rank", "ranks": [99]}]}})
+    fleet.write("runs", diagnosis={"evidence": evidence})
     history = history_of(Path("runs"), {}, 0.1)
     (aside,) = history.set_aside
     assert aside.run == "night001" and "is damaged" in aside.detail and history.screenings == 1

@@ -1,5 +1,6 @@
 """Reads the runs under a folder quickly: only the columns that a history needs, and no `Result` for each row."""
 
+import contextlib
 import io
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +23,7 @@ from hccl_bench.store.datasets import rank_locations, runs_under, runs_without_r
 from hccl_bench.store.results_csv import respelt
 from hccl_bench.store.rows import REQUIRED, checked, whole_row
 from hccl_bench.store.run_folder import RESULTS_FILE, Dataset, read_run
-from hccl_bench.store.run_record import RUN_FILE, RunRecord, read_record, step_identity
+from hccl_bench.store.run_record import RUN_FILE, RunRecord, checked_record, record_data, step_identity
 
 _CLOCK_ERROR = timedelta(days=1)
 _WHOLE = ("root", "num_devices", "topology_tier")
@@ -41,12 +42,28 @@ class Rows(NamedTuple):
         return int((self.status == STATUSES.index(status)).sum())
 
 
+class Links(NamedTuple):
+    """The links that a run's diagnosis timed, column by column."""
+
+    ranks: NDArray[np.intp]  # two in each row
+    gb_s: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, stored: Sequence[Mapping[str, Any]]) -> "Links":
+        ranks = np.array([rank for link in stored for rank in link["ranks"]], np.intp).reshape(len(stored), 2)
+        return cls(ranks, np.array([link["gb_s"] for link in stored], np.float64).reshape(len(stored)))
+
+
+_NO_LINKS = Links.of([])
+
+
 @dataclass(frozen=True)
 class PastRun:
     about: Dataset  # without its rows, its plan, its diagnosis and its hardware
     started: datetime
     rows: Rows
     step: str = ""  # equal for runs of the same model's step, and empty without calls_per_step
+    links: Links = _NO_LINKS
     locations: Mapping[int, RankLocation] = field(default_factory=dict)  # by rank, if it has a curve for each group
     own_ranks: Mapping[Curve, tuple[int, ...]] = field(default_factory=dict)  # of the curves that were renumbered
 
@@ -68,7 +85,7 @@ def read_past_runs(
 ) -> tuple[list[PastRun], list[DamagedRun]]:
     """Returns the runs that have all these tags, oldest first, and those that cannot be read or dated.
 
-    `visit` gets each run with its whole record, which is too large to keep.
+    `visit` gets each run with the record that its verdict needs, which is too large to keep.
     """
     if not folder.is_dir():
         raise UserError(f"{folder}: no such folder")
@@ -78,12 +95,14 @@ def read_past_runs(
     for path in [*paths, *runs_without_record(folder, paths)]:
         name, started = path.relative_to(folder).as_posix() if path != folder else path.resolve().name, None
         try:
-            record = read_record(path)
+            data = record_data(path)
+            links = _taken_links(data)
+            record = checked_record(path, data)
             seen_tags |= {f"{tag}={value}" for tag, value in record.tags.items()}
             if tags.items() <= record.tags.items():
                 if (started := record.started) is None:
                     raise UserError(f"{path / RUN_FILE}: 'started' is not a date; restore the file from a copy")
-                runs.append(_past_run(Dataset(path, [], record, label=name), started))
+                runs.append(_past_run(Dataset(path, [], record, label=name), started, links))
                 visit(runs[-1], record)
         except (UserError, OSError) as error:
             damaged.append(DamagedRun(path, name, str(error), started or _last_written(path)))
@@ -99,11 +118,27 @@ def read_past_runs(
     return sorted(runs, key=lambda run: (run.started, run.name)), damaged
 
 
-def _past_run(whole: Dataset, started: datetime) -> PastRun:
+def _taken_links(data: dict[str, Any]) -> Links:
+    """Returns the links, and takes out of `data` what the verdict does not need, since models of it are slow to make.
+
+    Only requirements judge the links and the cards. A part of the wrong shape stays, and so is reported as damage.
+    """
+    links = _NO_LINKS
+    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        links = Links.of(data["diagnosis"]["evidence"]["links"])
+        data["diagnosis"].pop("links", None)
+        if data.get("requirements") is None:
+            del data["diagnosis"]["evidence"]["links"]
+            for host in data["hardware"]["hosts"].values():
+                host.update(cards=[], switches={})
+    return links
+
+
+def _past_run(whole: Dataset, started: datetime, links: Links) -> PastRun:
     rows, record = _rows(whole.path, whole.record), whole.record
     by_group = whole.traits.in_history and any(curve.ranks for curve in rows.curves)
     about = replace(whole, record=record.without_details())
-    return PastRun(about, started, rows, step_identity(record), rank_locations(whole) if by_group else {})
+    return PastRun(about, started, rows, step_identity(record), links, rank_locations(whole) if by_group else {})
 
 
 def _last_written(folder: Path) -> datetime:
@@ -124,7 +159,7 @@ def _rows(folder: Path, record: RunRecord) -> Rows:
             return _only_statuses(text) if record.traits.probes else _as_written(text)
         except (ValueError, IndexError, OverflowError, UserError):
             pass  # a spreadsheet has saved it, or it is damaged; the ordinary reader knows which
-    rows = read_run(folder).rows
+    rows = read_run(folder, record).rows
     times = [row.time_us if row.status == "ok" else None for row in rows]
     return _columns([row.curve for row in rows], [row.size_bytes for row in rows], times, [row.status for row in rows])
 

@@ -120,8 +120,8 @@ def in_order(rows: Rows) -> list[Result]:
     return [unmeasured(row, "failed", NOT_REACHED) if row.status == "planned" else row for row in ordered]
 
 
-def read_run(folder: Path) -> Dataset:
-    record = read_record(folder)
+def read_run(folder: Path, record: RunRecord | None = None) -> Dataset:
+    record = record or read_record(folder)
     if record.status == "running" or not (folder / RESULTS_FILE).exists():
         rows = in_order(replay(folder, read_plan(folder, record)))  # results.csv may lag behind
     else:

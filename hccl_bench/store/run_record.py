@@ -189,12 +189,20 @@ def damaged(folder: Path, part: str) -> UserError:
 
 
 def read_record(folder: Path) -> RunRecord:
+    return checked_record(folder, record_data(folder))
+
+
+def record_data(folder: Path) -> dict[str, Any]:
     path = folder / RUN_FILE
     if not path.is_file():
         raise UserError(f"{folder}: {'no run.json here, so not a run folder' if folder.exists() else 'no such folder'}")
     data = read_json_object(path, MAX_RUN_FILE_BYTES)
     check_version(path, data)
     require_known_run(path, data)
+    return data
+
+
+def checked_record(folder: Path, data: dict[str, Any]) -> RunRecord:
     try:
         record = RunRecord.model_validate(data)
     except ValidationError as error:

@@ -18,7 +18,7 @@ from hccl_bench.health.verdict import judge
 from hccl_bench.regression.history.hosts import summary_of
 from hccl_bench.store.diagnosis_record import Diagnosis, DiagnosisRecord
 from hccl_bench.store.hardware_record import HardwareRecord, HostHardware, StoredCard, StoredSwitch
-from hccl_bench.store.past_runs import PastRun
+from hccl_bench.store.past_runs import Links, PastRun
 from hccl_bench.store.results_csv import format_results
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.store.run_record import RunRecord
@@ -116,7 +116,8 @@ class SimulatedFleet:
     def summary(self):
         """Returns what a history keeps of the next night's run, without the way through its files."""
         run = self.diagnosed()
-        past = PastRun(replace(run, record=run.record.without_details()), run.record.started, None)
+        links = Links.of(list(map(vars, run.record.diagnosis.evidence.links)))
+        past = PastRun(replace(run, record=run.record.without_details()), run.record.started, None, links=links)
         return summary_of(past, judge([run]))
 
     def write(self, parent, **fields):

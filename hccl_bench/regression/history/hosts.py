@@ -94,9 +94,11 @@ class HostHistory:
 def hosts_in(run: PastRun, whole: RunRecord) -> HostsInRun | None:
     """Judges a diagnosis or an acceptance as its own command did. Returns None for any other run."""
     if whole.requirements is not None:
-        verdict = judge_recorded(read_run(run.about.path)).verdict
+        verdict = judge_recorded(read_run(run.about.path, whole)).verdict
     elif whole.traits.probes and whole.diagnosis:  # of its many rows, only those with wrong data count
-        verdict = judge([read_run(run.about.path) if run.rows.count("wrong") else replace(run.about, record=whole)])
+        verdict = judge(
+            [read_run(run.about.path, whole) if run.rows.count("wrong") else replace(run.about, record=whole)]
+        )
     else:
         return None
     return summary_of(run, verdict)
@@ -112,7 +114,7 @@ def summary_of(run: PastRun, verdict: Verdict) -> HostsInRun:
         if host.state == "bad":
             faults[host.name] = _fault(host.problems[0])
     examined = verdict.examined[0]
-    links = dict(link_times(examined))
+    links = dict(link_times(run, examined.locations))
     by_port = {measure: each.best for measure, each in links.items()} | dict(_hardware_figures(examined))
     figures = {}
     for measure, values in by_port.items():

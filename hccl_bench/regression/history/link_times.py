@@ -4,15 +4,17 @@ A slow device slows all its links, while a slow partner or a collision slows onl
 best link. The diagnosis's own ratios would not do, since what counts as healthy there changes with the collisions.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hccl_bench.health.verdict import Examined
+from hccl_bench.hardware.inventory import RankLocation
 from hccl_bench.regression.history.change_points import Levels
+from hccl_bench.store.past_runs import PastRun
+from hccl_bench.store.run_record import damaged
 
 LINKS_BETWEEN, LINKS_INSIDE = "links_between_hosts", "links_inside_host"
 _PARTNERS = 2  # since one link does not say which of its ends is slow
@@ -41,17 +43,19 @@ class LinkTimes:
             yield self.ports[other].host if self.by_host else self.ports[other], ratio
 
 
-def link_times(examined: Examined) -> Iterator[tuple[str, LinkTimes]]:
+def link_times(run: PastRun, locations: Mapping[int, RankLocation]) -> Iterator[tuple[str, LinkTimes]]:
     """Yields the links between hosts, and those inside hosts."""
-    if not (links := [link for link in examined.diagnosis.links if 0 < link.gb_s < np.inf]):
+    timed = (run.links.gb_s > 0) & np.isfinite(run.links.gb_s)
+    ranks, link_ends = np.unique(run.links.ranks[timed].ravel(), return_inverse=True)
+    if not locations.keys() >= set(ranks.tolist()):
+        raise damaged(run.about.path, "the diagnosis")
+    if not ranks.size:
         return
     places: dict[Port, int] = {}
-    place_of = {
-        rank: places.setdefault(Port(at.host, at.physical), len(places)) for rank, at in examined.locations.items()
-    }
+    members = map(locations.__getitem__, ranks.tolist())
+    ends = np.array([places.setdefault(Port(at.host, at.physical), len(places)) for at in members])[link_ends]
     ports, host = list(places), np.unique([port.host for port in places], return_inverse=True)[1]
-    ends = np.array([place_of[rank] for link in links for rank in link.ranks]).reshape(-1, 2)
-    own, other, times = ends.ravel(), ends[:, ::-1].ravel(), 1 / np.repeat([link.gb_s for link in links], 2)
+    own, other, times = ends, ends.reshape(-1, 2)[:, ::-1].ravel(), 1 / np.repeat(run.links.gb_s[timed], 2)
     between = host[own] != host[other]
     for measure, chosen in ((LINKS_BETWEEN, between), (LINKS_INSIDE, ~between & (own != other))):
         by_host = measure == LINKS_BETWEEN and host.max() >= _PARTNERS
