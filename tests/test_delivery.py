@@ -58,7 +58,20 @@ def test_the_file_from_a_delivery_fits_any_number_of_hosts(measure):
     slow = measure(file, "xxyy", lambda case, rank: 140 if rank > 1 else 100, out="slow")
     assert not slow.passed and states(slow)["y"] == "bad"
     assert states(measure(file, "xxy", out="lost"))["y"] == "bad"
-    assert any(problem.fatal for problem in measure(file, "yy", out="alone").verdict.of_kind("no_links"))
+    assert states(measure(file, "yy", out="alone")) == {"y": "untested"}  # its links were not measured
+
+
+def test_a_pair_that_takes_as_long_as_the_whole_cluster_passes(measure):
+    file, _ = file_from(measure(requirements(CONTRACT[1]), "abcdefgh").runs[0])
+    assert measure(file, "xy", out="pair").passed
+    assert not measure(file, "xy", lambda case, rank: 120, out="slow").passed
+
+
+def test_the_partner_that_is_left_alone_is_not_blamed_for_a_limit_of_all_ranks(measure):
+    file = requirements("collective: allreduce, devices: all, sizes: 1M, min_busbw_gb_s: 15")
+    assert measure(file, "aabb", out="whole").passed
+    acceptance = measure(file, "aabb", sick={"b": "hung"})
+    assert states(acceptance) == {"a": "untested", "b": "bad"} and "only one took part" in said(acceptance)
 
 
 @pytest.mark.parametrize(("sick", "limit"), [({"b": "slow"}, 1e7), ({"b": "hung"}, 1e7), ({}, 200)])

@@ -176,7 +176,9 @@ def _line(entry: dict[str, Any], rows: list[Measurement], margin: float, slack: 
     weakest = max(each.ci_high_us or each.time_us for each in rows)
     if row.size_bytes >= BANDWIDTH_FROM_BYTES and row.busbw_gb_s:
         share, widened = min(1 - margin, row.time_us / weakest), row.time_us / weakest < 1 - margin
-        limit = {"min_busbw_gb_s": _rounded(row.busbw_gb_s * share * slack, ROUND_FLOOR)}
+        # Fewer ranks should take no longer for the same size, but the same time gives them less bus bandwidth.
+        column = "algbw_gb_s" if entry["devices"] == "all" else "busbw_gb_s"
+        limit = {f"min_{column}": _rounded(getattr(row, column) * share * slack, ROUND_FLOOR)}
     else:
         allowed, widened = max(row.time_us * (1 + margin), weakest), weakest > row.time_us * (1 + margin)
         limit = {"max_time_us": _rounded(allowed / slack, ROUND_CEILING)}

@@ -58,8 +58,17 @@ def readings_of(number: int, requirement: Requirement, rows: RequiredRows) -> It
                     readings = [
                         _read(replace(blank, case=s.row, source=s, host=host or s.host), s, rows) for s in found
                     ]
+                if requirement.span == "all" and rows.meant_for_several_hosts:
+                    readings = list(map(_excusing_a_lone_host, readings))
                 # Where that limit has no value, another limit of the requirement says whether the case ran.
                 yield from (each for each in readings if each.value is not None or key != "min_of_known_nominal")
+
+
+def _excusing_a_lone_host(reading: Reading) -> Reading:
+    """A limit for all ranks of several hosts does not show that a host is slow by itself."""
+    if reading.outcome in ("missed", "unsure") and reading.source and len(reading.source.hosts) == 1:
+        return replace(reading, outcome="unmeasured", value=None, interval=None, gap=Gap("one_host"))
+    return reading
 
 
 def link_floors(run: Dataset, links: Iterable[MeasuredLink], limits: LinkLimits) -> dict[tuple[int, str], float]:

@@ -86,6 +86,10 @@ class RequiredRows:
         return {"host": known["host"] or largest or 1, "all": max(in_job or known["all"], largest, 1)}
 
     @property
+    def meant_for_several_hosts(self) -> bool:
+        return bool(self._left_out or self._file.links.min_gb_s or self._file.expect.host_count > 1)
+
+    @property
     def set_aside(self) -> list[SetAside]:
         """The runs that do not count, and the rows that came close to a required case but answered none."""
         unused = (miss for key, miss in self._passed_over.items() if key not in self._used)

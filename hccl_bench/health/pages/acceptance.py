@@ -26,6 +26,7 @@ from hccl_bench.documents.wording import count_cases, count_runs
 from hccl_bench.faults.hardware_page import hardware_blocks, hardware_data
 from hccl_bench.health.acceptance.judge import Acceptance, RequirementResult
 from hccl_bench.health.acceptance.readings import Reading, severity, worst
+from hccl_bench.health.acceptance.requirements import RequirementsFile
 from hccl_bench.health.pages import acceptance_hosts as hosts
 from hccl_bench.health.pages.acceptance_readings import explanation, figures, limit_text, pass_or_fail, reading_title
 from hccl_bench.health.pages.diagnosis import diagnosis_data
@@ -90,6 +91,7 @@ def _verdict(acceptance: Acceptance) -> str:
         tr("{sentence}.", sentence=pass_or_fail(acceptance.passed)),
         _requirements_sentence(acceptance),
         hosts.hosts_sentence(acceptance),
+        *(_also_passed(acceptance.file) if acceptance.passed else ()),
     ]
     if wrong := verdict.of_kind("wrong"):
         sentences.append(tr("{cases} gave wrong data.", cases=count_cases(len(wrong))))
@@ -99,18 +101,10 @@ def _verdict(acceptance: Acceptance) -> str:
         sentences.append(tr("{runs} could not be read.", runs=count_runs(len(unreadable))))
     if verdict.of_kind(*_LINKS):
         sentences.append(tr("The limits for the links are not met."))
-    elif acceptance.file.links.min_gb_s:
-        sentences.append(tr("Each link reaches at least {limit:g} GB/s.", limit=acceptance.file.links.min_gb_s))
     if verdict.of_kind(*_SOAK):
         sentences.append(tr("The soak was not passed."))
-    elif acceptance.file.soak and not verdict.of_kind("wrong"):
-        sentences.append(tr("The soak of {time} was passed.", time=format_duration(acceptance.file.soak)))
     if verdict.of_kind(*_EXPECTED):
         sentences.append(tr("The cluster is not the one that the file expects."))
-    elif names := list(acceptance.file.expect.versions):
-        sentences.append(tr("The versions are as the file expects: {names}.", names=and_list(names)))
-    if acceptance.file.expect.roce and not verdict.of_kind("ports_down", "ports_unread") and verdict.hosts:
-        sentences.append(tr("Every RoCE port is up."))
     if verdict.of_kind("unfinished"):
         sentences.append(tr("The diagnosis did not finish."))
     if verdict.of_kind("undiagnosed"):
@@ -122,6 +116,18 @@ def _verdict(acceptance: Acceptance) -> str:
     if rows := sum(each.rows or 0 for each in acceptance.set_aside):
         sentences.append(tr("{cases} of a similar kind had to be set aside.", cases=count_cases(rows)))
     return prose(sentences)
+
+
+def _also_passed(file: RequirementsFile) -> Iterator[str]:
+    """Says what a pass covers beyond the list of requirements, for whoever signs the page."""
+    if file.links.min_gb_s:
+        yield tr("Each link reaches at least {limit:g} GB/s.", limit=file.links.min_gb_s)
+    if file.expect.roce:
+        yield tr("Every RoCE port is up.")
+    if file.expect.versions:
+        yield tr("The versions are as the file expects: {names}.", names=and_list(list(file.expect.versions)))
+    if file.soak:
+        yield tr("The soak of {time} was passed.", time=format_duration(file.soak))
 
 
 def _requirements_sentence(acceptance: Acceptance) -> str:

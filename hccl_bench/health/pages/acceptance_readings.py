@@ -74,6 +74,7 @@ def why_missing(gap: Gap) -> str:
     return {
         "only_composed": tr("only a stand-in of other calls ran; to accept that, add 'algorithm: composed'"),
         "left_out": tr("it was left out after the diagnosis"),
+        "one_host": tr("the limit is for several hosts, and only one took part"),
         "across_hosts": tr("the runs have this case only across hosts"),
         "no_rows": tr("the runs have no row of this collective on this number of devices"),
         "no_hosts": tr("the runs do not say which host they are from; import the logs with --per-host"),

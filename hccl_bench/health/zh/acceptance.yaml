@@ -125,3 +125,4 @@
 "The soak was not passed.": "长稳测试未通过。"
 "The versions are as the file expects: {names}.": "以下版本与文件的预期一致：{names}。"
 "Every RoCE port is up.": "所有 RoCE 端口均已连通。"
+"the limit is for several hosts, and only one took part": "该限值针对多台主机，而只有一台主机参与"
