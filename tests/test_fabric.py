@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from hccl_bench.health.pages.reasons import diagnosis_sentences
+from hccl_bench.health.search.probes import ProbeOutcome
 from hccl_bench.health.search.screening import judge_pairs
-from hccl_bench.health.verdict import host_states
+from hccl_bench.health.verdict import judge_diagnosis
 from tests.support.network import TwoLeaves
 from tests.support.product import command_for
-from tests.support.simulated_cluster import SIZE, name
+from tests.support.simulated_cluster import SIZE, name, overriding
 from tests.support.simulated_cluster import SimulatedCluster as Cluster
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -42,7 +43,7 @@ def shared_tables(path):
 
 
 def left_out(diagnosis):
-    return {host: state for host, state in host_states(diagnosis).items() if state != "good"}
+    return {host.name: host.state for host in judge_diagnosis(diagnosis).hosts if host.state != "good"}
 
 
 @pytest.mark.parametrize("known", [False, True])
@@ -66,6 +67,11 @@ def test_racks_that_differ_by_design_are_a_note(known):
     diagnosis = made.screen()
     assert fabric(diagnosis) == [("slow", [8] * 8, 1.15)] and diagnosis.sets[1] == names(range(8, 16))
     assert made.verdict(diagnosis).passed and set(made.states(diagnosis).values()) == {"good"}
+
+
+def test_racks_hide_no_loss_under_load():
+    made = Cluster(16, 4, per_leaf=8, between_racks=1.25, oversubscription=4, known_switches=True)
+    assert [each.symptom for each in made.screen().fabric] == ["slow", "congested"]
 
 
 @pytest.mark.parametrize("hosts", [8, 64])
@@ -121,6 +127,7 @@ def test_an_uplink_as_fast_as_one_port_is_congested_and_not_slow(hosts, known):
     diagnosis = made.screen()
     assert [each.symptom for each in diagnosis.fabric] == ["congested"] and made.verdict(diagnosis).passed
     assert diagnosis.under_load == pytest.approx(1 / half, abs=0.002)
+    assert diagnosis.fabric[0].gb_s == pytest.approx(diagnosis.fabric[0].usual_gb_s / half, rel=0.01)
     assert sorted(diagnosis.fabric[0].sets) == [names(range(half)), names(range(half, hosts))]
 
 
@@ -140,6 +147,18 @@ def test_of_a_split_the_larger_side_is_good(hosts, devices, shuffled):
     untested = tuple(host for host, state in made.states(diagnosis).items() if state != "good")
     assert untested == hosts_on(made, 0) and "bad" not in made.states(diagnosis).values()
     assert made.waits["whole"] == 1 and made.waits.total() <= 4 + (hosts < 64)
+
+
+def test_a_dead_link_beside_a_split_is_still_cleared():
+    diagnosis = Cluster(8, per_leaf=6, cut_leaves={1}, links={(1, 2): "hung"}).screen()
+    assert [(each.kind, each.stage, each.ranks) for each in diagnosis.findings] == [("link", "pairs", (1, 2))]
+
+
+@pytest.mark.parametrize("small_ones_pass", [False, True])
+def test_a_split_that_small_messages_pass_hints_at_the_mtu(small_ones_pass):
+    made = Cluster(6, per_leaf=4, cut_leaves={1})
+    overriding(made, lambda probe, group, full_wait: small_ones_pass and probe == "reach" and ProbeOutcome())
+    assert [(each.symptom, each.hint) for each in made.screen().fabric] == [("split", "mtu" * small_ones_pass)]
 
 
 def test_a_dead_host_beside_a_split_is_still_bad():
@@ -184,6 +203,7 @@ def test_where_only_equal_devices_connect_that_is_said_at_any_size(hosts):
     made = Cluster(hosts, 8, rails_only=True)
     diagnosis = made.screen()
     assert fabric(diagnosis) == [("rails", [hosts], None)] and not diagnosis.findings and made.waits.total() == 1
+    assert not diagnosis.sets
     assert set(made.states(diagnosis).values()) == {"good"} and not made.verdict(diagnosis).passed
 
 

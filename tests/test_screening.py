@@ -14,11 +14,11 @@ from hccl_bench.health.search import together
 from hccl_bench.health.search.duration import screen_seconds
 from hccl_bench.health.search.pairings import pair_rounds
 from hccl_bench.health.search.probe_scripts import late_rank
-from hccl_bench.health.search.probes import ProbeOutcome
+from hccl_bench.health.search.probes import Lateness, ProbeOutcome
 from hccl_bench.health.search.standard import healthy_time, threshold_for_noise, threshold_for_spread
 from hccl_bench.health.search.state import fewest_hosts
 from hccl_bench.store.diagnosis_record import Finding
-from tests.support.simulated_cluster import SIZE, name
+from tests.support.simulated_cluster import SIZE, name, overriding
 from tests.support.simulated_cluster import SimulatedCluster as Cluster
 
 HUNG = ProbeOutcome(failure="hung")
@@ -34,18 +34,6 @@ def not_good(made, diagnosis=None):
 
 def said(made, diagnosis):
     return " ".join(diagnosis_sentences(made.verdict(diagnosis)))
-
-
-def overriding(made, change):
-    """`change` takes a probe, a group and whether it gets the full wait. It gives another outcome, or None."""
-    measure = made.measure
-
-    def changed(probe, groups, full_wait):
-        outcomes = zip(groups, measure(probe, groups, full_wait), strict=True)
-        return [change(probe, group, full_wait) or each for group, each in outcomes]
-
-    made.measure = changed
-    return made
 
 
 @pytest.mark.parametrize("n", [2, 3, 7, 32, 33, 100, 1024])
@@ -123,6 +111,11 @@ def test_a_link_between_hosts_may_be_a_little_slower_unless_the_user_says_otherw
 def test_the_end_that_raised_a_links_error_is_left_out_but_not_blamed():
     made = Cluster(4, links={(0, 2): "error"})
     assert not_good(made) == {"h0": "untested"} and "the error of rank 0" in said(made, made.screen())
+
+
+@pytest.mark.parametrize("slower", [1, 2])
+def test_of_the_ends_of_a_dead_link_the_slower_one_is_left_out(slower):
+    assert not_good(Cluster(5, links={(1, 2): "hung"}, slow_ports={slower: 1.05})) == {name(slower): "untested"}
 
 
 def test_the_fewest_hosts_that_clear_the_links_are_left_out():
@@ -233,6 +226,17 @@ def test_one_link_makes_a_rank_late_only_where_it_has_no_other(hosts, late):
     assert found(overriding(Cluster(hosts, 2, late={1: 600}), only_for_its_mate).screen()) == late
 
 
+def test_a_rank_that_is_late_for_one_partner_of_many_is_not_late():
+    late = ProbeOutcome(3000, late=Lateness(1, 20, 1000))
+    assert not overriding(Cluster(5), lambda probe, group, _: group == (1, 2) and late).screen().findings
+
+
+def test_one_lucky_time_sets_no_standard_for_two_devices():
+    lucky = iter([ProbeOutcome(400)])
+    made = overriding(Cluster(2), lambda probe, group, _: (probe, group) == ("matmul", (0,)) and next(lucky, None))
+    assert not made.screen().findings
+
+
 def test_links_that_slow_each_other_blame_nobody_and_hide_nobody():
     assert found(Cluster(1, 8, crowding=2.5).screen()) == []
     assert found(Cluster(1, 8, crowding=2.5, slow_inside={6: 2}).screen()) == [("rank", "slow", (6,))]
@@ -261,6 +265,35 @@ def test_an_allreduce_of_all_is_slow_from_twice_what_the_links_allow(hosts, devi
     assert "is slower than its links allow" in said(made, diagnosis) and not slower(1.8).screen().findings
 
 
+@pytest.mark.parametrize(("factor", "kinds"), [(2.8, []), (3.5, ["group"])])
+def test_on_the_cpu_an_allreduce_is_slow_from_three_times(factor, kinds):
+    made = Cluster(3, on_cpu=True, group_factor=lambda group: factor if len(group) > 2 else 1)
+    assert [each.kind for each in made.screen().findings] == kinds
+
+
+def test_an_allreduce_that_is_bad_inside_every_host_makes_none_bad():
+    slow = Cluster(3, 4, group_factor=lambda group: 30 if len(group) == 4 else 1)
+    assert found(slow.screen()) == [("group", "slow", tuple(range(12)))] and not not_good(slow)
+    hung = overriding(Cluster(3, 4), lambda probe, group, full_wait: HUNG if len(group) == 4 else None)
+    assert not_good(hung) == dict.fromkeys(["h0", "h1", "h2"], "untested")
+    assert not_good(overriding(Cluster(3, 4), lambda _, group, __: group == (4, 5, 6, 7) and HUNG)) == {"h1": "bad"}
+
+
+def test_a_single_host_may_take_as_long_for_its_allreduce_as_a_ring_over_its_links():
+    assert not Cluster(1, 8, group_factor=lambda group: 12).screen().findings
+    assert not_good(Cluster(1, 8, group_factor=lambda group: 20)) == {"h0": "bad"}
+
+
+def test_where_every_group_from_some_size_on_is_slow_no_part_of_the_job_is_blamed():
+    made = Cluster(40, group_factor=lambda group: 9 if len(group) > 5 else 1)
+    assert found(made.screen()) == [("group", "slow", tuple(range(40)))] and not not_good(made)
+
+
+def test_hosts_that_are_slow_only_all_together_are_left_out():
+    made = Cluster(40, group_factor=lambda group: 9 if set(range(5)) <= set(group) else 1)
+    assert not_good(made) == {name(host): "untested" for host in range(5)}
+
+
 def test_a_slow_group_is_narrowed_down():
     in_any_three = Cluster(20, group_factor=lambda group: 9 if 13 in group and len(group) > 2 else 1)
     assert found(in_any_three.screen()) == [("host", "slow", (13,))]
@@ -268,9 +301,9 @@ def test_a_slow_group_is_narrowed_down():
     assert found(between_two.screen()) == [("link", "slow", (5, 31))]
 
 
-@pytest.mark.parametrize(("slow", "remarks"), [(1, 0), (3, 1)])
+@pytest.mark.parametrize(("slow", "remarks"), [(2, 0), (6, 1)])
 def test_a_few_slow_allreduces_are_said(slow, remarks):
-    outcome = ProbeOutcome(6000, samples_us=[42_000] * slow + [6000] * (8 - slow))
+    outcome = ProbeOutcome(6000, samples_us=[42_000] * slow + [6000] * (16 - slow))
     made = overriding(Cluster(4), lambda probe, group, full_wait: outcome if probe == "allreduce" else None)
     verdict = made.verdict(made.screen())
     text = " ".join(remark_sentences(verdict.examined[0]))

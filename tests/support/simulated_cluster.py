@@ -57,6 +57,7 @@ class SimulatedCluster:
     hosts: int
     devices: int = 1
     seed: int = 0
+    on_cpu: bool = False  # only what the search is told
 
     per_leaf: int = 1 << 30  # hosts
     leaves_per_rack: int = 1
@@ -199,7 +200,7 @@ class SimulatedCluster:
             Finding(kind="roll_call", stage="roll_call", symptom="absent", hosts=(host,), dropped=(host,))
             for host in map(name, sorted(self.absent))
         ]
-        cluster, hosts = Cluster(present, False, tier, switches=switches), list(map(name, range(self.hosts)))
+        cluster, hosts = Cluster(present, self.on_cpu, tier, switches=switches), list(map(name, range(self.hosts)))
         return Screening(cluster, lambda *order: self.measure(*order), SIZE, threshold, [*absent, *known], hosts)
 
     def screen(self, threshold=None, known=(), tier=None):
@@ -360,3 +361,15 @@ class SimulatedCluster:
         spread = self.rng.sample(group, self.rng.randint(1, len(group)))
         errors = dict.fromkeys([*spread, *ends], NO_CONNECTION) | ({ends[0]: text} if how == "error" else {})
         return outcome_of_failure(Failure("error", "failed", group, spread[:1], errors))
+
+
+def overriding(made, change):
+    """`change` takes a probe, a group and whether it gets the full wait. It gives another outcome, or None."""
+    measure = made.measure
+
+    def changed(probe, groups, full_wait):
+        outcomes = zip(groups, measure(probe, groups, full_wait), strict=True)
+        return [change(probe, group, full_wait) or each for group, each in outcomes]
+
+    made.measure = changed
+    return made

@@ -41,7 +41,7 @@ def time_host_links(state: SearchState, fixed_threshold: float | None) -> None:
     cluster, threshold = state.cluster, max(fixed_threshold or 0, _LOST_LANES)
     first = _on_every_device(state, "host_copy")
     _keep_bad(state, "host_copy", {group: each for group, each in first.items() if each.failure}, threshold)
-    by_device = defaultdict(list)
+    by_device: dict[int | None, list[Group]] = defaultdict(list)
     for rank in state.live(rank for (rank,) in first):
         by_device[cluster.location_of[rank].physical].append((rank,))
     alone: dict[Group, ProbeOutcome] = {}

@@ -58,20 +58,21 @@ class Narrowing:
 
     def _by_halving(self, whole: Trouble) -> Trouble:
         """Of the three ways to join four quarters into halves, one keeps any two hosts together."""
-        trouble, spare, local = whole, None, False
+        trouble, spare, largest_well = whole, None, 0
         while len(hosts := trouble.hosts) > 2:
             a, b, c, d = (hosts[len(hosts) * k // 4 : len(hosts) * (k + 1) // 4] for k in range(4))
             for halves in ((a + b, c + d), (a + c, b + d), (a + d, b + c)):
                 results = self._attempt(halves)
                 if smaller := next(filter(None, results), None):
                     other = halves[1 - results.index(smaller)]
-                    trouble, local = smaller, None in results
-                    spare = other[0] if local else spare or other[0]
+                    trouble, spare = smaller, other[0] if None in results else spare or other[0]
+                    largest_well = max(largest_well, len(other) if None in results else 0)
                     break
             else:
                 break
         if spare is None or len(trouble.hosts) > _SMALL:
-            return trouble if local else whole  # if both halves are bad, no part of the job is to blame
+            # Unless as many other hosts were well together, the cause may be the size of the group.
+            return trouble if largest_well >= len(trouble.hosts) else whole
         replaced = {host: tuple(spare if each == host else each for each in trouble.hosts) for host in trouble.hosts}
         needed = tuple(host for host, others in replaced.items() if not self._attempt([others])[0])
         return trouble._replace(hosts=needed) if needed else whole
