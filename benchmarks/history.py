@@ -14,7 +14,8 @@ a regression in a steady history of 5 to 60 runs.
 `hosts` counts. It follows the made-up fleet of tests/support/fleet_history.py for 60 nights. From the 21st on, one
 port's links get 0.5% slower each night, another loses 0.1 dB of light each night, and a third counts 30% more damaged
 frames each night, starting from 10 a day. On every tenth night, any other port that is called worse is a false alarm.
-Links are timed by the real search, which is slow, so they have a smaller fleet and fewer seeds.
+A few healthy fleets are also followed for a whole year. Links are timed by the real search, which is slow, so they
+have a smaller fleet and fewer seeds.
 
 `fleet` writes 365 diagnoses of that fleet, with 64 hosts of 8 devices, and runs the command on them.
 """
@@ -186,6 +187,11 @@ def host_trial(seed: int, hosts: int, devices: int, with_links: bool) -> dict[st
     return found | {"alarm": np.mean(alarms)}
 
 
+def healthy_year(seed: int) -> int:
+    fleet = SimulatedFleet(64, 8, seed, with_links=False)
+    return sum(len(host.worsening) for host in follow_hosts([fleet.summary() for _ in range(365)], THRESHOLD))
+
+
 def host_rates(seeds: range) -> None:
     def rates_of(*fleet: int, seeds: range, with_links: bool) -> dict[str, float]:
         trials = [host_trial(seed, *fleet, with_links) for seed in seeds]
@@ -198,6 +204,8 @@ def host_rates(seeds: range) -> None:
         state(f"  % of fading modules named at {0.1 * age:g} dB", rate[f"light {age}"])
     for age in (10, 20, 30):
         state(f"  % of ports named at {10 * 1.3**age:,.0f} damaged frames a day", rate[f"frames {age}"])
+    years = [healthy_year(seed) for seed in seeds[: len(seeds) // 20 or 1]]
+    state(f"  healthy ports that are called worse after a year, in {len(years)} fleets together", sum(years))
     rate = rates_of(32, 4, seeds=seeds[: len(seeds) // 8 or 1], with_links=True)
     state("  % of histories that call a healthy port's links worse", rate["alarm"], at_most=2)
     for age in (20, 30, 40):

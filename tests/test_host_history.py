@@ -65,7 +65,7 @@ def test_the_command_says_who_was_bad_and_why_and_who_is_getting_worse():
     ("fault", "value", "measure"),
     [
         ("links", 1.17, "links_between_hosts"),
-        ("light", 3, "light"),
+        ("light", 4, "light"),
         ("damaged_frames", 1e6, "damaged_frames"),
         ("link_downs", 20, "link_downs"),
     ],
@@ -112,6 +112,8 @@ def test_a_rise_counts_from_the_best_level_and_only_beyond_the_noise():
     assert rise.since == 32 and rise.now - rise.before == pytest.approx(1, abs=0.05)
     assert find_rises([rng.normal(0, 2, 48) + mended_then_worse for _ in range(50)], 0.5).count(None) >= 49
     assert find_rises([np.repeat([0.0, 9], [3, 4])], 0.5) == [None]
+    step, fade = find_rises([np.repeat([0, 2.5], 15), np.interp(range(30), (10, 25), (0, 2.5))], 2, sudden=3)
+    assert not step and fade
 
 
 def test_too_few_readings_do_not_pass_for_steady_ones():

@@ -32,7 +32,7 @@ LIGHT = "light"
 # The counters that are followed, each with a growth per day that is too small to mean anything.
 _IDLE_RATES = {"link_downs": 0.1, "damaged_frames": 10, "hccs_errors": 10}
 _LEAST_FACTOR = 10  # by which a counter must grow faster than before
-_LEAST_DB = 2.0  # of light lost; temperature and a new module make smaller changes
+_LEAST_DB, _LEAST_SUDDEN_DB = 2.0, 3.0  # of light lost; a new module at either end makes a step that may mean nothing
 _DARK_MW = 1e-4  # the least that a module can tell
 _DAY_SECONDS = 86400
 
@@ -195,7 +195,7 @@ def _follow_measure(
     days = np.array([each.run.started.timestamp() / _DAY_SECONDS for each in screenings])
     series = [_figures(measure, np.array(places), np.array(own), days) for _, places, own in readings.values()]
     scale = _scale(measure, threshold)
-    rises = find_rises([scale.level(figures) for _, figures in series], scale.least, scale.best)
+    rises = find_rises([scale.level(figures) for _, figures in series], scale.least, scale.best, scale.sudden)
     # Only the size of a device's latest reading says how it is now.
     latest = {key[:2]: key for key in sorted(readings, key=lambda key: readings[key][1][-1])}
     for key, (places, figures), rise in zip(readings, series, rises, strict=True):
@@ -233,6 +233,7 @@ class _Scale(NamedTuple):
     least: float  # the smallest rise that counts
     offset: float | None  # a level is the logarithm of the figure plus this; without it, the figure's negative
     best: float = -math.inf
+    sudden: float = 0
 
     def level(self, figures: Levels) -> Levels:
         return -figures if self.offset is None else np.log(figures + self.offset)
@@ -243,7 +244,7 @@ class _Scale(NamedTuple):
 
 def _scale(measure: str, threshold: float) -> _Scale:
     if measure == LIGHT:
-        return _Scale(_LEAST_DB, None)
+        return _Scale(_LEAST_DB, None, sudden=_LEAST_SUDDEN_DB)
     if measure in _IDLE_RATES:
         return _Scale(math.log(_LEAST_FACTOR), _IDLE_RATES[measure])
     # A link that beats the usual ones had a near partner, so it is no loss if that partner leaves.
