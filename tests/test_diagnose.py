@@ -81,3 +81,12 @@ def test_lost_lanes_to_the_host_are_found_on_the_emulator(hosts, npu):
     (finding,) = json.loads(lead.stdout)["findings"]
     assert (finding["kind"], finding["devices"], lead.returncode) == ("device", {"host1": [0]}, 1)
     assert finding["ratio"] == pytest.approx(2, rel=0.03) and "PCIe lanes" in lead.stdout
+
+
+@pytest.mark.quiet_machine
+def test_every_third_allreduce_is_slow_and_the_median_does_not_hide_it(hosts):
+    with hosts(3) as three:
+        three.shape(80)
+        env = fault("crowded:0:131072") | {"FAULT_EVERY": "3"}
+        lead = three.launch(command_for("diagnose --size 128K --format json"), ".", env=env)[0]
+    assert lead.returncode == 0 and "is erratic" in " ".join(json.loads(lead.stdout)["notes"]), lead.stdout
