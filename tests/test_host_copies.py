@@ -1,10 +1,11 @@
 """host_to_device and device_to_host, through the real torch-npu on the emulator's link of known speed."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from tests.support.made_up import A3, plan_for
+from tests.support.made_up import A3, plan_for, write_run
 from tests.support.product import ONCE, bench, results
 from tests.support.rig import COPY_US, TO_DEVICE_GB_S, TO_HOST_GB_S, traced, true_us
 
@@ -26,6 +27,16 @@ def test_no_mode_of_hccl_bears_on_a_copy():
 
 def test_the_scenario_has_one_device_and_all_at_once():
     assert {row.num_devices for row in plan_for("host-link", A3, grid="1,8,2").rows} == {1, 16}
+
+
+def test_a_wide_table_keeps_the_bandwidth_of_a_copy():
+    def widened(rows):
+        columns = {"launch_us": 1e4, "noisy": True, "numa_nodes": (0, 1, 2, 3), "rank_times_us": (1, 1, 1, 2)}
+        return [replace(row, metrics="total_gb_s=0.0637", **columns) for row in rows]
+
+    run = write_run("run", "host_to_device", inventory=A3, edit=widened, devices="4", sizes="4K")
+    header = next(line for line in bench(f"report {run}").out.splitlines() if "time us" in line)
+    assert "alg GB/s" in header and "launch us" not in header
 
 
 def test_the_sizes_start_at_4k_unless_they_are_named():

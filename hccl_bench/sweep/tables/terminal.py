@@ -83,7 +83,8 @@ def skipped_lines(skipped: list[Result]) -> list[str]:
 
 
 def _fitted(header: list[str], cells: list[list[str]]) -> list[str]:
-    for spare in _SPARE_COLUMNS:
+    only_bandwidth = "bus GB/s" not in header
+    for spare in sorted(_SPARE_COLUMNS, key=lambda title: only_bandwidth and title == "alg GB/s"):
         if spare in header[1:] and max(map(len, number_columns(header, cells))) > WIDTH:
             index = header.index(spare)
             for line in (header, *cells):
