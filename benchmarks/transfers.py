@@ -82,7 +82,8 @@ def memory(folder: str) -> None:
     size = 4096 * (32 << 10)
     for backend, prefix in (("gloo", []), ("hccl", EMULATED)):
         peaks = []
-        for case in ("--sizes 4K", f"--sizes {size} --blocks 4096"):
+        # The tiny one has no gate, whose matmul would take memory.
+        for case in ("--sizes 4K --timing pipelined", f"--sizes {size} --blocks 4096"):
             out = Path(folder, f"{backend}{len(peaks)}")
             arguments = f"run transfer --devices 2 {case} --backend {backend} --rounds 3 --no-db --out {out}"
             peaks.append(peak_of_ranks([*prefix, *PRODUCT, *arguments.split()]))
