@@ -125,6 +125,11 @@ def test_links_whose_flows_collided_are_timed_again_before_they_fail(seed):
     assert min(link.gb_s for link in links if link.tier == 0) >= 20
 
 
+def test_collisions_of_all_links_between_rails_do_not_lower_the_limit():
+    cluster = SimulatedCluster(16, 8, per_leaf=8, leaf_per_rail=True, oversubscription=4)
+    assert 17 < delivered(cluster).link_limits(0.1).min_gb_s < 20.2  # a port reaches 22.4
+
+
 def accepted(cluster, arguments, **launch):
     """Returns the exit code, the JSON, and the hosts' states."""
     lead = cluster.launch(command_for(f"accept {arguments} --format json"), ".", **launch)[0]

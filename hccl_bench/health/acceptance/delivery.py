@@ -105,7 +105,7 @@ def _sound_hosts(hosts: Sequence[HostVerdict]) -> set[str]:
 def _unhindered(links: list[MeasuredLink], examined: Examined) -> list[MeasuredLink]:
     """Leaves out the links that were slow only because their flows collided with others. Paths may differ by design.
 
-    Links between different rails were timed only under load, so the fastest tenth of them shows what they can do.
+    Links between different rails were timed mostly under load, so the fastest of them shows what they can do.
     """
     diagnosis, rail_of = examined.diagnosis, device_numbers(examined.locations.values())
     distant = max((each.ratio or 1 for each in diagnosis.fabric if each.symptom == "slow"), default=1)
@@ -117,6 +117,6 @@ def _unhindered(links: list[MeasuredLink], examined: Examined) -> list[MeasuredL
         else:
             crossed[link.tier, link.tier_name].append(link)
     for own in crossed.values():
-        fast = sorted((link.gb_s for link in own), reverse=True)[len(own) // 10]
+        fast = max(link.gb_s for link in own)
         kept += [link for link in own if link.gb_s * healthy >= fast]
     return kept or links

@@ -1,5 +1,6 @@
 """Times slow links again, since the diagnosis timed most links beside other traffic."""
 
+from collections import defaultdict
 from math import ceil, inf
 
 from hccl_bench.cases.result import bandwidth_gb_s
@@ -28,8 +29,10 @@ class LinkRetests:
         self._raise_to({link.ranks: floors[link.tier, link.tier_name] for link in self._between_hosts()}, inf)
         if thorough:
             threshold = self._examined.diagnosis.thresholds.get("pairs", inf)
-            usual = {link.ranks: link.gb_s * link.ratio / threshold for link in self._between_hosts()}
-            self._raise_to(usual, _PASSES_WITHOUT_LIMIT)
+            links, usual = self._between_hosts(), defaultdict[str, float](float)
+            for link in links:  # a ratio is to a link's own kind, and all links of one kind may have collided
+                usual[link.tier_name] = max(usual[link.tier_name], link.gb_s * link.ratio)
+            self._raise_to({link.ranks: usual[link.tier_name] / threshold for link in links}, _PASSES_WITHOUT_LIMIT)
         return list(self.links.values())
 
     def _between_hosts(self) -> list[MeasuredLink]:
