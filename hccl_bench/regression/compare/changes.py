@@ -50,7 +50,7 @@ def judge(curves: Sequence[Mapping[int, Pair]], threshold: float, strict: bool =
 
     Give all the curves of one decision in one call, since the margins grow with their number.
     With `strict`, every size that was measured beyond the threshold is a suspect, even if noise can explain it. So is
-    a size that was measured slower, and whose own intervals do not rule the threshold out.
+    a size that rose by over half of it, and whose own intervals do not rule out twice the threshold.
     """
     if not curves:
         return []
@@ -115,13 +115,13 @@ class _Curve:
         return Judgement(suspect or finding, cases, suspect)
 
     def imprecise_rises(self) -> list[int]:
-        """Returns the places that are slower by less than the threshold, but that may be slower by more."""
+        """Returns the places that are slower by over half the threshold, and that may be so by twice the threshold."""
         return [
             at
             for at, change in enumerate(self.changes)
-            if 0 < change <= self.rules.limit
+            if self.rules.limit / 2 < change <= self.rules.limit
             and self.pairs[at].has_intervals
-            and not self._equivalent(range(at, at + 1), change)
+            and change + self._margin_of_error(range(at, at + 1)) > 2 * self.rules.limit
         ]
 
     def stands_out(self, place: int) -> bool:
