@@ -73,6 +73,13 @@ def test_a_workbook_keeps_empty_columns_and_skipped_rows_out_of_the_way():
     assert "Wrong data (1)" in set(sheets["summary"].iloc[:, 0])
 
 
+def test_the_peak_of_a_copy_from_the_host_is_the_speed_of_one_device():
+    write_run("run", "host_to_device", clock=lambda row: 100, inventory=A3, sizes="1M", devices="2")
+    assert " 10.5 " in bench("report run").out
+    bench("report run --output r.xlsx")
+    assert 10.4858 in set(pd.read_excel("r.xlsx").iloc[:, 1])
+
+
 def test_columns_are_chosen_and_ordered_in_every_format_that_has_them(nights):
     command, names = "report all --columns Time_us,tag_driver,p99_us,run", ["time_us", "tag_driver", "p99_us", "run"]
     assert list(table(bench(f"{command} --format csv").out)[0]) == names

@@ -12,6 +12,7 @@ from hccl_bench.documents.run_blocks import provenance
 from hccl_bench.documents.titles import curve_title
 from hccl_bench.documents.wording import status_word
 from hccl_bench.hardware.expectations import share_of_nominal
+from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.store.run_folder import Dataset
 from hccl_bench.sweep.tables.hints import Hint, hints, meaning_of_ok
 from hccl_bench.sweep.tables.terminal import reasons
@@ -43,6 +44,12 @@ class CurveSummary:
     latency_us: float
     half_peak_bytes: int
     cliffs: list[Cliff]
+
+    @property
+    def peak_gb_s(self) -> float | None:
+        """This is the bus bandwidth or, for a copy over the host's link, the speed of one device."""
+        operation = OPERATIONS.get(self.peak.collective)
+        return self.peak.algbw_gb_s if operation and operation.over_host_link else self.peak.busbw_gb_s
 
 
 def summarise(dataset: Dataset) -> Iterator[CurveSummary]:
@@ -130,7 +137,7 @@ def _table(curves: list[CurveSummary], several: bool) -> Table:
     ]
     columns = {
         tr("curve"): [curve_name(curve.dataset, curve.peak, several) for curve in curves],
-        tr("peak bus bandwidth (GB/s)"): [format_number(curve.peak.busbw_gb_s) for curve in curves],
+        tr("peak bus bandwidth (GB/s)"): [format_number(curve.peak_gb_s) for curve in curves],
         tr("share of nominal bandwidth"): ["-" if share is None else f"{share:.0%}" for share in shares],
         tr("shortest time (us)"): [format_number(curve.latency_us) for curve in curves],
         tr("size at half of the peak"): [format_size(curve.half_peak_bytes) for curve in curves],

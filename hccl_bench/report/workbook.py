@@ -174,10 +174,8 @@ def _peaks(sheet: _Sheet, found: Overview) -> None:
     header = sheet.rows
     for (name, *_), curve in zip(found.table.rows, found.curves, strict=True):
         sizes = map(format_size, (curve.peak.size_bytes, curve.half_peak_bytes))
-        sheet.add(
-            [name, curve.peak.busbw_gb_s, curve.latency_us, *sizes], number_format=_FIGURE, alignment=_WRAPPED_RIGHT
-        )
-    if 1 < len(found.curves) <= _MOST_BARS and any(curve.peak.busbw_gb_s for curve in found.curves):
+        sheet.add([name, curve.peak_gb_s, curve.latency_us, *sizes], number_format=_FIGURE, alignment=_WRAPPED_RIGHT)
+    if 1 < len(found.curves) <= _MOST_BARS and any(curve.peak_gb_s for curve in found.curves):
         chart = BarChart(barDir="bar", gapWidth=60)
         chart.add_data(Reference(sheet.sheet, 2, header, 2, sheet.rows), titles_from_data=True)
         chart.set_categories(Reference(sheet.sheet, 1, header + 1, 1, sheet.rows))
