@@ -213,3 +213,9 @@ def test_a_soak_that_crashes_is_no_pass():
     done = bench("accept req.yaml -p 2 --no-diagnosis --format json", code=3, env=fault("raise:1:4096"))
     data = json.loads(done.out)
     assert data["problems"][0]["kind"] == "soak_fault" and not any(data["hosts"].values())
+
+
+@pytest.mark.parametrize("hosts", ["xxyy", "uuvvxxyy"])
+def test_the_grid_of_a_delivery_does_not_tie_its_file_to_a_number_of_hosts(measure, hosts):
+    file, _ = file_from(measure(requirements(*CONTRACT, head="grid: [3, 2]\n"), "aabbcc").runs[0])
+    assert measure(file, hosts, out="later").passed
