@@ -146,6 +146,32 @@ def test_modes_never_share_a_curve_and_the_check_says_when_tables_mix_them():
     assert "AIV in 1 row of allgather; AI_CPU in 1 row of allreduce" in warning
 
 
+def test_a_trial_in_the_default_mode_gives_way_to_a_longer_aiv_curve_and_can_be_brought_back():
+    sweep("trial", 41, "auto", "1K,3K", mode="")
+    assert "does not take" in sweep("short", 10, "auto", "1K,2K") and durations() == ["41.0"] * 2
+    assert "does not take" in sweep("tuned", 10, "auto", "1K,2K,4K", settings={"HCCL_BUFSIZE": "400"})
+    said = sweep("main", 10, "auto", "1K,2K,4K")
+    assert "filed 3 rows" in said and durations() == ["10.0"] * 3 and not audit(FOLDER).warnings
+    assert "does not take" in sweep("later", 41, "auto", "1K,2K,4K,8K", mode="")
+    follow(said, "to bring back the 2 times")
+    assert durations() == ["41.0"] * 2
+
+
+def test_a_curve_whose_mode_was_chosen_never_gives_way():
+    sweep("chosen", 41, "auto", mode="AI_CPU")
+    assert "does not take" in sweep("main", 10, "auto", "1K,2K,4K") and durations() == ["41.0"]
+
+
+def test_a_later_trial_does_not_decide_how_the_gaps_are_measured():
+    sweep("main", 10, "auto", "1K,2K")
+    sweep("trial", 41, "auto", mode="", target="allgather")
+    bench("db check results/db --scenario gaps.yaml")
+    scenario = Path("gaps.yaml").read_text()
+    assert "prefer_aiv: true" in scenario and 'timing: "device"' in scenario
+    shown = bench("db check results/db").out.splitlines()
+    assert ["2", "2", "(die_level)", "22", "23", "24", "24"] in [line.split() for line in shown]
+
+
 def test_a_new_timing_mode_stays_out_until_it_is_given_a_fidelity(monkeypatch):
     monkeypatch.setitem(TIMINGS, "new", TimingMode(name="new", summary=""))
     (row,) = plan_for("allreduce", A3, sizes="1K", devices="2").rows

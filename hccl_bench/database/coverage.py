@@ -1,5 +1,6 @@
 """What a database lacks: groups that the simulator will ask for, and cases that msmodeling recommends."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -86,17 +87,20 @@ def find_gaps(database: Database) -> Gaps:
 
 def collection_options(database: Database) -> dict[str, object]:
     """Returns the options under which new rows would be filed in this folder."""
-    topology, device, origins = database.topology, database.device, database.provenance.origins
-    latest = origins[-1] if origins else None
+    topology, device = database.topology, database.device
+    # Most rows decide, and not the latest run, which may have been a trial in another mode.
+    origins = [entry.origin for name in database.tables for entry in database.entries(name) if entry.origin]
+    rows = Counter(origin.method() for origin in origins)
+    usual = max(origins, key=lambda origin: (rows[origin.method()], origin.started), default=None)
     # Rows of unknown origin are taken for those of msmodeling's own collector: kernel times in the AIV mode.
-    timing = latest.timing if latest else "kernel" if is_ascend_name(device) else None
+    timing = usual.timing if usual else "kernel" if is_ascend_name(device) else None
     return {
         "backend": backend_of(device).name,
         "device_name": device,
         "cann_version": database.version,
         "grid": list(topology.grid) if topology and not topology.by_host else None,
-        "timing": timing if timing in SELECTABLE and not (latest and latest.lower_bound) else None,
-        "prefer_aiv": latest.expansion == "AIV" if latest else is_ascend_name(device),
+        "timing": timing if timing in SELECTABLE and not (usual and usual.lower_bound) else None,
+        "prefer_aiv": usual.expansion == "AIV" if usual else is_ascend_name(device),
     }
 
 

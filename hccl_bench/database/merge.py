@@ -97,7 +97,7 @@ def same_tiers(one: Topology, other: Topology) -> bool:
 class Merge:
     """Works out what offers change in a database.
 
-    Without `replacing`, no size leaves a curve, and the only stored times that change much are lower bounds.
+    Without `replacing`, a stored time leaves or changes much only if it is a lower bound or a trial's.
     """
 
     def __init__(self, database: Database, replacing: bool = False) -> None:
@@ -142,9 +142,9 @@ class Merge:
             return "its tiers are those of the grid {}, not {}".format(*grids)
         if curve.collective in self.tierless:
             return "its table has no topology_tier column"
-        offered = offer.curves[curve]
-        if new := _main_origin(offered):
-            for key, old in _measured_otherwise(self.curves.get(curve, {}), offered).items():
+        stored, offered = self.curves.get(curve, {}), offer.curves[curve]
+        if (new := _main_origin(offered)) and not _displaces_a_trial(offered, stored):
+            for key, old in _measured_otherwise(stored, offered).items():
                 if not (_is_more_accurate(new, old) and key in offered):
                     return f"its rows there have {old.method()}, not {new.method()}"
         return ""
@@ -157,7 +157,8 @@ class Merge:
         for curve, offered in offer.curves.items():
             stored = self.curves.setdefault(curve, {})
             fresh = [entry for entry in offered.values() if not _is_stored(entry, stored)]
-            if fresh and self.replacing:
+            fits = not self.obstacle(offer, curve)
+            if fresh and (self.replacing or (fits and _displaces_a_trial(offered, stored))):
                 self._make_room(curve, offered)
             elif fresh:
                 fresh = self._acceptable(offer, curve, fresh)
@@ -229,6 +230,22 @@ def _measured_otherwise(stored: Mapping[str, Entry], offered: Mapping[str, Entry
         if (old := entry.origin) and old.method() != method
         if not (old.lower_bound and not new.lower_bound and old.settings() == settings)
     }
+
+
+def _displaces_a_trial(offered: Mapping[str, Entry], stored: Mapping[str, Entry]) -> bool:
+    """Says whether AIV rows meet a shorter curve that is in the AI CPU mode only because nobody chose a mode.
+
+    A first try on an A3 leaves such a curve, and it must not keep out the rows of the scenario `database`.
+    """
+    new, origins = _main_origin(offered), [entry.origin for entry in stored.values()]
+    if not (new and new.expansion == "AIV" and _measured_otherwise(stored, offered)):
+        return False
+    by_default = all(old and old.on_ai_cpu_by_default and old.settings() == new.settings() for old in origins)
+    return by_default and _size_count(offered) > _size_count(stored)
+
+
+def _size_count(rows: Mapping[str, Entry]) -> int:
+    return len({entry.point.message_bytes for entry in rows.values()})
 
 
 def _is_more_accurate(new: Origin, old: Origin) -> bool:

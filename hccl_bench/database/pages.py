@@ -159,17 +159,18 @@ def _gap_blocks(matrix: list[Result], gaps: list[Result], topology: Topology) ->
     groups: dict[tuple[int, int | None], list[Result]] = {}
     for row in gaps:
         groups.setdefault((row.num_devices, row.topology_tier), []).append(row)
+    names = list(dict.fromkeys(row.collective for row in gaps))
     cells = [
         [
             str(devices),
             _tier_cell(topology, tier),
-            str(len(rows)),
-            ", ".join(dict.fromkeys([*(row.collective for row in rows), *(row.dtype for row in rows)])),
+            *(str(sum(row.collective == name for row in rows)) for name in names),
         ]
         for (devices, tier), rows in groups.items()
     ]
     if cells:
-        yield Table(["devices", "tier", "missing", "collectives and dtypes"], cells, ">>><")
+        yield Heading(f"Missing rows, in {' and '.join(dict.fromkeys(row.dtype for row in gaps))}")
+        yield Table(["devices", "tier", *names], cells, ">" * (2 + len(names)))
 
 
 def _error_lines(errors: Sequence[str]) -> list[str]:
