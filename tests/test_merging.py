@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -102,6 +103,28 @@ def test_bare_tables_need_a_device_and_come_back_from_their_backup():
     added(backup, into=theirs, replace=True)
     assert rows(theirs)[0]["Duration(us)"] == "20.2"
     assert "neither a run folder" in refused(f"db add {Path(NAME, 'hccl/v8.5/backups')}")
+
+
+@pytest.mark.parametrize("tiers", [True, False])
+def test_the_printed_command_brings_back_tables_that_name_no_device_or_no_tier(tiers):
+    (folder := Path("from a friend") if tiers else A3_FOLDER).mkdir(parents=True)
+    text = f"message_bytes,num_devices,dtype,{'topology_tier,' * tiers}Duration(us)\n2048,2,DT_BF16,{'2,' * tiers}99\n"
+    (folder / TABLE).write_text(text)
+    write_run("a", clock=lambda _: 20, inventory=A3, device_name=NAME, sizes="2K")
+    said = bench(["db", "add", "a", "--into", str(folder), "--replace"]).err
+    assert column(rows(folder), "Duration(us)") == ["20.0"]
+    subprocess.run(said.partition("was replaced: ")[2], shell=True, check=True)
+    assert (folder / TABLE).read_text() == text
+
+
+def test_no_database_is_made_inside_another_or_over_a_root():
+    added(database_of("alice", 20))
+    write_run("slow", clock=lambda _: 60, sizes="1K")
+    before = snapshot("results")
+    for folder in (CPU_FOLDER, *CPU_FOLDER.parents[:2]):
+        assert "name that root" in refused(f"db add slow --db {folder}")
+    assert str(CPU_FOLDER) in refused("db add slow --into results/db")
+    assert snapshot("results") == before
 
 
 def test_a_database_of_another_grid_comes_back_whole():

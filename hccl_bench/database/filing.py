@@ -1,5 +1,6 @@
 """Files rows in the database, after a sweep or through `db add`, and says what became of them."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -55,7 +56,9 @@ def preview(plan: Plan, settings: Mapping[str, str], observer: Observer) -> None
     elif plain and (spoiling := spoilers(settings)):
         observer.warn(f"with {' and '.join(spoiling)} the rows stay out of the database, unless 'db add' files them")
     elif plain:
-        folder = _destination(plan).folder
+        destination = _destination(plan)
+        destination.require_right_level()
+        folder = destination.folder
         require_writable(folder)
         database = open_database(folder)
         require_same_device(database, plan.device)
@@ -106,7 +109,8 @@ def add(sources: Sequence[Path], options: AddOptions, observer: Observer) -> Ite
     for offer in (each for source in sources for each in stored_offers(source, options, observer)):
         in_root = Destination(folder_for(options.root, offer.device, offer.version), options.root)
         offers.setdefault(Destination(options.into) if options.into else in_root, []).append(offer)
-    for destination in list(offers)[1:]:  # so that a damaged one is found before the first has changed
+    for destination in offers:  # so that a bad one is found before the first has changed
+        destination.require_right_level()
         open_database(destination.folder)
     for destination, offered in offers.items():
         yield merge_into(destination, offered, options.replace, options.dry_run)
@@ -135,10 +139,17 @@ def advice(filed: Filed, flags: Sequence[str] = ()) -> Iterator[str]:
         whole = " (a curve that was measured in another way is replaced whole)" if filed.merge.refusals else ""
         yield f"to take the new rows{whole}, and keep a backup of the old: {command}"
     if filed.backup and (count := sum(change.drops_a_time for change in filed.changes)):
-        command = filed.destination.add_command([filed.backup], "--replace")
+        command = _restoring_command(filed.backup, filed.destination)
         yield f"to bring back the {plural(count, 'time')} that {'was' if count == 1 else 'were'} replaced: {command}"
     elif filed.backup:
         yield f"the old files are in {filed.backup}"
+
+
+def _restoring_command(backup: Path, destination: Destination) -> str:
+    old = open_database(backup)
+    if old.device and old.topology and not any(table.tierless for table in old.all_tables.values()):
+        return destination.add_command([backup], "--replace")
+    return f"cp {shlex.quote(str(backup))}/* {shlex.quote(str(destination.folder))}"  # db add takes no such tables
 
 
 def _curve_title(curve: CurveId, topology: Topology) -> str:

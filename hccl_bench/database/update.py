@@ -26,7 +26,14 @@ from hccl_bench.hardware.topology import Grid, Tier, Topology
 from hccl_bench.operations.collectives import COLLECTIVES
 from hccl_bench.plan.comm_config import CONFIG_NAME, parse_config
 from hccl_bench.ranks.signals import interruptible
-from hccl_bench.store.database.folder import BACKUPS, Database, open_database, other_table_names
+from hccl_bench.store.database.folder import (
+    BACKUPS,
+    Database,
+    databases_under,
+    holds_database,
+    open_database,
+    other_table_names,
+)
 from hccl_bench.store.database.provenance import PROVENANCE_FILE, Provenance
 from hccl_bench.store.database.table import Table, format_table, row_of, table_path, table_stem
 
@@ -37,6 +44,17 @@ LOCK_SECONDS = 120
 class Destination:
     folder: Path
     root: Path | None = None  # the --db that holds it; None if it was named with --into
+
+    def require_right_level(self) -> None:
+        """Refuses to put one database inside another, where its rows would meet no stored row and hide or be hidden."""
+        if self.root is None:
+            if not holds_database(self.folder) and (below := databases_under(self.folder)):
+                raise UserError(f"--into {self.folder}: this holds the database {below[0]}; name that, or use --db")
+        elif any(any(self.root.glob(f"{depth}hcom_*.csv")) for depth in ("", "v*/", "hccl/v*/")):
+            raise UserError(
+                f"--db {self.root}: this is part of a database, and not the root that holds DEVICE/hccl/vVERSION; "
+                "name that root, or use 'db add --into FOLDER' for one folder of tables"
+            )
 
     def add_command(self, sources: Iterable[Path], *flags: str) -> str:
         """Returns the `db add` command that files these runs or databases here."""

@@ -117,9 +117,13 @@ def find_folders(path: Path) -> list[Path]:
     """Returns the database folder at this path, or all those under a root. Each device's newest comes last."""
     if holds_database(path):
         return [path]
-    found = {each for depth in ("v*", "hccl/v*", "*/hccl/v*") for each in path.glob(depth) if holds_database(each)}
-    if not found:
+    if not (found := databases_under(path)):
         raise UserError(f"{path}: {'no comm_config.yaml or hcom_*.csv here' if path.exists() else 'no such folder'}")
+    return found
+
+
+def databases_under(path: Path) -> list[Path]:
+    found = {each for depth in ("v*", "hccl/v*", "*/hccl/v*") for each in path.glob(depth) if holds_database(each)}
     return sorted(found, key=lambda folder: (folder.parent, _version_order(folder.name[1:])))
 
 
