@@ -79,5 +79,6 @@ def slower_with_old_partners(port: Port, before: Sequence[LinkTimes], now: Seque
     for ratios, runs in ((old, before), (new, now)):
         for partner, ratio in (link for run in runs for link in run.of(port)):
             ratios.setdefault(partner, []).append(ratio)
-    slower = [min(new[partner]) > factor * float(np.median(old[partner])) for partner in new.keys() & old.keys()]
+    # The lower quartile stands for the times without a collision.
+    slower = [min(new[each]) > factor * float(np.quantile(old[each], 0.25)) for each in new.keys() & old.keys()]
     return sum(slower) >= _PARTNERS and 2 * sum(slower) > len(slower)
