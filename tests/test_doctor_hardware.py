@@ -151,6 +151,14 @@ def test_a_thousand_hosts_with_a_hung_job_fit_on_a_screen(fleet):
     assert "50,000 damaged frames" in " ".join(" ".join(lines).split())
 
 
+def test_a_dead_switch_is_one_sentence(fleet):
+    readings = fleet(40)
+    for device in (device for number in range(8, 24) for device in readings[f"n{number}"].devices.values()):
+        device.ports[""].up = False
+    shown = as_text(fleet_document(judge_fleet(list(readings), readings, {})))
+    assert shown.count("is down") == 1 and "n8-23, devices 0-3: its RoCE port is down" in shown
+
+
 def test_hosts_are_compared_only_where_they_should_agree(fleet):
     readings = fleet(5)
     assert judged(readings) == {}

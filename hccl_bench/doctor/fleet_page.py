@@ -10,10 +10,13 @@ from hccl_bench.documents.document import Block, Bullets, Check, Details, Docume
 from hccl_bench.documents.language import labelled, prose, tr
 from hccl_bench.faults.hardware_page import card_blocks
 from hccl_bench.faults.hardware_text import by_place, cause_text, event_sentences, unchecked_lines
+from hccl_bench.faults.health_events import merged
 from hccl_bench.health.finding_kinds import host_ranges
 from hccl_bench.store.hardware_record import HardwareRecord, HealthEvent
 
 _MOST_ROWS, _MOST_LINES = 20, 12
+_LONGEST_NAMES = 16  # characters, so that a row fits in a terminal
+_MOST_SWITCH_PORTS = 4  # that are named for one kind of event; so many point to the switch
 _UNREAD = "?"
 # Each column's topics with the main one first, and its kinds of event. Any other kind is about the ports.
 _COLUMNS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -33,7 +36,8 @@ def fleet_document(fleet: Fleet) -> Document:
     unchecked = unchecked_lines(hardware)
     blocks = [
         *_table(fleet.hosts),
-        *_folded([*_odd_lines(fleet.hosts), *_process_lines(fleet.hosts)]),
+        *_folded(_odd_lines(fleet.hosts)),
+        *_folded(list(_process_lines(fleet.hosts))),
         *_folded(unchecked),
         *card_blocks({name: own for name, own in hardware.items() if own.cards}),
     ]
@@ -72,6 +76,12 @@ def _cell(host: FleetHost, column: str) -> str:
     return (text if faults else f"({text})") + unread
 
 
+def _names_or_count(hosts: Sequence[FleetHost]) -> str:
+    """The sentences below the table name the odd hosts in full."""
+    names = host_ranges([host.name for host in hosts])
+    return tr("{count} hosts", count=len(hosts)) if hosts[1:] and len(names) > _LONGEST_NAMES else names
+
+
 def _table(hosts: Sequence[FleetHost]) -> Iterator[Block]:
     alike: dict[tuple[str, ...], list[FleetHost]] = {}
     for host in hosts:
@@ -79,7 +89,7 @@ def _table(hosts: Sequence[FleetHost]) -> Iterator[Block]:
         alike.setdefault((host.state, *cells), []).append(host)
     # Among hosts of one state, the rarer look is the more telling.
     groups = sorted(alike.items(), key=lambda each: (STATES.index(each[0][0]), not each[1][0].absence, len(each[1])))
-    rows = [[host_ranges([host.name for host in own]), *cells] for (_, *cells), own in groups]
+    rows = [[_names_or_count(own), *cells] for (_, *cells), own in groups]
     header = [tr("hosts"), tr("ports"), tr("flaps"), tr("counters"), tr("optics"), tr("health"), tr("versions")]
     header, align, bad = [*header, tr("processes")], "<" * len(rows[0]), sum(key[0] == "bad" for key in alike)
     yield Table(header, rows[:_MOST_ROWS], align, range(min(bad, _MOST_ROWS)))
@@ -107,10 +117,15 @@ def _odd_lines(hosts: Sequence[FleetHost]) -> list[str]:
     """Says what is odd, apart from the processes. Hosts with the same events share a sentence, and faults are first."""
     absent: dict[str, list[str]] = {}
     alike: dict[tuple[HealthEvent, ...], list[str]] = {}
+    counts = Counter(event.kind for host in hosts for event in host.events if event.switch_port)
+    common = {kind for kind, count in counts.items() if count > _MOST_SWITCH_PORTS}
     for host in hosts:
         if host.absence:
             absent.setdefault(host.absence, []).append(host.name)
-        for events in by_place(event for event in host.events if event.kind != "process"):
+        odd = (event for event in host.events if event.kind != "process")
+        for events in by_place(
+            merged(e.model_copy(update={"switch_port": ""}) if e.kind in common else e for e in odd)
+        ):
             alike.setdefault(tuple(event.model_copy(update={"host": ""}) for event in events), []).append(host.name)
     ordered = sorted(alike.items(), key=lambda each: (each[0][0].weight == "note", len(each[1])))
     return [
