@@ -10,9 +10,12 @@ import pytest
 
 from hccl_bench.documents.formats import as_text
 from hccl_bench.documents.language import speaking
+from hccl_bench.health.findings import roll_call_findings
 from hccl_bench.health.pages.diagnosis import diagnosis_document
 from hccl_bench.health.pages.handover import handover_blocks, handover_data
 from hccl_bench.health.verdict import judge_diagnosis
+from hccl_bench.ranks.rank_pool import GONE
+from hccl_bench.ranks.rendezvous.members import LeftOut
 from hccl_bench.store.diagnosis_record import Diagnosis, Finding, HostTests
 
 RECORDER = f"#!{sys.executable} -S\nimport json, sys\nprint(json.dumps([sys.argv[0].split('/')[-1], *sys.argv[1:]]))\n"
@@ -31,6 +34,16 @@ def words_of(commands):
     shell = ["/bin/bash", "-ec", "\n".join(commands)]
     printed = subprocess.check_output(shell, env=os.environ | {"PATH": str(Path.cwd())}, text=True)
     return list(map(json.loads, printed.splitlines()))
+
+
+@pytest.mark.parametrize(("total", "cut_off", "drained"), [(2, 1, 1), (8, 4, 4), (8, 5, 0), (2, 2, 0)])
+def test_nobody_is_drained_if_most_hosts_are_cut_off(total, cut_off, drained):
+    names = [f"n{number}" for number in range(total)]
+    lost = roll_call_findings(LeftOut(name, "gone", f"it {GONE} during the probe") for name in names[:cut_off])
+    found = Diagnosis(findings=lost, stages=("pairs",), hosts=dict.fromkeys(names, HostTests(worked=("pairs",))))
+    verdict = judge_diagnosis(found)
+    assert handover_data(verdict)["hosts"] == names[:drained]
+    assert [host.name for host in verdict.hosts if host.state == "good"] == names[cut_off:]
 
 
 def test_only_the_bad_hosts_are_named_and_a_cause_stays_one_word():

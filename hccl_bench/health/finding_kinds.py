@@ -29,7 +29,7 @@ class FindingKind:
 
 def blames_its_hosts(finding: Finding) -> bool:
     """Says whether the fault is the dropped hosts' own. If it is not, they are only untested."""
-    blames = KINDS[finding.kind].blames
+    blames = "never" if finding.hint == "lead" else KINDS[finding.kind].blames
     return blames == "always" or (blames == "inside" and len(finding.hosts) == 1)
 
 
@@ -67,6 +67,8 @@ def _details(finding: Finding) -> Iterator[str]:
         yield tr(
             "Small messages pass and large ones hang, so check that the MTU is the same on its ports and the switch."
         )
+    if finding.hint == "lead":
+        yield tr("The fault may be on the machine that leads the job, so check that first.")
     if finding.hint == "distance":
         yield tr("A host that is alone in another rack looks the same. If this one is, give --topology.")
     if finding.events and finding.kind != "hardware":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from hccl_bench.hardware.inventory import RankLocation
+from hccl_bench.ranks.launchers.ssh import may_be_the_leads_fault
 from hccl_bench.ranks.rendezvous.members import LeftOut
 from hccl_bench.store.diagnosis_record import Diagnosis, Fabric, Finding
 from hccl_bench.store.hardware_record import HealthEvent
@@ -17,6 +18,25 @@ def roll_call_findings(left_out: Iterable[LeftOut]) -> list[Finding]:
     return [
         Finding(kind="roll_call", symptom=why, stage="roll_call", hosts=(host,), dropped=(host,), cause=cause)
         for host, why, cause in left_out
+    ]
+
+
+def spare_unreached(findings: Sequence[Finding], hosts: int) -> list[Finding]:
+    """Marks the findings about hosts that the lead could not reach, where the cause may as well be the lead's.
+
+    That is so if ssh could not log in, or if most of the job's `hosts` were cut off.
+    """
+
+    def is_cut_off(finding: Finding) -> bool:
+        return finding.symptom in ("lost", "gone") and "killed, or cut off" in finding.cause
+
+    cut_off = {host for finding in filter(is_cut_off, findings) for host in finding.dropped}
+    most = len(cut_off) > max(hosts / 2, 1)
+    return [
+        each.model_copy(update={"hint": "lead"})
+        if (most and is_cut_off(each)) or (each.symptom == "absent" and may_be_the_leads_fault(each.cause))
+        else each
+        for each in findings
     ]
 
 

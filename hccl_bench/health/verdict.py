@@ -14,7 +14,7 @@ from hccl_bench.hardware.topology import NamedTier, Topology
 from hccl_bench.health.acceptance.readings import Reading, link_floors
 from hccl_bench.health.acceptance.requirements import LinkLimits
 from hccl_bench.health.finding_kinds import TOLERABLE, Locations, blames_its_hosts
-from hccl_bench.health.findings import sort_fabric
+from hccl_bench.health.findings import sort_fabric, spare_unreached
 from hccl_bench.health.stored_diagnosis import locations_in, read_diagnosis, unstored_run, wrong_rows
 from hccl_bench.store.diagnosis_record import Diagnosis, Finding, Hosts, HostTests, MeasuredLink, State
 from hccl_bench.store.evidence import hosts_of, sources
@@ -122,11 +122,13 @@ def judge(runs: Sequence[Dataset], required: Required | None = None) -> Verdict:
     return judge_examined([findings_in(run, percent and percent / 100) for run in runs], required)
 
 
-def judge_examined(examined: list[Examined], required: Required | None = None) -> Verdict:
+def judge_examined(
+    examined: list[Examined], required: Required | None = None, known: Iterable[Problem] = ()
+) -> Verdict:
     strict = not required or required.strict
     named = [host for each in examined for host in (*each.diagnosis.hosts, *hosts_of(each.run))]
     hosts = {name: HostVerdict(name) for name in named}
-    problems = []
+    problems = list(known)
     for each in examined:
         problems += [*_wrong_data(each), *_findings(each, strict), *_omitted_tests(each, strict)]
         problems += [*_unchecked_hardware(each), *_failed_logs(each.run)]
@@ -157,17 +159,14 @@ def judge_diagnosis(diagnosis: Diagnosis, locations: Iterable[RankLocation] | No
     return judge([unstored_run(diagnosis, RunRecord.model_validate(plan))])
 
 
-def host_states(diagnosis: Diagnosis, locations: Iterable[RankLocation] | None = None) -> dict[str, State]:
-    return {host.name: host.state for host in judge_diagnosis(diagnosis, locations).hosts}
-
-
 def findings_in(run: Dataset, min_under_load: float | None = None) -> Examined:
     diagnosis, locations = read_diagnosis(run), locations_in(run)
     findings, remarks = sort_fabric(diagnosis, min_under_load)
     devices: dict[str, list[int]] = {}
     for at in locations.values():
         devices.setdefault(at.host, []).extend(() if at.physical is None else [at.physical])
-    return Examined(run, diagnosis, locations, diagnosis.findings + findings, diagnosis.remarks + remarks, devices)
+    findings = spare_unreached(diagnosis.findings, len(devices or diagnosis.hosts)) + findings
+    return Examined(run, diagnosis, locations, findings, diagnosis.remarks + remarks, devices)
 
 
 def _findings(examined: Examined, strict: bool) -> Iterator[Problem]:

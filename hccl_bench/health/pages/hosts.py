@@ -54,7 +54,7 @@ class Reasons:
 
 def _briefly(problem: Problem) -> str:
     assert problem.finding
-    if problem.state == "bad":
+    if problem.state == "bad" or problem.finding.hint == "lead":
         return tr("It {symptom}.", symptom=symptom_words(problem.finding.symptom))
     if problem.finding.symptom == "split":
         return tr("It is cut off from the largest set of hosts.")

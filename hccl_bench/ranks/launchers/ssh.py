@@ -10,6 +10,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import re
 import resource
 import select
 import shlex
@@ -43,6 +44,11 @@ _PROGRAM = "hccl-bench"
 _HOSTS_PER_STARTER = 400  # each takes two of a starter's open files
 _SPARE_FILES = 64
 _LINES_QUOTED, _LONGEST_QUOTE = 3, 280
+# These come from the lead's keys, name service, jump host or firewall as often as from the host.
+_NO_ACCESS = (
+    "Host key verification failed", "Permission denied (", "Too many authentication failures",
+    "Could not resolve hostname", "kex_exchange_identification", "cannot reach the lead",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,11 @@ class Ended:
         if _FOLLOW_FLAG in said and "no such option" in said.lower():
             return "its hccl-bench is older than the lead's, and has no --ssh; install the same version"
         return said or f"ssh {describe_exit(self.code)}, and printed nothing"
+
+
+def may_be_the_leads_fault(reason: str) -> bool:
+    """Says whether a host that could not be started for this reason may well be healthy."""
+    return any(words in reason for words in _NO_ACCESS)
 
 
 def host_script(command: str, variables: Mapping[str, str], in_template: bool) -> str:
@@ -130,11 +141,12 @@ class SshSessions:
             for port, hosts in by_port.items()
             for first in range(0, len(hosts), _HOSTS_PER_STARTER)
         ]
+        hidden = {**os.environ, **secrets, **_secrets_of(template or "")}
         ends = [self._new_starter() for _ in orders]  # all first, since sending waits for a starter to read
         for end, order in zip(ends, orders, strict=True):
             with contextlib.suppress(ConnectionError):  # `receive` reports a starter that has failed
                 end.sendall(encode(order))
-            self.channels.append(Channel(end, partial(_read_ended, {**os.environ, **secrets})))
+            self.channels.append(Channel(end, partial(_read_ended, hidden)))
 
     def _new_starter(self) -> socket.socket:
         """Starts a starter in a session of its own, so that ssh cannot prompt and Ctrl-C reaches only the lead."""
@@ -172,6 +184,13 @@ class SshSessions:
                 starter.wait()
         for channel in self.channels:
             channel.close()
+
+
+def _secrets_of(template: str) -> dict[str, str]:
+    """Returns, as variables, what to hide in the hosts' output. A shell quotes the whole of a line that it refuses."""
+    pattern = "(.*?)".join(map(re.escape, redacted(template, mark="\0").split("\0")))
+    named = found.groups() if (found := re.fullmatch(pattern, template, re.DOTALL)) else ()
+    return {f"SECRET_{number}": value for number, value in enumerate([template.replace("{}", "sh"), *named])}
 
 
 def _read_ended(environment: Mapping[str, str], line: bytearray) -> Ended:
