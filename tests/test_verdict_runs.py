@@ -42,6 +42,31 @@ def test_a_bug_of_ours_while_the_tools_are_asked_blames_nobody(npu):
     assert list(map(len, listed())) == [0, 0, 1]
 
 
+BUG_IN_THE_LAST_QUERY = """
+from hccl_bench.ranks.supervisor import host_jobs
+real = host_jobs.inspect_host
+host_jobs.inspect_host = lambda *given: real(None, *given[1:]) if given[-1] else real(*given)
+"""
+
+
+@pytest.mark.parametrize("command", ["diagnose --size 4K", "accept preflight"])
+def test_a_bug_of_ours_in_the_last_query_keeps_a_known_fault(hosts, npu, command):
+    planted = with_code(BUG_IN_THE_LAST_QUERY)["PYTHONPATH"]
+    env = stack(npu, alarm="host1:0") | {"PYTHONPATH": f"{planted}:{npu['PYTHONPATH']}", "CANN_EMU_DEVICES": "1"}
+    lead, other = on_hosts(hosts, 2, f"{command} {LISTS}", env)
+    assert (lead.returncode, other.returncode) == (3, 3) and "no host is at fault" in lead.stderr, lead.stderr
+    assert listed() == [[], ["host1"], ["host0"]] and "its health is Alarm" in Path("bad").read_text()
+
+
+@pytest.mark.quiet_machine
+def test_a_new_judgement_of_a_diagnosis_does_not_pass_hosts_whose_tools_hung(hosts, npu):
+    env = stack(npu, tool_trouble="npu-smi:hung") | {"HCCL_BENCH_TOOL_TIMEOUT": "1", "CANN_EMU_DEVICES": "1"}
+    on_hosts(hosts, 2, "diagnose --size 4K", env)
+    assert "judging 1 pair of hosts" in bench(f"diagnose run --threshold 2 {LISTS}", 1).err
+    assert listed() == [[], [], ["host0", "host1"]]
+    assert "at 1M; it has 4K" in bench("diagnose run --size 1M", 2).err
+
+
 def test_a_port_that_keeps_going_down_is_a_finding_on_a_host_that_is_tested_alone(npu):
     done = bench(f"diagnose --size 4K {LISTS}", code=1, env=stack(npu, flapped=1))
     assert "stage 3/3: each host alone" in done.err and " cases, " not in done.err

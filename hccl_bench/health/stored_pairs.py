@@ -7,13 +7,13 @@ from math import inf
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
-from hccl_bench.base.units import format_size
+from hccl_bench.base.units import format_size, plural
 from hccl_bench.cases.case import Curve
 from hccl_bench.health.finding_kinds import blames_its_hosts
 from hccl_bench.health.search.screening import judge_pairs
 from hccl_bench.health.stored_diagnosis import read_diagnosis, unstored_run
 from hccl_bench.health.switches import Switches, switches_of
-from hccl_bench.health.verdict import Verdict, judge
+from hccl_bench.health.verdict import Problem, Verdict, findings_in, judge, judge_examined
 from hccl_bench.plan.env_axis import env_labels, env_values
 from hccl_bench.store.datasets import open_datasets
 from hccl_bench.store.diagnosis_record import Diagnosis, Finding, HostTests
@@ -37,11 +37,14 @@ def diagnose_stored(
     runs = open_datasets(paths)
     if len(runs) == 1 and runs[0].record.diagnosis and (size, threshold, given) == (None, None, None):
         return judge(runs)
-    tables = [(curve, *_chosen_size(sizes, size)) for curve, sizes in _pair_times(runs).items()]
+    found = _pair_times(runs)
+    if size and found and size not in (known := {each for sizes in found.values() for each in sizes}):
+        listed = ", ".join(map(format_size, sorted(known)))
+        raise UserError(f"{paths[0]}: no result between exactly two hosts at {format_size(size)}; it has {listed}")
+    tables = [(curve, *_chosen_size(sizes, size)) for curve, sizes in found.items()]
     if not (tables := sorted((each for each in tables if each[2]), key=lambda each: (-len(each[2]), -each[1]))):
-        at_size = f" at {format_size(size)}" if size else ""
         raise UserError(
-            f"{paths[0]}: no result between exactly two hosts{at_size}; if the logs do not name their hosts, "
+            f"{paths[0]}: no result between exactly two hosts; if the logs do not name their hosts, "
             "import them with --host-pattern '{host}_{host}.log'"
         )
     if len(backends := {row.backend for run in runs for row in run.rows}) > 1:
@@ -53,13 +56,26 @@ def diagnose_stored(
     switches = switches_of(hosts, given, [stored], lambda text: tell(f"warning: {text}"))
     judged = []
     for curve, size_bytes, times in tables:
-        tell(f"judging {len(times):,} pairs of hosts by {curve.title()}, {format_size(size_bytes)}")
+        tell(f"judging {plural(len(times), 'pair')} of hosts by {curve.title()}, {format_size(size_bytes)}")
         # A pair that failed once and then worked was tried again. Wrong data is never made good.
         judged.append(judge_pairs(failed | times, size_bytes, threshold, switches))
     command = ["hccl-bench", *sys.argv[1:]]
     others = [log for log in failures if len(log.hosts) != 2]
     record = RunRecord(kind=IMPORT.name, command=command, failures=others)
-    return judge([unstored_run(_joined(judged, _own_faults(runs), hosts), record, paths[0])])
+    joined = unstored_run(_joined(judged, _own_faults(runs), hosts), record, paths[0])
+    return judge_examined([findings_in(joined)], known=_open_doubts(runs))
+
+
+def _open_doubts(runs: Iterable[Dataset]) -> list[Problem]:
+    """Returns what kept a diagnosis from calling hosts good, and what the times of pairs cannot settle."""
+    problems = (problem for run in runs if run.record.diagnosis for problem in judge([run]).problems)
+    return [
+        each
+        for each in problems
+        if each.kind in ("unchecked", "unfinished")
+        or (each.kind == "untraced" and each.subject != "pairs")
+        or (each.finding and each.state != "bad" and each.finding.stage in ("device", "host", "together"))
+    ]
 
 
 def _pair_times(runs: Sequence[Dataset]) -> dict[Curve, dict[int, Times]]:

@@ -112,7 +112,7 @@ class Recording:
             self.writer.note(scheduling=pool.scheduling)
         try:
             if error is None or self.stopped:
-                self.hardware.look_after(faulted=self._status() == "failed")
+                self._look_after()
                 found = self._finding(self.writer.dataset())
         except BaseException as unjudged:
             self._error = error or unjudged
@@ -124,6 +124,16 @@ class Recording:
             if not self._awaits_verdict or (error and not self.stopped):
                 self.hardware.pack_evidence(self.exit_code)
         return isinstance(error, Stop)
+
+    def _look_after(self) -> None:
+        """Asks the tools a last time. A bug of ours leaves that host unchecked, and what was found stays."""
+        bugs: list[Stop] = []
+        self._job.ranks.pool.kept_bugs = bugs
+        self.hardware.look_after(faulted=self._status() == "failed")
+        if bugs:
+            self._observer.error(bugs[0])
+            self._error = self.stopped = self.stopped or bugs[0]
+            self.writer.note(status=self._status(), error=str(self.stopped))
 
     def conclude(self, passed: bool) -> None:
         """Takes the verdict on the ended run, which by now has all that the vendor's tools showed."""

@@ -84,6 +84,7 @@ class RankPool:
         self.scheduling = ""
         self.deadline = parent.deadline
         self.errors = ErrorLog()
+        self.kept_bugs: list[Stop] | None = None  # once this is a list, `ask_hosts` adds to it and does not raise
         self.hang_seconds = float("inf")  # after which a hang is ended, so that HCCL should report it sooner
         self._owners: Mapping[int, int] = {}  # the supervisor of each rank, unless that is the lead
         self._locations: Sequence[RankLocation] = ()  # of all ranks, whatever the current plan uses
@@ -312,7 +313,10 @@ class RankPool:
         results = self._task(chosen.values(), order, seconds, interruptible=False)
         for index, done in results.items():
             if done.bug:
-                raise own_bug(f"host {hosts[index]}", done.problem)
+                bug = own_bug(f"host {hosts[index]}", done.problem)
+                if self.kept_bugs is None:
+                    raise bug
+                self.kept_bugs.append(bug)
         return {name: answer(self._peers[index]) for name, index in chosen.items()}
 
     def is_lost(self, supervisor: int) -> bool:
