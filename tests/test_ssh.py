@@ -34,6 +34,7 @@ from tests.support.product import (
 from tests.support.rig import without_cann
 from tests.support.sshd import SSHD, SshHosts
 from tests.support.stand_ins import with_tools
+from tests.test_verdict_runs import LISTS, listed
 
 SSH = "--hostfile hosts --ssh"
 QUICK = f"run allreduce --sizes 1K {ONCE} --backend gloo {SSH}"
@@ -128,6 +129,51 @@ def test_no_host_is_called_bad_if_none_can_be_started(cluster):
         head = two.serve(user_key="other").from_head()
         bench(f"diagnose {SSH} --bad-hosts bad --untested-hosts untested", 3, **head)
     assert not Path("bad").read_text() and len(Path("untested").read_text().splitlines()) == 2
+
+
+def test_a_host_that_the_lead_cannot_log_in_to_is_untested_and_a_dead_one_is_bad(cluster):
+    with cluster(4) as four:
+        head = four.serve([0], user_key="other").serve([1], host_key="other").serve([2]).from_head()
+        bench(f"diagnose --backend gloo --size 4K {SSH} {LISTS} --output v.json", 1, **head)
+    assert listed()[1] == ["host3"] and {"host0", "host1"} <= {*listed()[2]}
+    assert json.loads(Path("v.json").read_text())["handover"]["hosts"] == ["host3"]
+
+
+def test_no_host_is_called_bad_if_the_lead_loses_its_network(cluster):
+    with cluster(2) as two:
+        lead = start(f"diagnose --backend gloo --size 4K {SSH} {LISTS}", **two.serve().from_head())
+        assert any("stage 2" in line for line in lead.stderr)
+        two.cut(0, two.head)
+        two.cut(1, two.head)
+        finish(lead, 1)
+    assert listed() == [[], [], ["host0", "host1"]]
+
+
+def test_one_host_under_two_names_is_refused_and_changes_no_file(cluster):
+    Path("good").write_text("mine\n")
+    with cluster(1) as one:
+        Path("hosts").write_text(f"host0\n{one.address(0)}\n")
+        head = one.serve().from_head()
+        said = [bench(f"{command} {SSH}", 2, **head).err for command in (f"diagnose {LISTS}", "doctor --hardware")]
+    assert all("host0 on line 1 of the hostfile and 192.0.2.1 on line 2 are the same host" in each for each in said)
+    assert Path("good").read_text() == "mine\n" and not Path("bad").exists()
+
+
+def test_no_password_in_a_template_is_stored_or_printed(cluster):
+    with cluster(1) as one:
+        head = one.serve().from_head()
+        said = [
+            bench([*command.split(), *template], code, **head).err
+            for command, template, code in (
+                (f"{QUICK} --out run", ["--on-host", "echo hunter2a | true; {}"], 0),
+                (f"{QUICK} --out run2", ["--on-host=true -p hunter2b; {}"], 0),
+                (f"diagnose {SSH} -o a.json", ["--on-host", "API_KEY=hunter2c; echo no $API_KEY; false && {}"], 3),
+                (f"diagnose {SSH} -o b.json", ["--on-host", "echo hunter2d | true; ) {}"], 3),
+            )
+        ]
+    written = [path.read_text() for pattern in ("run*/*", "*.json") for path in Path().glob(pattern)]
+    assert "no <hidden>" in said[2] and "syntax error" in said[3].lower()
+    assert not [text for text in said + written if "hunter2" in text]
 
 
 def test_a_prefix_as_for_docker_with_the_program_elsewhere(cluster):

@@ -143,6 +143,8 @@ def open_job(
 
     with raising_on_signals(), deadline.enforced(), join(launcher, intent, report, observer.warn) as ranks:
         assert isinstance(request, Request)
+        if request.options.backend != "gloo":  # on the CPU, one machine can play several hosts
+            ranks.members.require_distinct()
         met = True
         if not survey:
             job = Job(ranks, request, None, Inventory("", "", 0, 0), secrets, observer, deadline=deadline)

@@ -82,13 +82,19 @@ Status = Literal["running", "complete", "failed", "interrupted"]
 Texts = dict[str, Annotated[str, BeforeValidator(str)]]
 
 
-def _safe_command(words: list[str]) -> list[str]:
-    """Hides secrets and escapes control characters. A Python caller's tags are one word, and `tags` has them too."""
-    from_python = words[:1] == ["hccl_bench.run"]
-    return [
-        f"tag={HIDDEN}" if from_python and word.startswith("tag=") else printable(hide_in_argument(word))
-        for word in words
-    ]
+def safe_command(words: list[str]) -> list[str]:
+    """Hides secrets and escapes control characters. A Python caller's tags are one word, and `tags` has them too.
+
+    All of --on-host is hidden, since shell code can hold a password in any form, as in 'echo WORD | sudo -S'.
+    """
+    whole = ("tag=", "on_host=") if words[:1] == ["hccl_bench.run"] else ("--on-host=",)
+
+    def safe(before: str, word: str) -> str:
+        if before == "--on-host":
+            return HIDDEN
+        return f"{word.partition('=')[0]}={HIDDEN}" if word.startswith(whole) else printable(hide_in_argument(word))
+
+    return list(map(safe, ["", *words], words))
 
 
 class HostDevices(Stored):
@@ -120,7 +126,7 @@ class RunRecord(RequirementsRecord):
     status: Status | None = None
     exit_code: int | None = None
     error: str | None = None  # what ended it early
-    command: Annotated[list[str], AfterValidator(_safe_command)] = []
+    command: Annotated[list[str], AfterValidator(safe_command)] = []
     started: Moment | None = None
     ended: Moment | None = None
     resumed: list[Resumption] = []

@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from hccl_bench.base.errors import Fault, UserError
-from hccl_bench.hardware.secrets import hide_in_argument
 from hccl_bench.hardware.survey import torch_environment
 from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.launchers.hostfile import is_host, same_name
@@ -29,6 +28,7 @@ from hccl_bench.ranks.launchers.interfaces import (
 from hccl_bench.ranks.launchers.mpirun import MPI_LAUNCHERS, exchange
 from hccl_bench.ranks.supervisor.children import run_child
 from hccl_bench.ranks.timeouts import TIMEOUTS
+from hccl_bench.store.run_record import safe_command
 
 DEFAULT_PORT = 29500
 _BACKLOG = 4096
@@ -80,7 +80,7 @@ def _port_in_use(port: int) -> str:
             process = psutil.Process(each.pid)
             words = process.cmdline()
             if ours := [at for at, word in enumerate(words[:4]) if Path(word).name in ("hccl-bench", "hccl_bench")]:
-                command = shlex.join(["hccl-bench", *map(hide_in_argument, words[ours[0] + 1 :])])
+                command = shlex.join(["hccl-bench", *safe_command(words[ours[0] + 1 :])])
                 since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(process.create_time()))
                 return (
                     f"port {port} is in use by an earlier job, which has run since {since}: {command[:200]}; to stop "

@@ -205,6 +205,19 @@ class Members:
         for name, differences in odd_ones_out(described).items():
             self.note(LeftOut(name, "differs", differences))
 
+    def require_distinct(self) -> None:
+        """Refuses a hostfile with two names for one host, whose ranks would share devices and spoil each other."""
+        if not self.launcher or self.launcher.name != SSH:
+            return
+        first: dict[tuple[str, ...], int] = {}
+        for index, hello in sorted(self.hellos.items()):
+            if (other := first.setdefault((hello.host, hello.machine, hello.network, hello.pod), index)) != index:
+                one, two = (self.launcher.hostfile_lines[each - 1] for each in (other, index))
+                raise UserError(
+                    f"{one.name} on line {one.number} of the hostfile and {two.name} on line {two.number} are the "
+                    "same host; keep one"
+                )
+
     def require_some(self) -> None:
         if not self.taking_part():
             first = next(iter(self.left_out.values()))
