@@ -1,5 +1,6 @@
 """The guides: their commands give the verdicts that they show, and the Chinese pages have the same commands."""
 
+import json
 import re
 import shlex
 import shutil
@@ -31,6 +32,7 @@ class Step:
     code: int = 0
     env: dict[str, str] = field(default_factory=dict)
     writes: str = ""
+    edit: tuple[str, str] = ("", "")  # a text of the block, and what takes its place on the emulated cluster
 
 
 ON_THE_CPU = {
@@ -108,13 +110,19 @@ OVER_SSH = {
         {"dim_lane": "host1:0"},
         [
             Step("--ssh\n", ("^Host host3 ", "too little light", "^2 of 4 hosts passed"), code=1),
+            Step("--on-host", code=1, edit=("/usr/local/Ascend/ascend-toolkit", "~/.."), writes="loaded-host2"),
             Step("--untested-hosts", code=1, writes="hosts.json"),
             Step("jq", ("NodeName=host1 State=DRAIN", "NodeName=host3 State=DRAIN")),
+            Step("--topology", code=1, edit=("/etc/slurm/topology.conf", "topology.conf --out racks")),
         ],
     ),
     "hung-job": (
         {"flapped": "host1:0", "port_taken": "0"},
-        [Step("--hardware", ("^host1 +OK +dev 0", "^host3 +absent", "another process"), 1, writes="hardware.html")],
+        [
+            Step("--hardware", ("^host1 +OK +dev 0", "^host3 +absent", "another process"), 1, writes="hardware.html"),
+            # By now the job is stopped.
+            Step("--good-hosts", code=1, edit=("--ssh", "--ssh --on-host 'env -u CANN_EMU_PORT_TAKEN {}'")),
+        ],
     ),
 }
 
@@ -155,12 +163,18 @@ def test_a_guide_for_npus_works_on_the_emulator(name, tmp_path, npu):
 @pytest.mark.quiet_machine
 def test_a_guide_for_a_cluster_works_from_its_head_node(name, tmp_path, hosts, npu):
     faults, steps = OVER_SSH[name]
+    (tmp_path / "set_env.sh").write_text(f"touch {tmp_path}/loaded-$(hostname)\n")
+    (tmp_path / "topology.conf").write_text("SwitchName=a Nodes=host[0-1]\nSwitchName=b Nodes=host[2-3]\n")
     with SshHosts(4) as four:
         head = four.serve(range(3), env=npu | with_tools(devices=1, sockets="./", **faults)).from_head()
         for step in steps:
             block = next(each for each in blocks(ROOT / f"docs/guides/{name}.md") if step.text in each.code)
-            quick = block.code.replace("hccl-bench diagnose", "hccl-bench diagnose --size 4K")
+            quick = block.code.replace("hccl-bench diagnose", "hccl-bench diagnose --size 4K").replace(*step.edit)
             take(step, replace(block, code=shlex.join([*head["under"], "bash", "-c", quick])), tmp_path, head["env"])
+    assert (tmp_path / "good").read_text() == "host0\nhost2\n"
+    if name == "screening":
+        hosts = json.loads((tmp_path / "racks/run.json").read_text())["diagnosis"]["evidence"]["hosts"]
+        assert [hosts[f"host{number}"]["switch"] for number in range(3)] == ["a", "a", "b"]
 
 
 @needs_shared
