@@ -181,3 +181,8 @@ def test_ports_that_are_all_down_are_a_fault_unless_they_were_never_set_up(fleet
     for port in ports:
         port.address = ""
     assert judged(readings) == {}
+
+
+def test_a_host_is_not_bad_because_the_lead_lacks_its_key():
+    fleet = judge_fleet(["a", "b"], {}, {"a": "Host key verification failed.", "b": "No route to host"})
+    assert {host.name: host.state for host in fleet.hosts} == {"a": "untested", "b": "bad"} and not fleet.passed

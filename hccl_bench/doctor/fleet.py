@@ -13,6 +13,7 @@ from hccl_bench.hardware.tools.readings import HostReading
 from hccl_bench.job.hardware_watch import read_hosts
 from hccl_bench.job.start import request_or_error
 from hccl_bench.plan.scenario import Request, resolve_request
+from hccl_bench.ranks.launchers.ssh import may_be_the_leads_fault
 from hccl_bench.ranks.rendezvous.joined_ranks import JoinedRanks
 from hccl_bench.store.hardware_record import HealthEvent, HostHardware, Unchecked
 
@@ -35,7 +36,9 @@ class FleetHost:
     @property
     def state(self) -> State:
         faults = {event.kind for event in self.events if event.weight != "note"}
-        if self.absence or faults - {"process"}:
+        if self.absence:
+            return "untested" if may_be_the_leads_fault(self.absence) else "bad"
+        if faults - {"process"}:
             return "bad"
         unread = any(each.failed or _ESSENTIAL & {*(each.topics or _ESSENTIAL)} for each in self.hardware.unchecked)
         if unread or any(device.health == "UNKNOWN" for device in self.reading.devices.values()):
