@@ -4,6 +4,7 @@ With gloo each host has one rank, on links shaped to 100 Mbit/s. With the emulat
 the workers are forked from a process that has imported torch. The faults move to other hosts with each run.
 
 The settings that begin with `uplink` put the hosts on two leaves, with gloo. The search does not know the leaves.
+Run it on an idle machine: other load raises the noise, and with it the threshold, so that a loss of 15% is missed.
 """
 
 import argparse

@@ -5,8 +5,9 @@ uplink on its way with the flows that are there too. A group that fails gives wh
 silence. The product's own code turns those into outcomes.
 
 The spreads are those of the public pair times of two H100 clusters (xxrjun/nccl-tests-cluster). There, equal pairs
-differ by 0.3 to 1%, pairs on different switches take 1.05 to 1.4 times as long, and 6% of one cluster's pairs took 1.1
-to 2.1 times as long as the others. We take those for passing traffic of other jobs.
+differ by 0.3 to 1%, pairs on different switches take 1.05 to 1.4 times as long, and with one device a host, 6% of one
+cluster's pairs took 1.1 to 2.1 times as long as the others. We take those for passing traffic of other jobs. With four
+devices a host it was up to 21%, which `disturbed` can model, but which is not drawn.
 """
 
 import random
