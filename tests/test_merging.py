@@ -63,6 +63,11 @@ def test_of_times_that_agree_the_later_run_stays_in_any_order():
         assert column(rows(folder), "Duration(us)") == ["22.0"] * 2
 
 
+def test_a_copy_of_a_filed_run_changes_nothing():
+    added(write_run("first"))
+    assert not added(shutil.copytree("first", "second")).changes
+
+
 def test_a_dry_run_shows_each_change_from_old_to_new():
     added(database_of("alice", 20, sizes="1K,2K,4K"))
     times = {1024: 22, 2048: 60, 4096: 18, 8192: 25}

@@ -19,6 +19,7 @@ from hccl_bench.timing.modes import SELECTABLE
 
 # TEST_DEVICE is what msmodeling simulates when no device is named.
 SIMULATED_GRIDS: dict[str, Grid] = {name: device.grid for name, device in DEVICES.items()} | {"TEST_DEVICE": (256, 8)}
+MAPPED = [name for name, collective in COLLECTIVES.items() if collective.simulator_op]  # what the simulator reads
 _USUAL_GROUP_SIZES = (2, 4, 8, 16, 32, 64)
 
 
@@ -52,13 +53,12 @@ def tiers_with_rows(database: Database, collective: str, devices: int) -> set[in
 
 def uncovered_groups(database: Database, grid: Grid) -> list[Uncovered]:
     """Finds the groups that the tables lack, among the usual sizes and any other that they have."""
-    mapped = [name for name, collective in COLLECTIVES.items() if collective.simulator_op]
     sizes = {point.num_devices for table in database.tables.values() for point in table.points}
     at_any_tier = {(name, point.num_devices) for name, table in database.tables.items() for point in table.tierless}
     found = []
     for devices in sorted(size for size in sizes.union(_USUAL_GROUP_SIZES) if 1 < size <= prod(grid)):
-        tier, tiers = asked_tier(grid, devices), {name: tiers_with_rows(database, name, devices) for name in mapped}
-        if lacking := [name for name in mapped if tier not in tiers[name] and (name, devices) not in at_any_tier]:
+        tier, tiers = asked_tier(grid, devices), {name: tiers_with_rows(database, name, devices) for name in MAPPED}
+        if lacking := [name for name in MAPPED if tier not in tiers[name] and (name, devices) not in at_any_tier]:
             found.append(Uncovered(devices, tier, lacking, sorted({at for name in lacking for at in tiers[name]})))
     return found
 

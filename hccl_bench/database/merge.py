@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,6 +108,7 @@ class Merge:
         self.topology = database.topology if database.config or database.all_tables else None
         self.has_new_grid = False
         self.used: list[Offer] = []  # those of which a row was taken, since the grid was last replaced
+        self.displaced: list[CurveId] = []  # the trials' curves that gave way
         self.conflicts: list[Conflict] = []
         self.refusals: list[Refusal] = []
 
@@ -157,9 +158,11 @@ class Merge:
         for curve, offered in offer.curves.items():
             stored = self.curves.setdefault(curve, {})
             fresh = [entry for entry in offered.values() if not _is_stored(entry, stored)]
-            fits = not self.obstacle(offer, curve)
-            if fresh and (self.replacing or (fits and _displaces_a_trial(offered, stored))):
+            if fresh and self.replacing:
                 self._make_room(curve, offered)
+            elif _displaces_a_trial(offered, stored) and not self.obstacle(offer, curve):
+                stored.clear()
+                self.displaced.append(curve)
             elif fresh:
                 fresh = self._acceptable(offer, curve, fresh)
             stored.update((entry.key, entry) for entry in fresh)
@@ -207,7 +210,12 @@ def _place(entry: Entry) -> tuple[str, int]:
 
 def _is_stored(entry: Entry, stored: Mapping[str, Entry]) -> bool:
     old = stored.get(entry.key)
-    return old is not None and old.time_us == entry.time_us and entry.origin in (None, old.origin)
+    if old is None or old.time_us != entry.time_us:
+        return False
+    if entry.origin and old.origin and entry.origin.started:  # a run that was copied elsewhere is still the same run
+        same_spread = (entry.interval, entry.noisy) == (old.interval, old.noisy)
+        return replace(entry.origin, run=old.origin.run) == old.origin and same_spread
+    return entry.origin in (None, old.origin)
 
 
 def _main_origin(rows: Mapping[str, Entry]) -> Origin | None:
@@ -238,7 +246,7 @@ def _displaces_a_trial(offered: Mapping[str, Entry], stored: Mapping[str, Entry]
     A first try on an A3 leaves such a curve, and it must not keep out the rows of the scenario `database`.
     """
     new, origins = _main_origin(offered), [entry.origin for entry in stored.values()]
-    if not (new and new.expansion == "AIV" and _measured_otherwise(stored, offered)):
+    if not (stored and new and new.expansion == "AIV"):
         return False
     by_default = all(old and old.on_ai_cpu_by_default and old.settings() == new.settings() for old in origins)
     return by_default and _size_count(offered) > _size_count(stored)

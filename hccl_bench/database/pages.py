@@ -9,7 +9,7 @@ from hccl_bench.base.errors import printable
 from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.cases.result import Result
 from hccl_bench.database.audit import Audit, audit
-from hccl_bench.database.coverage import SIMULATED_GRIDS, Gaps, Uncovered, simulated_topology, uncovered_groups
+from hccl_bench.database.coverage import MAPPED, SIMULATED_GRIDS, Gaps, Uncovered, simulated_topology, uncovered_groups
 from hccl_bench.database.export import Exported
 from hccl_bench.database.link_speeds import SERVING_FILE, host_link, serving_text
 from hccl_bench.database.merge import CurveId
@@ -104,7 +104,7 @@ def uncovered_blocks(
             str(each.num_devices),
             simulated.tier_cell(each.topology_tier),
             ", ".join(map(measured.tier_cell, each.other_tiers)) or "-",
-            ", ".join(each.collectives),
+            "all tables" if each.collectives == MAPPED else ", ".join(each.collectives),
         ]
         for each in uncovered
     ]
