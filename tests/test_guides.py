@@ -71,6 +71,7 @@ ON_THE_CPU = {
         Step("run step.yaml", (r"takes \d+ us a step",)),
         Step("--scenario lacking.yaml", ("allreduce of 128K", "is unknown"), code=1, writes="lacking.yaml"),
         Step("run lacking.yaml", (r"^the whole step +\d", "exact")),
+        Step("--transfer kv", ("^senders +8 +576M", "^Moving 4.5G takes at least 0.0483 s")),
     ],
     "training": [
         Step("mkdir", ("^regather ~ +allgather", "^gradients +reducescatter .* 10.51M +1"), writes="step.yaml"),
