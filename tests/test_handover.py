@@ -10,12 +10,15 @@ import pytest
 
 from hccl_bench.documents.formats import as_text
 from hccl_bench.documents.language import speaking
+from hccl_bench.health.diagnose import verdict_of_failed_start
 from hccl_bench.health.findings import roll_call_findings
 from hccl_bench.health.pages.diagnosis import diagnosis_document
 from hccl_bench.health.pages.handover import handover_blocks, handover_data
 from hccl_bench.health.verdict import judge_diagnosis
+from hccl_bench.ranks.launchers.detection import Launcher
 from hccl_bench.ranks.rank_pool import GONE
-from hccl_bench.ranks.rendezvous.members import LeftOut
+from hccl_bench.ranks.rendezvous.handshake import Hello
+from hccl_bench.ranks.rendezvous.members import LeftOut, Members
 from hccl_bench.store.diagnosis_record import Diagnosis, Finding, HostTests
 
 RECORDER = f"#!{sys.executable} -S\nimport json, sys\nprint(json.dumps([sys.argv[0].split('/')[-1], *sys.argv[1:]]))\n"
@@ -44,6 +47,18 @@ def test_nobody_is_drained_if_most_hosts_are_cut_off(total, cut_off, drained):
     verdict = judge_diagnosis(found)
     assert handover_data(verdict)["hosts"] == names[:drained]
     assert [host.name for host in verdict.hosts if host.state == "good"] == names[cut_off:]
+
+
+@pytest.mark.parametrize(
+    ("versions", "devices", "drained"),
+    [("ab", "88", []), ("aabb", "8888", []), ("aabbc", "88888", ["n4"]), ("abb", "888", ["n0"]), ("aa", "78", ["n0"])],
+)
+def test_a_host_that_differs_is_drained_only_if_more_than_its_order_says_so(versions, devices, drained):
+    hellos = {i: Hello(f"n{i}", f"m{i}", "", {"cann": version}, {}) for i, version in enumerate(versions)}
+    members = Members(Launcher("hostfile", 0, len(hellos), per_host=True), hellos)
+    members.note_odd({i: {"device_count": int(count)} for i, count in enumerate(devices)}, on_cpu=False, counts=True)
+    verdict = verdict_of_failed_start(members.hosts, members.left_out.values())
+    assert members.left_out and handover_data(verdict)["hosts"] == drained
 
 
 def test_only_the_bad_hosts_are_named_and_a_cause_stays_one_word():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.units import plural
 from hccl_bench.cases.case import Case
 from hccl_bench.faults.health_events import host_switches
 from hccl_bench.health.finding_kinds import blames_its_hosts
@@ -54,7 +55,7 @@ def diagnose(
     writer = job.new_run(plan, "diagnose")
     for note in plan.notes:
         job.observer.warn(note)
-    job.observer.say(f"examining {len(plan.locations)} ranks; run folder {writer.folder}")
+    job.observer.say(f"examining {plural(len(plan.locations), 'rank')}; run folder {writer.folder}")
     note_left_out(job, writer)
     with Recording(job, writer, awaits_verdict=True, compare_with_lone=False, bad_rows_count=False) as recording:
         recording.hardware.look_before((), all_together=True)

@@ -15,6 +15,8 @@ Locations = Mapping[int, RankLocation]
 
 # With these symptoms a job still runs, so they fail an acceptance only if it is strict.
 TOLERABLE = ("slow", "late", "stall", "erratic", "rails")
+# With these hints, the fault may as well be elsewhere, so no host is bad.
+DOUBTS = ("lead", "tie")
 _MOST_NAMED = 8  # hosts, ranges of hosts or sets in one sentence
 _NUMBERED = re.compile(r"(.*\D|)(\d{1,9})")
 
@@ -29,7 +31,7 @@ class FindingKind:
 
 def blames_its_hosts(finding: Finding) -> bool:
     """Says whether the fault is the dropped hosts' own. If it is not, they are only untested."""
-    blames = "never" if finding.hint == "lead" else KINDS[finding.kind].blames
+    blames = "never" if finding.hint in DOUBTS else KINDS[finding.kind].blames
     return blames == "always" or (blames == "inside" and len(finding.hosts) == 1)
 
 
@@ -69,6 +71,8 @@ def _details(finding: Finding) -> Iterator[str]:
         )
     if finding.hint == "lead":
         yield tr("The fault may be on the machine that leads the job, so check that first.")
+    if finding.hint == "tie":
+        yield tr("As many hosts are one way as the other, so either side may be the wrong one.")
     if finding.hint == "distance":
         yield tr("A host that is alone in another rack looks the same. If this one is, give --topology.")
     if finding.events and finding.kind != "hardware":

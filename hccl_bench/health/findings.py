@@ -16,8 +16,10 @@ Obstacles = Callable[[Sequence[RankLocation]], list[HealthEvent]]  # gives the e
 
 def roll_call_findings(left_out: Iterable[LeftOut]) -> list[Finding]:
     return [
-        Finding(kind="roll_call", symptom=why, stage="roll_call", hosts=(host,), dropped=(host,), cause=cause)
-        for host, why, cause in left_out
+        Finding(
+            kind="roll_call", symptom=why, stage="roll_call", hosts=(host,), dropped=(host,), cause=cause, hint=hint
+        )
+        for host, why, cause, hint in left_out
     ]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from hccl_bench.base.errors import UserError
 from hccl_bench.base.units import format_size, plural
 from hccl_bench.cases.case import Curve
-from hccl_bench.health.finding_kinds import blames_its_hosts
+from hccl_bench.health.finding_kinds import DOUBTS, blames_its_hosts
 from hccl_bench.health.search.screening import judge_pairs
 from hccl_bench.health.stored_diagnosis import read_diagnosis, unstored_run
 from hccl_bench.health.switches import Switches, switches_of
@@ -105,7 +105,12 @@ def _chosen_size(sizes: dict[int, Times], wanted: int | None) -> tuple[int, Time
 
 def _own_faults(runs: Iterable[Dataset]) -> list[Finding]:
     """Returns the faults of single hosts that the runs found, except those that the times of pairs show again."""
-    findings = (finding for run in runs for finding in read_diagnosis(run).findings if blames_its_hosts(finding))
+    findings = (
+        finding
+        for run in runs
+        for finding in read_diagnosis(run).findings
+        if blames_its_hosts(finding) or finding.hint in DOUBTS
+    )
     return [
         each for each in findings if (each.kind, each.symptom, each.stage) != ("host", "slow", "pairs") or each.events
     ]

@@ -31,7 +31,7 @@ class Finding(Stored):
     links: tuple[tuple[int, int], ...] = ()
     dropped: Hosts = ()  # the hosts that it keeps from being good; its kind says whether they are bad or untested
     cause: str = ""  # the first error, or what was seen in its place
-    hint: str = ""  # 'mtu' if small messages pass where large ones hang; 'lead' if the fault may be the lead's
+    hint: str = ""  # mtu, distance, lead or tie; each adds a sentence in health/finding_kinds.py
     probe: str = ""  # what a device alone was bad at: matmul or copy
     ratio: float | None = None  # its time divided by a healthy one's
     gb_s: float | None = None

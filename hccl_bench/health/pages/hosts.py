@@ -10,7 +10,7 @@ from hccl_bench.documents.coverage_blocks import some_names
 from hccl_bench.documents.document import Block, Check, Details, Gauge, Paragraph, Table
 from hccl_bench.documents.language import comma_list, prose, tr
 from hccl_bench.health.acceptance.required_rows import Gap
-from hccl_bench.health.finding_kinds import symptom_words
+from hccl_bench.health.finding_kinds import DOUBTS, symptom_words
 from hccl_bench.health.pages.reasons import first_few, problem_lines, problem_text
 from hccl_bench.health.verdict import STATES, HostVerdict, Problem, Verdict
 from hccl_bench.ranks.launchers.hostfile import HostLine, spelled_as
@@ -54,7 +54,7 @@ class Reasons:
 
 def _briefly(problem: Problem) -> str:
     assert problem.finding
-    if problem.state == "bad" or problem.finding.hint == "lead":
+    if problem.state == "bad" or problem.finding.hint in DOUBTS:
         return tr("It {symptom}.", symptom=symptom_words(problem.finding.symptom))
     if problem.finding.symptom == "split":
         return tr("It is cut off from the largest set of hosts.")

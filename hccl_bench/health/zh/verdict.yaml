@@ -89,6 +89,7 @@
 "There is no command for {hosts}, since such a name could mean other hosts.":
   "没有为 {hosts} 生成命令，因为这样的名称可能指向其他主机。"
 "The fault may be on the machine that leads the job, so check that first.": "故障可能出在主导作业的机器上，请先检查它。"
+"As many hosts are one way as the other, so either side may be the wrong one.": "两边的主机数量相同，因此任何一边都可能是有问题的一方。"
 "A host that is alone in another rack looks the same. If this one is, give --topology.":
   "单独位于另一个机架的主机也会有同样的表现。如果属于这种情况，请提供 --topology。"
 "{who} needs {ratio} times as long to copy from its host as the same device of other hosts. Look for lost PCIe lanes.":

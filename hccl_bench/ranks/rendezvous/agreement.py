@@ -12,18 +12,23 @@ from hccl_bench.ranks.watch import list_hosts
 _LONGEST_VALUE = 80
 
 
-def odd_ones_out(facts: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
+def odd_ones_out(facts: Mapping[str, Mapping[str, object]]) -> dict[str, tuple[str, bool]]:
     """Returns how each host differs from the largest set of equal hosts. `facts` are by host, and then by name.
 
-    Of two such sets, the one with more `devices` counts, since cards get lost. After that the earlier one counts.
+    Of two such sets, the one with more `devices` counts, since cards get lost. After that the earlier one counts,
+    and the other's hosts come with True, since only their order has decided.
     """
     kinds = {host: frozenset((name, str(value)) for name, value in own.items()) for host, own in facts.items()}
     counts = Counter(kinds.values())
     if len(counts) < 2:
         return {}
-    usual = max(facts, key=lambda host: (counts[kinds[host]], _device_count(facts[host])))
+    weights = {host: (counts[kinds[host]], _device_count(own)) for host, own in facts.items()}
+    usual = max(facts, key=weights.__getitem__)
     odd = [host for host in facts if kinds[host] != kinds[usual]]
-    return {host: _differences(facts[host], facts[usual], counts[kinds[usual]]) for host in odd}
+    return {
+        host: (_differences(facts[host], facts[usual], counts[kinds[usual]]), weights[host] == weights[usual])
+        for host in odd
+    }
 
 
 def _device_count(facts: Mapping[str, object]) -> int:

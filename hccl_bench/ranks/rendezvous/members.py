@@ -26,6 +26,7 @@ class LeftOut(NamedTuple):
     host: str
     why: Literal["absent", "gone", "unusable", "differs"]
     cause: str = ""
+    hint: str = ""  # as in a finding
 
 
 @dataclass(frozen=True)
@@ -202,8 +203,8 @@ class Members:
                 own["devices"] = supervisors[name]
             elif counts and "device_count" in found and not has_slots:
                 own["devices"] = found["device_count"]
-        for name, differences in odd_ones_out(described).items():
-            self.note(LeftOut(name, "differs", differences))
+        for name, (differences, tie) in odd_ones_out(described).items():
+            self.note(LeftOut(name, "differs", differences, "tie" if tie else ""))
 
     def require_distinct(self) -> None:
         """Refuses a hostfile with two names for one host, whose ranks would share devices and spoil each other."""
