@@ -91,6 +91,14 @@ def test_a_conflict_is_over_a_quarter_and_beyond_both_intervals(old_error, new_u
     assert durations() == [f"{kept}.0"] and len(list(FOLDER.glob("backups/*"))) == (kept != 100)
 
 
+def test_bringing_times_back_also_removes_the_sizes_that_came_with_the_bad_ones():
+    sweep("good", 20, "auto", "1K,2K")
+    said = follow(sweep("slow", 60, "auto", "1K,2K,4K"), "to take the new rows")
+    sweep("later", 25, "auto", "8K")
+    follow(said, "to bring back")
+    assert durations() == ["20.0", "20.0", "25.0"]
+
+
 def test_a_run_that_conflicts_at_most_sizes_adds_no_size_to_that_curve():
     sweep("a", 20, "device", "1K,2K,4K")
     assert "in doubt too" in sweep("b", 60, "device", "2K,3K") and durations() == ["20.0"] * 3

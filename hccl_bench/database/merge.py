@@ -36,6 +36,7 @@ class Offer:
     device: str
     version: str
     measured_tiers: Mapping[str, str] = field(default_factory=dict)  # as in Provenance, of the topology's config
+    is_backup: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,8 @@ class Merge:
             stored = self.curves.setdefault(curve, {})
             fresh = [entry for entry in offered.values() if not _is_stored(entry, stored)]
             if fresh and self.replacing:
+                if offer.is_backup:
+                    _undo_runs(stored, offered)
                 self._make_room(curve, offered)
             elif _displaces_a_trial(offered, stored) and not self.obstacle(offer, curve):
                 stored.clear()
@@ -238,6 +241,13 @@ def _measured_otherwise(stored: Mapping[str, Entry], offered: Mapping[str, Entry
         if (old := entry.origin) and old.method() != method
         if not (old.lower_bound and not new.lower_bound and old.settings() == settings)
     }
+
+
+def _undo_runs(stored: dict[str, Entry], backup: Mapping[str, Entry]) -> None:
+    """Removes the sizes that a run added to a curve, if the backup takes back that run's other times there."""
+    undone = [old.origin for key, old in stored.items() if key in backup and not _is_stored(backup[key], stored)]
+    for key in [key for key, old in stored.items() if key not in backup and old.origin and old.origin in undone]:
+        del stored[key]
 
 
 def _displaces_a_trial(offered: Mapping[str, Entry], stored: Mapping[str, Entry]) -> bool:

@@ -20,7 +20,7 @@ from hccl_bench.operations.dtypes import DTYPES
 from hccl_bench.operations.registry import OPERATIONS
 from hccl_bench.plan.env_axis import env_values
 from hccl_bench.plan.plan import Plan
-from hccl_bench.store.database.folder import find_folder, find_folders, open_database
+from hccl_bench.store.database.folder import BACKUPS, find_folder, find_folders, open_database
 from hccl_bench.store.database.provenance import Entry, Origin, migrated
 from hccl_bench.store.database.table import point_of
 from hccl_bench.store.run_folder import read_plan, read_run
@@ -207,4 +207,5 @@ def _database_offer(folder: Path, options: AddOptions) -> Offer:
     dtypes = {DTYPES[name].database_name for name in options.dtypes}
     entries = ((name, entry) for name in database.all_tables for entry in database.entries(name))
     curves = curves_of((name, entry) for name, entry in entries if not dtypes or entry.point.dtype in dtypes)
-    return Offer(folder, curves, topology, device, database.version, database.provenance.measured_tiers)
+    is_backup = folder.resolve().parent.name == BACKUPS
+    return Offer(folder, curves, topology, device, database.version, database.provenance.measured_tiers, is_backup)
