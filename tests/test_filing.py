@@ -222,6 +222,12 @@ def test_rows_that_fell_back_from_device_timing_need_an_explicit_add():
     assert durations() == ["1909.0"]
 
 
+def test_a_tilde_that_names_no_user_is_part_of_the_name_as_in_the_shell():
+    assert "filed 1 row in ~nosuchuser/db/" in sweep("a", 20, "auto", db="~nosuchuser/db")
+    assert "~nosuchuser/model" in bench("db export ~nosuchuser/db --model ~nosuchuser/model").out
+    assert "is a file; name the folder" in refused("db add a/results.csv")
+
+
 def test_filing_names_the_line_that_makes_the_simulator_read_it():
     assert f'op_mapping.yaml say communication_data_ref: "{Path.cwd()}/' in sweep("a", 10, "device")
     assert "op_mapping.yaml" not in sweep("b", 10, "device")

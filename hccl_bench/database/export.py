@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.base.units import format_size, plural
 from hccl_bench.database import calibrated
 from hccl_bench.database.coverage import (
@@ -245,7 +246,7 @@ def _simulation(
     out: Path, model: str, device: FittedDevice, tables: Database, model_flags: list[str]
 ) -> list[list[str]]:
     """Returns the words of the command that simulates one decode step, line by line."""
-    path, devices = Path(model).expanduser(), str(_example_group_size(tables, device))
+    path, devices = user_path(model), str(_example_group_size(tables, device))
     if path.exists():
         model = str((path.parent if path.is_file() else path).resolve())
     return [

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from hccl_bench.base.errors import UserError
+from hccl_bench.base.files import user_path
 from hccl_bench.base.units import format_number, format_size, plural
 from hccl_bench.cases.result import Result
 from hccl_bench.database.merge import CONFLICT_FROM, Conflict, CurveId, Merge, Offer, Refusal
@@ -42,7 +43,7 @@ _CURES = {
 
 
 def _destination(plan: Plan) -> Destination:
-    root = Path(plan.options.db).expanduser()
+    root = user_path(plan.options.db)
     return Destination(folder_for(root, plan.device, plan.version), root)
 
 

@@ -127,6 +127,8 @@ def run_offer(
 
 def stored_offers(path: Path, options: AddOptions, observer: Observer) -> Iterator[Offer]:
     """Offers the rows of a run folder, of a database folder, or of each database under a root."""
+    if path.is_file():
+        raise UserError(f"{path} is a file; name the folder of its run or its database")
     if (path / RUN_FILE).exists() or not path.exists():
         offers = [_stored_run_offer(path, options, observer)]
     else:
