@@ -130,6 +130,23 @@ def test_a_database_keeps_the_origin_of_every_row(folder):
     assert len(rows) == sum(map(len, old["rows"].values())) and all(row.timing == "pipelined" for row in rows)
 
 
+@each("*/emulated-db/*/hccl/*/provenance.json")
+def test_a_database_keeps_its_modes_and_the_tables_of_its_links(folder):
+    old = stored(folder, "provenance.json")
+    assert "AI_CPU" in json.dumps(old["origins"]) and {"host_to_device", "transfer"} <= old["rows"].keys()
+    assert lost(old | {"format_version": FORMAT_VERSION}, json.loads(open_database(folder).provenance.text())) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "states"),
+    [("v3/split", ["good", "good", "untested", "untested"]), ("v3/emulated-diagnose", ["bad", "good", "good"])],
+)
+def test_a_stored_diagnosis_keeps_its_verdict(name, states):
+    verdict = json.loads(bench(f"diagnose {FIXTURES / name} --format json", code=1).out)
+    by_host = {each["host"]: each["state"] for each in verdict["host_states"]}
+    assert by_host == {f"host{index}": state for index, state in enumerate(states)}
+
+
 def copy_of(folder, edit=lambda data: None, name="run.json"):
     shutil.copytree(folder, "copy")
     data = stored(folder, name)
