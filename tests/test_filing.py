@@ -154,29 +154,14 @@ def test_modes_never_share_a_curve_and_the_check_says_when_tables_mix_them():
     assert "AIV in 1 row of allgather; AI_CPU in 1 row of allreduce" in warning
 
 
-def test_a_trial_in_the_default_mode_gives_way_to_a_longer_aiv_curve_and_can_be_brought_back():
+def test_a_trials_curve_stays_until_the_printed_command_replaces_it():
     sweep("trial", 41, "auto", "1K,3K", mode="")
-    assert "does not take" in sweep("short", 10, "auto", "1K,2K") and durations() == ["41.0"] * 2
-    assert "does not take" in sweep("tuned", 10, "auto", "1K,2K,4K", settings={"HCCL_BUFSIZE": "400"})
     said = sweep("main", 10, "auto", "1K,2K,4K")
-    assert "filed 3 rows" in said and durations() == ["10.0"] * 3 and not audit(FOLDER).warnings
-    assert "take the place of 1 shorter curve" in said
-    assert "does not take" in sweep("later", 41, "auto", "1K,2K,4K,8K", mode="")
+    assert "does not take" in said and durations() == ["41.0"] * 2
+    said = follow(said, "to take the new rows")
+    assert durations() == ["10.0"] * 3 and not audit(FOLDER).warnings
     follow(said, "to bring back the 2 times")
     assert durations() == ["41.0"] * 2
-
-
-def test_the_lower_bounds_of_an_earlier_releases_trial_do_not_stay_in_an_aiv_curve():
-    sweep("low", 5, "device", "3K", mode="", no_db=True)
-    added("low")
-    as_format_2()
-    sweep("main", 10, "auto", "2K,4K")
-    assert durations() == ["10.0"] * 2 and not audit(FOLDER).warnings
-
-
-def test_a_curve_whose_mode_was_chosen_never_gives_way():
-    sweep("chosen", 41, "auto", mode="AI_CPU")
-    assert "does not take" in sweep("main", 10, "auto", "1K,2K,4K") and durations() == ["41.0"]
 
 
 def test_a_later_trial_does_not_decide_how_the_gaps_are_measured():

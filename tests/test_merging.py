@@ -199,10 +199,8 @@ def test_no_default_loses_a_stored_time_and_a_second_merge_changes_nothing(seed)
             once = snapshot("results")
             assert not added(*chosen).changes and not added("results/db").changes and snapshot("results") == once
         after = stored_times(A3_FOLDER)
-        assert all(before[key].origin.on_ai_cpu_by_default for key in before.keys() - after.keys())
-        if changed := {
-            key: old for key, old in before.items() if key not in after or old.time_us != after[key].time_us
-        }:
+        assert before.keys() <= after.keys()
+        if changed := {key: old for key, old in before.items() if old.time_us != after[key].time_us}:
             shutil.copytree("results/db", f"restored{step}")
             restored = added(max(A3_FOLDER.glob("backups/*")), root=f"restored{step}", replace=True)
             back = stored_times(restored.destination.folder)

@@ -139,8 +139,6 @@ def advice(filed: Filed, flags: Sequence[str] = ()) -> Iterator[str]:
         command = filed.destination.add_command(refused, *flags, "--replace")
         whole = " (a curve that was measured in another way is replaced whole)" if filed.merge.refusals else ""
         yield f"to take the new rows{whole}, and keep a backup of the old: {command}"
-    if count := len(filed.merge.displaced):
-        yield f"the AIV rows take the place of {plural(count, 'shorter curve')} in HCCL's default mode, AI_CPU"
     if filed.backup and (count := sum(change.drops_a_time for change in filed.changes)):
         command = _restoring_command(filed.backup, filed.destination)
         yield f"to bring back the {plural(count, 'time')} that {'was' if count == 1 else 'were'} replaced: {command}"

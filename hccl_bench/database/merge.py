@@ -98,7 +98,7 @@ def same_tiers(one: Topology, other: Topology) -> bool:
 class Merge:
     """Works out what offers change in a database.
 
-    Without `replacing`, a stored time leaves or changes much only if it is a lower bound or a trial's.
+    Without `replacing`, no size leaves a curve, and the only stored times that change much are lower bounds.
     """
 
     def __init__(self, database: Database, replacing: bool = False) -> None:
@@ -109,7 +109,6 @@ class Merge:
         self.topology = database.topology if database.config or database.all_tables else None
         self.has_new_grid = False
         self.used: list[Offer] = []  # those of which a row was taken, since the grid was last replaced
-        self.displaced: list[CurveId] = []  # the trials' curves that gave way
         self.conflicts: list[Conflict] = []
         self.refusals: list[Refusal] = []
 
@@ -145,7 +144,7 @@ class Merge:
         if curve.collective in self.tierless:
             return "its table has no topology_tier column"
         stored, offered = self.curves.get(curve, {}), offer.curves[curve]
-        if (new := _main_origin(offered)) and not _displaces_a_trial(offered, stored):
+        if new := _main_origin(offered):
             for key, old in _measured_otherwise(stored, offered).items():
                 if not (_is_more_accurate(new, old) and key in offered):
                     return f"its rows there have {old.method()}, not {new.method()}"
@@ -163,9 +162,6 @@ class Merge:
                 if offer.is_backup:
                     _undo_runs(stored, offered)
                 self._make_room(curve, offered)
-            elif _displaces_a_trial(offered, stored) and not self.obstacle(offer, curve):
-                stored.clear()
-                self.displaced.append(curve)
             elif fresh:
                 fresh = self._acceptable(offer, curve, fresh)
             stored.update((entry.key, entry) for entry in fresh)
@@ -248,22 +244,6 @@ def _undo_runs(stored: dict[str, Entry], backup: Mapping[str, Entry]) -> None:
     undone = [old.origin for key, old in stored.items() if key in backup and not _is_stored(backup[key], stored)]
     for key in [key for key, old in stored.items() if key not in backup and old.origin and old.origin in undone]:
         del stored[key]
-
-
-def _displaces_a_trial(offered: Mapping[str, Entry], stored: Mapping[str, Entry]) -> bool:
-    """Says whether AIV rows meet a shorter curve that is in the AI CPU mode only because nobody chose a mode.
-
-    A first try on an A3 leaves such a curve, and it must not keep out the rows of the scenario `database`.
-    """
-    new, origins = _main_origin(offered), [entry.origin for entry in stored.values()]
-    if not (stored and new and new.expansion == "AIV"):
-        return False
-    by_default = all(old and old.on_ai_cpu_by_default and old.settings() == new.settings() for old in origins)
-    return by_default and _size_count(offered) > _size_count(stored)
-
-
-def _size_count(rows: Mapping[str, Entry]) -> int:
-    return len({entry.point.message_bytes for entry in rows.values()})
 
 
 def _is_more_accurate(new: Origin, old: Origin) -> bool:

@@ -32,10 +32,6 @@ class Origin:
     lower_bound: bool = False  # the time leaves out the AI CPU's work
     started: str = ""  # the run's start in UTC, so that a later one sorts last; '' before format version 3
 
-    @property
-    def on_ai_cpu_by_default(self) -> bool:
-        return on_ai_cpu(self.expansion) and self.tuning is not None and EXPANSION_MODE not in self.tuning
-
     def settings(self) -> str:
         """Describes the tuning apart from the expansion mode, which is the same whether it is set or the default."""
         if self.tuning is None:
