@@ -23,6 +23,8 @@ def main() -> None:
         command_line.main()
     except KeyboardInterrupt:
         raise SystemExit(_INTERRUPTED) from None
+    finally:
+        gc.freeze()  # or the interpreter would walk all of it again as it ends
 
 
 if __name__ == "__main__":

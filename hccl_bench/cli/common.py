@@ -1,7 +1,6 @@
 """What several commands share in parsing and printing."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -72,10 +71,6 @@ def emit_records(records: Sequence[Mapping[str, Any]], output_format: str) -> No
     from hccl_bench.documents.text import format_records
 
     emit(format_records(records, output_format))
-
-
-def emit_json(data: Any) -> None:
-    emit(json.dumps(data) + "\n")
 
 
 def emit_document(document: "Document", output_format: str = "table") -> None:

@@ -4,10 +4,8 @@ import shlex
 
 from hccl_bench.cases.result import Result
 from hccl_bench.cli.common import emit, emit_records, show_error, tell
-from hccl_bench.documents.formats import as_text
 from hccl_bench.documents.text import paragraphs
 from hccl_bench.hardware.topology import Topology
-from hccl_bench.models.pages.measured_cost import measured_document, measured_steps
 from hccl_bench.sweep.run import SweepOutcome
 from hccl_bench.sweep.tables import terminal
 
@@ -25,7 +23,8 @@ def print_rows(rows: list[Result], output_format: str, topology: Topology | None
 
 def print_sweep(outcome: SweepOutcome, output_format: str) -> int:
     print_rows(outcome.results, output_format, outcome.plan.topology)
-    _print_step_cost(outcome, output_format)
+    if any(sweep.calls_per_step for sweep in outcome.plan.options.sweeps):
+        _print_step_cost(outcome, output_format)
     if outcome.error:
         show_error(outcome.error)
     if any(result.status == "failed" for result in outcome.results):
@@ -34,6 +33,10 @@ def print_sweep(outcome: SweepOutcome, output_format: str) -> int:
 
 
 def _print_step_cost(outcome: SweepOutcome, output_format: str) -> None:
+    # These load numpy and the models, which would be a third of the lead's start-up.
+    from hccl_bench.documents.formats import as_text
+    from hccl_bench.models.pages.measured_cost import measured_document, measured_steps
+
     if not (steps := measured_steps(outcome.plan, outcome.results)):
         return
     text = as_text(measured_document(outcome.plan.options.description, steps))

@@ -60,10 +60,6 @@ class FusedMatmul(Operation):
     def in_doubt(self, case: Case, family: str) -> bool:
         return case.algorithm == "native" and family not in self.group_sizes
 
-    def is_fused_somewhere(self, devices: int, inner: int) -> bool:
-        """Says whether any known chip has the fused operator for this group and this K."""
-        return inner in self.inner_sizes and any(devices in sizes for sizes in self.group_sizes.values())
-
     def obstacle(self, workload: Workload, site: Site) -> str:
         case, family = workload.case, site.family
         rows, inner, _ = dimensions(case.shape)
