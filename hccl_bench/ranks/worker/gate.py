@@ -28,12 +28,16 @@ class Gate:
         self._backend = backend
         self._launches: deque[float] = deque(maxlen=9)  # the host's seconds for a step, in the latest gates
         self._steps = 0
-        for step in self._longer_and_longer_steps():
+        steps = list(self._longer_and_longer_steps())
+        for step in steps:
             self._step = step
             self._step()
             backend.synchronize()
             # A host that is held up makes a step look longer than it is, unless the step was queued before it began.
-            tries = [self._time_step() for _ in range(3)]
+            tries = [self._time_step()]
+            if tries[0][0] < _STEP_SECONDS and step is not steps[-1]:
+                continue
+            tries += [self._time_step(), self._time_step()]
             self._step_seconds = min(seconds for seconds, _ in tries)
             if self._step_seconds >= _STEP_SECONDS and any(in_time for _, in_time in tries):
                 break
