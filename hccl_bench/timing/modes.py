@@ -22,7 +22,7 @@ class RoundLimits:
     enough_rounds: int = ENOUGH_ROUNDS
 
 
-_CPU_LIMITS = RoundLimits(round_seconds=0.002, budget_seconds=0.04, least_calls=1)
+_CPU_LIMITS = RoundLimits(round_seconds=0.002, budget_seconds=0.02, least_calls=1)
 # A round's first call waits for the host to launch it; more calls thin that out.
 _QUEUED_LIMITS = RoundLimits(round_seconds=0.02, budget_seconds=1.0, least_calls=4)
 # Behind a gate there is no such wait, so short rounds are as true as long ones. Nor can the host disturb a round,
