@@ -40,7 +40,7 @@ def test_a_noisy_case_spends_its_budget_and_is_marked():
 
 def scattered(spread, to_file, **flags):
     """Returns a row whose rounds take about 10 ms each, so that five of them spend the budget."""
-    rng, plan = random.Random(3), plan_for("allreduce", sizes="1K", devices="1", **flags)
+    rng, plan = random.Random(3), plan_for("allreduce", sizes="1K", devices="1", time_budget="0.04", **flags)
     ranks = ClockedRanks(lambda *_: 1e4 * rng.lognormvariate(0, spread))
     (row,) = Loop(plan, ranks, Deaf()).measure(case_sets(plan.rows), to_file={plan.rows[0].curve} if to_file else ())
     return row
