@@ -142,8 +142,8 @@ def test_fused_operators_that_need_different_contexts_never_share_their_groups()
 
 
 @pytest.mark.cold_start  # torch-npu reads CANN's version as it is imported
-def test_cann_9_0_gives_a_950_the_ccu_and_rejects_two_words_for_the_ai_cpu(npu):
-    env = npu | {"CANN_EMU_CHIP": A950.chip, "CANN_EMU_VERSION": "9.0.0"}
+def test_cann_9_0_gives_a_950_the_ccu_and_rejects_two_words_for_the_ai_cpu(ascend_950):
+    env = ascend_950 | {"CANN_EMU_VERSION": "9.0.0"}
     bench("run allreduce --sizes 1K --devices 2 --timing graph --no-db --out run", env=env)
     (row,) = results()
     assert row["expansion"] == "CCU_SCHED" and float(row["time_us"]) < EXPAND_US / 2
@@ -154,7 +154,7 @@ def test_cann_9_0_gives_a_950_the_ccu_and_rejects_two_words_for_the_ai_cpu(npu):
         plan_for("allreduce", A950, accelerator="aicpu")
 
 
-def test_on_a_950_an_interval_between_marks_keeps_its_sign(npu):
+def test_on_a_950_an_interval_between_marks_keeps_its_sign(ascend_950):
     program = """
 from hccl_bench.ranks.worker.backends.accelerator import open_accelerator
 backend = open_accelerator("hccl", 0)
@@ -164,7 +164,7 @@ for _ in range(2):
     backend.synchronize()
 print(backend.between(*marks) > 0, backend.between(*reversed(marks)) < 0, flush=True)
 """
-    env = {**os.environ, **npu, "CANN_EMU_CHIP": A950.chip}
+    env = {**os.environ, **ascend_950}
     assert subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True).stdout.endswith(
         "True True\n"
     )
