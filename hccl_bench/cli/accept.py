@@ -92,7 +92,7 @@ def accept(
         acceptance = workflow.judge_stored(read_requirements(requirements), runs, strict)
         _show(acceptance, output_format, files)
         return ExitCode.OK if acceptance.passed else ExitCode.FINDING
-    flags |= {"keep_going": True} if files.lists or flags.get("ssh") else {}
+    flags |= files.implied_flags(flags)
     request: Request | UserError
     try:
         file, switches = read_requirements(requirements), read_switches(topology) if topology else None

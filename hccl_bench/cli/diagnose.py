@@ -80,7 +80,7 @@ def diagnose(
         verdict = diagnose_stored(runs, size_bytes, ratio, read_switches(topology) if topology else None, tell)
         _show(verdict, output_format, files)
         return ExitCode.OK if verdict.passed else ExitCode.FINDING
-    flags |= {"keep_going": True} if files.lists or flags.get("ssh") else {}
+    flags |= files.implied_flags(flags)
     request: Request | UserError
     try:
         switches, request = read_switches(topology) if topology else None, workflow.diagnosis_request(flags)

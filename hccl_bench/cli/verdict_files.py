@@ -72,6 +72,10 @@ class VerdictFiles:
         inputs = [user_path(arguments[name]) for name in ("hostfile", "rank_table", "config") if arguments.get(name)]
         return cls(arguments.pop("outputs"), arguments.pop("lang"), lists, inputs)
 
+    def implied_flags(self, flags: dict[str, Any]) -> dict[str, Any]:
+        """Returns the flags that follow from the others. A list of hosts and --ssh each imply --keep-going."""
+        return {"keep_going": True} if self.lists or flags.get("ssh") else {}
+
     def needs_devices(self, strict: bool = False) -> str | None:
         """Returns why the job must not fall back to the CPU, if a scheduler may act on its verdict."""
         if self.lists:
