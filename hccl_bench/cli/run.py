@@ -45,7 +45,8 @@ def run(target: str | None, **flags: Any) -> int:
     from hccl_bench.ranks.supervisor.standby import start_ahead
 
     if not isinstance(request, UserError) and start_ahead(request.options):
-        import_module("hccl_bench.cli.sweep_output")  # now, while the workers import torch
+        import_module("hccl_bench.sweep.run")  # now, while the workers import torch
+        import_module("hccl_bench.cli.sweep_output")
 
     from hccl_bench.cli.measuring import leading
 

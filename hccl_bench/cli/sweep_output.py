@@ -1,13 +1,16 @@
 """Prints result rows in the format that was asked for, and the end of a sweep."""
 
 import shlex
+from typing import TYPE_CHECKING
 
 from hccl_bench.cases.result import Result
 from hccl_bench.cli.common import emit, emit_records, show_error, tell
 from hccl_bench.documents.text import paragraphs
 from hccl_bench.hardware.topology import Topology
-from hccl_bench.sweep.run import SweepOutcome
 from hccl_bench.sweep.tables import terminal
+
+if TYPE_CHECKING:
+    from hccl_bench.sweep.run import SweepOutcome
 
 
 def print_rows(rows: list[Result], output_format: str, topology: Topology | None = None) -> None:
@@ -21,7 +24,7 @@ def print_rows(rows: list[Result], output_format: str, topology: Topology | None
         tell(line)
 
 
-def print_sweep(outcome: SweepOutcome, output_format: str) -> int:
+def print_sweep(outcome: "SweepOutcome", output_format: str) -> int:
     print_rows(outcome.results, output_format, outcome.plan.topology)
     if any(sweep.calls_per_step for sweep in outcome.plan.options.sweeps):
         _print_step_cost(outcome, output_format)
@@ -32,7 +35,7 @@ def print_sweep(outcome: SweepOutcome, output_format: str) -> int:
     return outcome.exit_code
 
 
-def _print_step_cost(outcome: SweepOutcome, output_format: str) -> None:
+def _print_step_cost(outcome: "SweepOutcome", output_format: str) -> None:
     # These load numpy and the models, which would be a third of the lead's start-up.
     from hccl_bench.documents.formats import as_text
     from hccl_bench.models.pages.measured_cost import measured_document, measured_steps
