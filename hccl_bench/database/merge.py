@@ -143,9 +143,9 @@ class Merge:
             return "its tiers are those of the grid {}, not {}".format(*grids)
         if curve.collective in self.tierless:
             return "its table has no topology_tier column"
-        stored, offered = self.curves.get(curve, {}), offer.curves[curve]
+        offered = offer.curves[curve]
         if new := _main_origin(offered):
-            for key, old in _measured_otherwise(stored, offered).items():
+            for key, old in _measured_otherwise(self.curves.get(curve, {}), offered).items():
                 if not (_is_more_accurate(new, old) and key in offered):
                     return f"its rows there have {old.method()}, not {new.method()}"
         return ""
