@@ -140,7 +140,8 @@ def test_nothing_measured_is_not_success():
 
 @pytest.mark.cold_start
 def test_two_runs_at_once_listen_on_loopback_and_share_a_database():
-    runs = [start(f"run allreduce --devices {n} --sizes 1K -n 20 --rounds 100 --out run{n}") for n in (2, 3)]
+    steady = fault("late:0:1024")  # a wait of 10 ms outweighs the noise, for which a row would be withheld
+    runs = [start(f"run allreduce --devices {n} --sizes 1K -n 2 --rounds 100 --out run{n}", steady) for n in (2, 3)]
     wait_until(journal_has("round", "run2"))
     family = [psutil.Process(runs[0].pid), *psutil.Process(runs[0].pid).children(recursive=True)]
     listening = {c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"}
